@@ -5,36 +5,39 @@
 # %% auto #0
 __all__ = ['Statement', 'statements', 'final_answer']
 
-# %% ../../nbs/tasks/answers.ipynb #af139ce5
+# %% ../../nbs/tasks/answers.ipynb #07cf6a75
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .labels import MARKUP, NOUN, Label, dangles, labels_of, may_go_on, read_list
 from .task import Task
 
-# %% ../../nbs/tasks/answers.ipynb #8d841d80
-_WAY = r"(?:path|route|walk|way|sequence|traversal)s?"
+# %% ../../nbs/tasks/answers.ipynb #2c6096e0
+_WAY = r"(?:path|route|walk|way|sequence|traversal)"
 _MOST = r"(?:shortest|smallest|lowest|least|minimum|minimal|cheapest|best|optimal|highest|largest|greatest|max\w*|most)"
-_BEST = rf"(?:{_MOST}|final|correct|corrected|resulting|chosen|complete|full|whole|only|quickest|fastest)"
+_BEST = rf"(?:{_MOST}|final|correct|corrected|resulting|chosen|complete|full|whole|only|quickest|fastest|actual|real)"
 # What may stand between a subject and its verb: "from node 0 to node 2", but no new clause.
 _ABOUT = r"(?P<about>(?:(?!\b(?:we(?! (?:found|get|have found))|let|you|need|list|possible)\b)[^.:?!\n]|\.\d){0,120}?)"
 _VERB = r"(?:\b(?:is|are|be|goes|runs|becomes|remains|follows|passes|corresponds to)\b|[:=])"
+_AMOUNT = r"(?:distance|weight|length|cost|reward|total|sum)s?"
 _SUBJECT = (
-    rf"{_BEST}(?:[ _-][\w-]{{1,12}}){{0,2}}?[ _-](?:{_WAY}|one|option|choice)|{_WAY} (?:with|that|of|having)\b"
-    rf"[^.:\n]{{0,20}}?{_MOST}|(?:final[ _])?answer|solution|conclusion|result"
+    rf"{_MOST}(?:[ _-][\w-]{{1,12}}){{0,2}}?[ _-](?:{_WAY}s?|one|option|choice|(?P<amount>{_AMOUNT}))"
+    rf"|{_BEST}(?:[ _-][\w-]{{1,12}})??[ _-]{_WAY}|{_WAY}s? (?:with|that|of|having)\b[^.:\n]{{0,20}}?{_MOST}"
+    r"|(?:shortest|best|cheapest)(?= is| of| among)|(?:final_)?answer|solution|conclusion|result"
 )
 _CLAIM = re.compile(rf"\b(?:{_SUBJECT})(?![a-z]){_ABOUT}{_VERB}|\\boxed|<answer>|^####", re.I | re.M)
 _HEADING = re.compile(rf"^[#* ]{{1,8}}(?:{_BEST} {_WAY}|(?:final )?answer)[* \r]{{0,4}}$", re.I | re.M)
 _PLAIN = re.compile(
-    rf"(?<![^\W_]){_WAY}(?: (?:taken|found|followed))?(?P<about> from [^.:\n]{{1,60}}?)?[*_\"'` }}]{{0,4}}{_VERB}"
-    rf"|\b(?:take|follow|choose|go|walk)(?: the {_WAY})?\b",
+    rf"(?<![^\W_]){_WAY}(?: (?:taken|found|followed))?(?P<about> from [^.:\n]{{1,60}}?)?[*_\"'` }}]{{0,4}}"
+    rf"(?:{_VERB}|[-–—|] )"
+    rf"|\b(?:(?:take|follow|choose|go|walk|get)(?: the {_WAY})?|start(?:ing)? (?:at|in|from))\b",
     re.I,
 )
 _FILLER = re.compile(
     rf"(?:{MARKUP}|[\n:,]|[-•] |\d\. |\b{_WAY} #?\d{{1,2}}[* ]{{0,3}}[:(]|(?:the|either|as follows|therefore|thus|then"
     rf"|actually|indeed|simply|just|still|clearly|directly|direct|edge|given by|found to be|to go|go|through|via|from"
-    rf"|{_BEST}|{_WAY}|of)\b)",
+    rf"|{_BEST}|{_WAY}s?|of)\b)",
     re.I,
 )
 _PRAISE = re.compile(
@@ -43,12 +46,18 @@ _PRAISE = re.compile(
     re.I,
 )
 _HEDGE = re.compile(
-    r"\b(?:if|whether|suppose|assume|assuming|maybe|perhaps|might|may|could|so far|current|currently|tentative\w*"
-    r"|candidates?|possible|potential|another|alternative\w*|second|next|not|at first|initially|example|e\.g)\b",
+    r"\b(?:if|whether|suppose|assume|assuming|maybe|perhaps|might|may|could|so far|currently|tentative\w*|at first"
+    r"|initially|for example|thought|(?:seem|appear)ed)\b",
     re.I,
 )
-_PURPOSE = re.compile(r"\b(?:to (?:find|determine|get|compute|calculate)|finding|for|give|find)(?: the)? \Z", re.I)
-_LISTING = re.compile(rf"\b(?:possible|all(?: the)?|candidate|potential|following|several) {_WAY}\b", re.I)
+_RIVAL = re.compile(
+    r"\b(?:current|candidate|possible|potential|another|other|alternative|alternate|second|next|not|new|partial|one"
+    r"|first|longer|longest|wrong|invalid|example|an?)[ _-](?:the )?\Z",
+    re.I,
+)
+_PURPOSE = re.compile(r"\b(?:find|determine|get|compute|calculate|check|for|give|\w+ing)(?: the)? \Z", re.I)
+_MEASURE = re.compile(rf"\b(?:{_AMOUNT}|edges) (?:of|along|on|in|for) (?:the|this) \Z", re.I)
+_LISTING = re.compile(r"\b(?:paths|routes|candidates|options|possibilities)\b", re.I)
 _TAKEN_BACK = re.compile(
     r"(?:\b(?:that|this|it|which)(?: path| route| one| edge)?(?: is|'s| was)|^\W{0,6}(?:is)?|\()"
     r" ?(?:wrong|incorrect|invalid|impossible(?! to)|a mistake|a dead end|(?:too long|longer)"
@@ -62,21 +71,18 @@ _TAKEN_BACK = re.compile(
 
 @dataclass(frozen=True)
 class Statement:
-    "A path offered by the words at `start`."
+    "A path offered by the words in `start:end`."
 
     labels: tuple[Label, ...]
     start: int
+    end: int
     claim: bool
 
     @property
     def path(self) -> tuple[str, ...]:
         return tuple(label.node for label in self.labels)
 
-    @property
-    def end(self) -> int:
-        return self.labels[-1].end
-
-# %% ../../nbs/tasks/answers.ipynb #7be2c5d3
+# %% ../../nbs/tasks/answers.ipynb #85288080
 def _kind(label: Label) -> str:
     return re.sub(r"\([^()]*\)|[ *_`'\"$\d]", "", label.gap)
 
@@ -95,24 +101,65 @@ def _one_path(found: Sequence[Label], task: Task) -> tuple[Label, ...]:
     return tuple(found)
 
 
+_WORD_START = re.compile(r"(?<![^\W_])[^\s*`$\[({]")
 _VIA = re.compile(r",? (?:via|through|by way of) ", re.I)
 
 
-def _path_at(text: str, start: int, stop: int, task: Task) -> tuple[Label, ...]:
+def _edge_by_edge(found: Sequence[Label], text: str, task: Task) -> tuple[Label, ...]:
+    "Carry on a first edge with those after it: `0 to 3 with weight 2, then from 3 to 5`."
+    labels, path, at = labels_of(task.nodes), list(found), found[-1].end
+    reach = at + 60
+    while path[-1].node != task.goal and (word := _WORD_START.search(text, at, reach)):
+        label = labels.at(text, word.start(), len(text), names=False)
+        at = label.end if label else word.end()
+        if label and label.node == path[-1].node:
+            edge = read_list(labels, text, label.start, min(len(text), label.end + 80))[:2]
+            if len(edge) == 2 and _kind(edge[1]) == _kind(found[1]):
+                path.append(edge[1])
+                at, reach = edge[1].end, edge[1].end + 60
+    return tuple(path)
+
+
+def _path_at(text: str, start: int, task: Task) -> tuple[Label, ...]:
     "The path that follows a cue ending at `start`, after any filler such as `either` or `as follows:`."
-    labels, at = labels_of(task.nodes), start
-    while at < start + 80 and (filler := _FILLER.match(text, at, stop)):
+    labels, at, stop = labels_of(task.nodes), start, len(text)
+    while at < start + 80 and (filler := _FILLER.match(text, at)):
         label = labels.at(text, at, stop, names=False)
         if label and label.known and label.end >= filler.end():
             break
         at = filler.end()
-    # A path with one node to a line is read from the line break, so that its bullets separate.
-    bullet = re.search(r"\n[ \t]*(?:[-*•]|\d\.) [*`]*\Z", text[start:at])
-    found = _one_path(read_list(labels, text, start + bullet.start() if bullet else at, stop), task)
-    if len(found) == 2 and (via := _VIA.match(text, found[1].end, stop)):
+    # A path with one node to a line is read from the line break before it.
+    line = re.search(r"\n[ \t]*(?:(?:[-*•]|\d\.) )?[*`]*\Z", text[start:at])
+    found = _one_path(read_list(labels, text, start + line.start() if line else at, stop), task)
+    if len(found) != 2:
+        return found
+    if via := _VIA.match(text, found[1].end):
         between = read_list(labels, text, via.end(), stop)
         return (found[0], *between, found[1]) if between and between[0].node != found[0].node else tuple(between)
-    return found
+    return _edge_by_edge(found, text, task)
+
+
+_CONNECTIVE = re.compile(rf"\b(?:via|through|along|{_WAY}s?|is|by|using|following|for|from|namely)\b|[:(]", re.I)
+_SENTENCE_END = re.compile(r"[.!?](?!\d)|\n|\b(?:not|than|but|while|whereas)\b", re.I)
+
+
+def _path_later(text: str, start: int, task: Task) -> tuple[Label, ...]:
+    "A whole path further on in the sentence, as in `the shortest distance is 4, via 0, 3, 2`."
+    end = _SENTENCE_END.search(text, start, start + 80)
+    for word in _CONNECTIVE.finditer(text, start, end.start() if end else start + 80):
+        if _is_whole(found := _path_at(text, word.end(), task), task):
+            return found
+    return ()
+
+
+def _only_ends(found: Sequence[Label]) -> bool:
+    "Whether this may be just `from A to B`, which names the ends of a path and not its moves."
+    return len(found) == 2 and found[1].gap.strip(" *").lower() in ("to", "and")
+
+
+def _is_whole(found: Sequence[Label], task: Task) -> bool:
+    path = [label.node for label in found]
+    return len(path) > 1 and path[0] == task.start and task.is_finished(path) and not _only_ends(found)
 
 
 def _clause_before(text: str, at: int) -> str:
@@ -129,29 +176,37 @@ def _is_elsewhere(about: str, task: Task) -> bool:
     return False
 
 
-def _is_hedged(cue: re.Match[str], text: str) -> bool:
-    before = _clause_before(text, cue.start())
-    if cue[0].endswith(":") and _PURPOSE.search(before):
-        return True
-    words = re.sub(r"(?:shortest|best) possible|possible (?:paths|routes)", "", (before + cue[0]).lower())
-    return bool(_HEDGE.search(words))
+def _is_hedged(cue: re.Match[str], before: str) -> bool:
+    "Whether the cue is a supposition, a rival to the answer, or what the text has set out to find."
+    is_purpose = cue[0].endswith(":") and _PURPOSE.search(before) and not re.search(r"\b(?:is|are)\b", cue[0])
+    return bool(is_purpose or _RIVAL.search(before) or _HEDGE.search(before + cue[0]))
 
-# %% ../../nbs/tasks/answers.ipynb #6d3fa45d
+# %% ../../nbs/tasks/answers.ipynb #793bed85
+def _after_cue(cue: re.Match[str], before: str, text: str, task: Task) -> tuple[Label, ...]:
+    found = _path_at(text, cue.end(), task)
+    if _is_whole(found, task):
+        return found
+    parts = cue.groupdict()
+    if _is_elsewhere(parts.get("about") or "", task):
+        return ()
+    if later := _path_later(text, cue.end(), task) if len(found) < 2 and cue.re is _CLAIM else ():
+        return later
+    # "The weights along the best path are 3, 1" lists no nodes.
+    is_measure = parts.get("amount") or _MEASURE.search(before)
+    is_move = _only_ends(found) and not task.is_finished([label.node for label in found])
+    return () if is_measure or is_move else found
+
+
 def _cued(pattern: re.Pattern[str], text: str, task: Task) -> Iterator[Statement]:
-    cues = list(pattern.finditer(text))
     done = 0
-    for cue in cues:
-        if cue.end() < done or _is_hedged(cue, text):
-            continue
-        if found := _path_at(text, cue.end(), len(text), task):
-            statement = Statement(found, cue.start(), claim=pattern is not _PLAIN)
-            done = statement.end
-            whole = statement.path[0] == task.start and task.is_finished(statement.path)
-            if whole or not _is_elsewhere(cue.groupdict().get("about") or "", task):
-                yield statement
+    for cue in pattern.finditer(text):
+        before = _clause_before(text, cue.start())
+        if cue.end() >= done and not _is_hedged(cue, before) and (found := _after_cue(cue, before, text, task)):
+            done = found[-1].end
+            yield Statement(found, cue.start(), done, claim=pattern is not _PLAIN)
 
 
-_NUMBERED = re.compile(r"\s*\d{1,3}[.)] [^\n]{0,12}\Z")
+_NUMBERED = re.compile(r"[ *#]*\d{1,3}[.)] .{0,12}\Z")
 
 
 def _plain(text: str, task: Task) -> Iterator[Statement]:
@@ -159,21 +214,20 @@ def _plain(text: str, task: Task) -> Iterator[Statement]:
     listing = _LISTING.search(text)
     for statement in _cued(_PLAIN, text, task):
         before = text[max(statement.start - 40, 0) : statement.start].rpartition("\n")[2]
-        concludes = re.search(r"\b(?:so|thus|therefore|hence)\b", before, re.I)
-        if _NUMBERED.match(before) or (listing and listing.start() < statement.start and not concludes):
+        concludes = re.search(r"\b(?:so|thus|therefore|hence|instead|actually)\b", before, re.I)
+        listed = listing and listing.start() < statement.start and not concludes
+        # The closing line that the prompt asks for stands, whatever was weighed before it.
+        closes = not before and text.startswith("Path:", statement.start) and _LAST_LINE.match(text, statement.end)
+        # "... shortest path is" was weighed as a claim.
+        if _NUMBERED.match(before) or (listed and not closes) or re.search(rf"{_MOST} \Z", before, re.I):
             continue
         # "Go from A to B" is one move of a story, not a whole path.
-        if text[statement.start : statement.start + 4].lower() in ("path", "rout") or _is_whole(statement, task):
+        is_named = text[statement.start : statement.start + 4].lower() in ("path", "rout")
+        if is_named or _is_whole(statement.labels, task):
             yield statement
 
 
-def _is_whole(statement: Statement, task: Task) -> bool:
-    path = statement.path
-    ends_only = len(path) == 2 and statement.labels[1].gap.strip().lower() in ("to", "and")
-    return path[0] == task.start and task.is_finished(path) and not ends_only
-
-
-_WORD_START = re.compile(r"(?<![^\W_])[^\s*`$\[({]")
+_LAST_LINE = re.compile(r"\.?\s*+\Z")
 _LINE_START = re.compile(rf"(?:\A|\n)(?:{MARKUP}|A:)*+\Z")
 _LINE_END = re.compile(rf"(?:{MARKUP}|\.){{0,20}}+(?:\n|\Z)")
 
@@ -188,31 +242,59 @@ def _uncued(text: str, task: Task) -> Iterator[Statement]:
         at = found[-1].end if found else word.end()
         if len(found) < 2:
             continue
-        statement = Statement(_one_path(found, task), word.start(), claim=False)
+        path = _one_path(found, task)
+        statement = Statement(path, word.start(), path[-1].end, claim=False)
         before = _clause_before(text, word.start())
-        if _PRAISE.match(text, at) and _is_whole(statement, task) and not _HEDGE.search(before):
-            yield Statement(statement.labels, word.start(), claim=True)
+        if _PRAISE.match(text, at) and _is_whole(statement.labels, task) and not _HEDGE.search(before):
+            yield replace(statement, claim=True)
         elif not (listing and listing.start() < at) and _LINE_START.search(
             text[max(word.start() - 20, 0) : word.start()]
         ):
             opens = word.start() - opening < 12 and statement.path[0] == task.start
             alone = _LINE_END.match(text, at)
-            if (opens and alone) or ((opens or alone) and _is_whole(statement, task)):
+            if (opens and alone) or ((opens or alone) and _is_whole(statement.labels, task)):
                 yield statement
+
+
+_NAME = r"\b(?:path|route|option|candidate) #?(?P<name>\d{1,2}|[A-Z])\b"
+_NAMING = re.compile(rf"{_NAME}[* ]{{0,3}}:", re.I)
+_NAME_AFTER = re.compile(rf"[\s*:]{{0,8}}{_NAME}[* ]{{0,3}}(?:\.|\n|\Z|,? with|,? which)", re.I)
+
+
+def _by_name(text: str, task: Task) -> Iterator[Statement]:
+    "A candidate that is picked by the name it was given, as in `Path 2 is the shortest`."
+    picks = [
+        (name, name.end())
+        for name in re.finditer(_NAME, text, re.I)
+        if _PRAISE.match(text, name.end()) and not _HEDGE.search(_clause_before(text, name.start()))
+    ]
+    for cue in _CLAIM.finditer(text):
+        if (name := _NAME_AFTER.match(text, cue.end())) and not _is_hedged(cue, _clause_before(text, cue.start())):
+            picks.append((name, name.end("name")))
+    if not picks:
+        return
+    pick, end = max(picks, key=lambda pair: pair[1])
+    namings = [m for m in _NAMING.finditer(text, 0, pick.start()) if m["name"].lower() == pick["name"].lower()]
+    if namings and len(found := _path_at(text, namings[-1].end(), task)) > 1:
+        yield Statement(found, pick.start(), end, claim=True)
 
 
 def statements(text: str, task: Task) -> list[Statement]:
     "Every path that `text` offers as its answer, in order."
-    found = [*_cued(_CLAIM, text, task), *_cued(_HEADING, text, task), *_plain(text, task), *_uncued(text, task)]
+    found = [*_cued(_CLAIM, text, task), *_cued(_HEADING, text, task), *_by_name(text, task)]
+    found += [*_plain(text, task), *_uncued(text, task)]
     by_place: dict[int, Statement] = {}
     for statement in sorted(found, key=lambda statement: not statement.claim):
         # One label alone is a length or a total, unless it is the start, or follows "Path:".
         listed = text[statement.start : statement.start + 5].lower() == "path:"
         if len(statement.labels) > 1 or listed or task.goal == statement.path[0] == task.start:
             by_place.setdefault(statement.labels[0].start, statement)
-    return [by_place[place] for place in sorted(by_place)]
+    return sorted(by_place.values(), key=lambda statement: statement.end)
 
-# %% ../../nbs/tasks/answers.ipynb #1465a3b6
+# %% ../../nbs/tasks/answers.ipynb #fbd1d541
+_TEXT_END = re.compile(r"\s*+\Z")
+
+
 def _is_cut(statement: Statement, text: str, task: Task, truncated: bool) -> bool:
     if truncated:
         return may_go_on(text, statement.end)
@@ -220,7 +302,7 @@ def _is_cut(statement: Statement, text: str, task: Task, truncated: bool) -> boo
         return False
     if dangles(text, statement.end):
         return True
-    if statement.end < len(text.rstrip()):
+    if not _TEXT_END.match(text, statement.end):
         return False
     written = text[statement.start :].rpartition("\n")[2]
     return written.count("**") % 2 == 1 or sum(map(written.count, "([{")) > sum(map(written.count, ")]}"))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-# %% ../../nbs/tasks/blocks.ipynb #2e6123cb
+# %% ../../nbs/tasks/blocks.ipynb #18b653e3
 ROLES = ("current", "visited", "frontier", "next")
 _THING = r"(?:[ _]?(?:node|room|vertex|vertices|position|location|state|city|set|list|move|step|choice|so far)s?){0,2}"
 _NAMES = {
@@ -31,9 +31,11 @@ _FIELD = re.compile(
     re.I,
 )
 _HEADING = re.compile(
-    r"(?:^|(?<=[.;,{] )|(?<=\{)|(?<=Answer: ))[-#*_>\"'|` \t]{0,12}step[ _]?(?:number)?[\"':#| ]{0,4}(\d{1,6})\b",
+    r"(?:^|(?<=[.;,{] )|(?<=\{)|(?<=Answer: ))[-#*_>\"'|` \t]{0,12}step[ _]?(?:number)?[\"':#| ]{0,4}(\d{1,6})\b"
+    r"(?! (?:is|was|will|would|of|and|has|had|in|above|below)\b)",
     re.I | re.M,
 )
+_PROPER = re.compile(r"current|visited|frontier|unvisited|chosen|next(?![ _]?[a-z]+s\b)", re.I)
 _CELL_NAME = re.compile(rf"[*_` ]*(?:{_NAME})(?: ?\([^()]*\))?[*_`: ]*", re.I)
 
 
@@ -46,6 +48,11 @@ class Field:
     value: int
     stop: int
     firm: bool = True
+    synonym: bool = False
+
+    @property
+    def rank(self) -> tuple[bool, bool]:
+        return self.firm, not self.synonym
 
 
 def _role(name: re.Match[str]) -> str:
@@ -86,7 +93,8 @@ def find_fields(text: str) -> list[Field]:
         # A dash or an arrow marks a field only where the name opens its line; elsewhere it is punctuation.
         opens = not text[max(name.start() - 12, 0) : name.start()].rpartition("\n")[2].strip(" \t-*•#|")
         if opens or name["firm"] not in ("-", "–", "—", "->", "→", "|"):
-            found.append(Field(_role(name), name.start(), name.end(), len(text), firm=bool(name["firm"])))
+            firm, synonym = bool(name["firm"]), not _PROPER.match(name[0])
+            found.append(Field(_role(name), name.start(), name.end(), len(text), firm, synonym))
     found = [f for f in found if not in_table[f.start]] + [f for _, _, row in rows for f in row]
     found.sort(key=lambda f: f.start)
     bounded, stop = [], len(text)
@@ -97,13 +105,14 @@ def find_fields(text: str) -> list[Field]:
             stop = item.start
     return bounded[::-1]
 
-# %% ../../nbs/tasks/blocks.ipynb #8a4194a7
+# %% ../../nbs/tasks/blocks.ipynb #32ccb093
 @dataclass
 class Block:
-    "The fields of one step, by role."
+    "The fields of one step, by role. `spare` counts the firm ones that another of the same role displaced."
 
     start: int
     fields: dict[str, Field] = field(default_factory=dict)
+    spare: int = 0
 
     @property
     def last(self) -> Field:
@@ -126,7 +135,7 @@ def _opens_block(item: Field, block: Block, text: str) -> bool:
     if item.role not in ROLES or item.role not in block.fields:
         return False
     if item.firm:
-        return block.has_firm(item.role) and (item.role == "current" or block.has_firm("next"))
+        return item.rank == block.fields[item.role].rank and (item.role == "current" or block.has_firm("next"))
     return (
         item.role == "current" and "next" in block.fields and not (block.has_firm("current") or "step" in block.fields)
     )
@@ -139,11 +148,18 @@ def _after_brace(text: str, at: int) -> bool:
 def find_blocks(text: str) -> list[Block]:
     "The fields of `text`, grouped into blocks."
     blocks: list[Block] = []
+    previous, in_reason = 0, False
     for item in find_fields(text):
+        in_reason = in_reason and text.find("\n", previous, item.start) < 0
+        in_reason = in_reason and not (item.firm and item.role in ("step", "current"))
+        if in_reason:
+            item = replace(item, firm=False)
+        previous, in_reason = item.start, in_reason or item.role == "reason"
         if item.role == "path" or (item.role == "reason" and not blocks):
             continue
         if not blocks or _opens_block(item, blocks[-1], text):
             blocks.append(Block(line_start(text, item.start)))
-        if item.role not in blocks[-1].fields or (item.firm and not blocks[-1].has_firm(item.role)):
+        blocks[-1].spare += item.firm and blocks[-1].has_firm(item.role)
+        if item.role not in blocks[-1].fields or item.rank > blocks[-1].fields[item.role].rank:
             blocks[-1].fields[item.role] = item
     return blocks

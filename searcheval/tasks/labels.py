@@ -113,7 +113,7 @@ class Labels:
 def labels_of(nodes: tuple[str, ...]) -> Labels:
     return Labels(nodes)
 
-# %% ../../nbs/tasks/labels.ipynb #03ec6037
+# %% ../../nbs/tasks/labels.ipynb #04154944
 MARKUP = (
     r"\\(?:text\w{0,4}|math\w{1,4}|boxed|left(?![a-z])|right(?![a-z])|[lr]angle|q?quad|begin\{\w{1,9}\*?\}|[,;! ])"
     r"|</?(?:b|i|u|em|strong|code|answer)>|```[a-z]{0,9}(?=\r?\n)|[ \t\r\u00a0\u202f*_`'\"“”‘’$~\[\](){}⟨⟩]"
@@ -130,33 +130,37 @@ _PIECE = re.compile(
     re.I,
 )
 _NOTE = re.compile(r"[*`'\"]{0,2} ?\([^()\n]{1,80}\)")
+_OWN_LINE = re.compile(rf"(?:{MARKUP}){{0,20}}+\n")
 _LONGEST_GAP = 120
+
+
+def _needs_no_separator(label: Label, text: str, start: int, stop: int, tall: bool) -> bool:
+    "Real labels may be set apart by spaces alone, or in a tall list by being one to a line."
+    breaks = text.count("\n", start, label.start)
+    alone = breaks == 1 and tall and (label.end == stop or _OWN_LINE.match(text, label.end, stop))
+    return label.known and label.start > start and bool(breaks == 0 or alone)
 
 
 def _next_label(labels: Labels, text: str, start: int, stop: int, first: bool, tall: bool) -> Label | None:
     "The label after the gap at `start`. Bullets separate labels only in a `tall` list, which began on its own line."
     note = None if first else _NOTE.match(text, start, stop)
     at = note.end() if note else start
-    separated, broken = first, False
+    separated = first
     while at < min(stop, start + _LONGEST_GAP):
         piece = _PIECE.match(text, at, stop)
         label = labels.at(text, at, stop, names=separated and not piece)
-        # A separator that is also a label's first character ("-1") separates first.
-        if label and (separated or (label.known and not broken and not piece and at > start)):
+        if label and (separated or (not piece and _needs_no_separator(label, text, start, stop, tall))):
             return Label(label.node, label.start, label.end, label.known, "" if first else text[start:at])
         if not piece:
             break
         if piece["line"]:
             if piece["bullet"] and not tall:
                 break
-            broken, separated = True, separated or bool(piece["bullet"])
+            separated = separated or bool(piece["bullet"])
         elif piece["separator"]:
             separated = True
         at = piece.end()
     return None
-
-
-_OWN_LINE = re.compile(rf"(?:{MARKUP}){{0,20}}+\n")
 
 
 def read_list(labels: Labels, text: str, start: int, stop: int) -> list[Label]:
@@ -164,7 +168,7 @@ def read_list(labels: Labels, text: str, start: int, stop: int) -> list[Label]:
     tall = bool(_OWN_LINE.match(text, start, stop))
     found: list[Label] = []
     while label := _next_label(labels, text, found[-1].end if found else start, stop, not found, tall):
-        if found and _is_remark(label, text, stop):
+        if found and _is_remark(label, found[-1], text, stop):
             break
         found.append(label)
     return found
@@ -174,8 +178,12 @@ _UNIT = re.compile(r" (?:steps?|moves?|edges?|hops?|units?|points?|total|in tota
 _SENTENCE = re.compile(r" (?:is|are|was|has|have|would|leads?|being)\b", re.I)
 
 
-def _is_remark(label: Label, text: str, stop: int) -> bool:
+def _is_remark(label: Label, before: Label, text: str, stop: int) -> bool:
     "Whether `label` opens a remark, as in `C, 3 moves in all` and `C - D is a dead end`."
+    if not label.known and label.node.isalpha():
+        other_case = label.node.islower() and text[before.start].isupper()
+        if other_case or (label.gap != before.gap and label.gap.strip() in ("-", "–", "—")):
+            return True
     counts = text[label.start : label.end].isdigit() and _UNIT.match(text, label.end, stop)
     if counts and not re.search(r"[>→]|arrow|to", label.gap):
         return True
@@ -184,6 +192,9 @@ def _is_remark(label: Label, text: str, stop: int) -> bool:
 
 _DANGLING = re.compile(
     rf"(?:{MARKUP}|\n){{0,20}}+(?:,|{_ARROW}|\b(?:to|then)\b)(?:{MARKUP}|\n|{NOUN}){{0,20}}+\Z", re.I
+)
+_NEW_CLAUSE = re.compile(
+    rf"\W{{0,4}} (?:with\b|(?!{_WORD}|{NOUN}|followed|go|move)[a-z]+ )|\*\* \((?:or|total|weight)\b"
 )
 _UNENDED = re.compile(r"[^\n.\])}]{0,40}\Z| ?\([^)\n]{0,80}\)?[^\n.\]}]{0,20}\Z")
 
@@ -195,4 +206,4 @@ def dangles(text: str, end: int) -> bool:
 
 def may_go_on(text: str, end: int) -> bool:
     "Whether the list that ends at `end` could have continued, had the text not been cut."
-    return dangles(text, end) or (bool(_UNENDED.match(text, end)) and not re.match(r"\W* [a-z]+ \w", text[end:]))
+    return dangles(text, end) or bool(_UNENDED.match(text, end) and not _NEW_CLAUSE.match(text, end))

@@ -5,23 +5,23 @@
 # %% auto #0
 __all__ = ['Step', 'Trace', 'without_thinking', 'parse']
 
-# %% ../../nbs/tasks/parser.ipynb #74e2af7f
+# %% ../../nbs/tasks/parser.ipynb #fb6347cd
 import re
 from dataclasses import dataclass, replace
 
-from .answers import final_answer, statements
+from .answers import Statement, final_answer, statements
 from .blocks import ROLES, Block, Field, find_blocks, line_start
 from .labels import MARKUP, Label, labels_of, may_go_on, read_list
 from .prompts import NONE, Mention
 from .task import Task
 
-# %% ../../nbs/tasks/parser.ipynb #37fca6ae
+# %% ../../nbs/tasks/parser.ipynb #0985aee5
 @dataclass(frozen=True)
 class Step:
     """One block, `text[start:end]`. A field is None if it cannot be read, and `()` if it says that there is nothing.
 
     `irregularities` counts the departures from the prompt's format that were tolerated. `cut` says that the tokens
-    ran out before Next was complete.
+    ran out before the block was complete, and that nothing in it was unreadable until then.
     """
 
     number: int
@@ -49,7 +49,7 @@ class Trace:
     end: int = 0
     truncated: bool = False
 
-# %% ../../nbs/tasks/parser.ipynb #7b054a38
+# %% ../../nbs/tasks/parser.ipynb #1e3a2fcd
 _THINK = re.compile(r"<(/?)think(?:ing)?>", re.I)
 _NEW_TASK = re.compile(
     r"^[#* ]{0,8}(?:(?:new |next |another )?(?:task|example|question|problem|exercise)(?: #?\d{1,3})?"
@@ -70,7 +70,8 @@ def without_thinking(text: str) -> str:
         elif opened is None:
             spans = [(0, tag.end())]
         else:
-            spans, opened = spans + [(opened, tag.end())], None
+            spans.append((opened, tag.end()))
+            opened = None
     if opened is not None:
         spans.append((opened, len(text)))
     pieces, at = [], 0
@@ -90,7 +91,7 @@ def _own_end(text: str, task: Task) -> int:
     begun = min([first_step, *(statement.start for statement in statements(text, task))])
     return min([len(text), *(mark for mark in marks if mark > begun), *(mark for mark in again if mark > first_step)])
 
-# %% ../../nbs/tasks/parser.ipynb #2dbf3206
+# %% ../../nbs/tasks/parser.ipynb #2f99fd07
 _NOTHING = re.compile(
     rf"(?:{MARKUP}|\n|- ){{0,20}}?(?:(?:none|null|nil|nothing|empty|n/?a|no|dead[ -]end|stop|done|end|finish(?:ed)?"
     r"|(?:the )?goal (?:is )?reached)(?![^\W_])|\[\s{0,40}\]|\\?\{\s{0,40}\\?\}|\(\)|set\(\)|∅"
@@ -102,7 +103,7 @@ _LEAD_IN = re.compile(
     r"|backtracking|return|proceed|choose|select|pick|visit|to|at|in|the|start|starting|goal)\b ){1,6}",
     re.I,
 )
-_BLANK = re.compile(r"[ \t\r*]{0,40}(?:\n[-\s*•]{0,40})?\Z")
+_BLANK = re.compile(r"[ \t\r*,;|]{0,40}(?:\n[-\s*•]{0,40})?\Z")
 
 
 def _read(item: Field, text: str, task: Task) -> list[Label] | None:
@@ -111,7 +112,9 @@ def _read(item: Field, text: str, task: Task) -> list[Label] | None:
     nothing = _NOTHING.match(text, item.value, item.stop)
     found = read_list(labels, text, item.value, item.stop)
     if nothing and not (found and found[0].known and found[0].start < nothing.end() <= found[0].end):
-        return []
+        # "None, Room 3" is a list that was added to.
+        added = item.role == "visited" and text.startswith(",", nothing.end())
+        return read_list(labels, text, nothing.end(), item.stop) if added else []
     if not (found and found[0].known) and (lead := _LEAD_IN.match(text, item.value, item.stop)):
         found = read_list(labels, text, lead.end(), item.stop) or found
     if not found and item.role in ("visited", "frontier") and _BLANK.match(text, item.value, item.stop):
@@ -126,7 +129,10 @@ def _is_cut(item: Field, found: list[Label] | None, text: str) -> bool:
     if found:
         tall = "\n" in text[item.value : found[0].start] and len(text[found[-1].end :].strip()) < 8
         return tall or may_go_on(text, found[-1].end)
-    return "\n" not in text[item.value :].lstrip() and not (found == [] and text.rstrip(" ")[-1] in ".]}")
+    value = text[item.value :].lstrip()
+    if found == []:
+        return "\n" not in value and not value.rstrip().endswith((".", "]", "}"))
+    return not re.search(r"[\w?]", value.rpartition("\n")[0])
 
 
 def _means_nothing(role: str, found: list[Label], number: int, current: str | None, task: Task) -> bool:
@@ -135,7 +141,7 @@ def _means_nothing(role: str, found: list[Label], number: int, current: str | No
         return False
     return number == 1 if role == "visited" else not task.graph.has_edge(current, found[0].node)
 
-# %% ../../nbs/tasks/parser.ipynb #3de9ce7f
+# %% ../../nbs/tasks/parser.ipynb #91416031
 def _is_step(block: Block, text: str, task: Task) -> bool:
     roles = [role for role in ROLES if role in block.fields]
     firm = [role for role in roles if block.has_firm(role)]
@@ -145,27 +151,46 @@ def _is_step(block: Block, text: str, task: Task) -> bool:
     return bool(readable & {"current", "next"} & set(firm)) or ("current" in readable and len(readable) >= 3)
 
 
-def _step_blocks(text: str, task: Task, truncated: bool) -> list[Block]:
+def _walks(block: Block) -> bool:
+    "Dijkstra's algorithm has a current node and neighbours too. Only a walk has a Next or a Frontier."
+    frontier = block.fields.get("frontier")
+    chooses = "next" in block.fields and (block.has_firm("next") or not block.fields["next"].synonym)
+    return chooses or (frontier is not None and not frontier.synonym)
+
+
+def _steps_and_answer(text: str, task: Task, truncated: bool) -> tuple[list[Block], Statement | None]:
     blocks = find_blocks(text)
-    real = [_is_step(block, text, task) for block in blocks]
-    if not any(real):
-        return []
+    real = {block.start: block for block in blocks if _is_step(block, text, task)}
+    answer = final_answer(text, task, truncated, max(real, default=None))
+    if not real or (answer and not any(_walks(block) for block in real.values())):
+        return [], answer
+    # A heading over the answer, or after it, is no step. Nor is a "Step 0".
+    last = max(real)
+    kept = [
+        block
+        for block, end in zip(blocks, [*(block.start for block in blocks[1:]), len(text)], strict=True)
+        if block.start in real or (_is_numbered(block, text) and not (answer and last < answer.start < end))
+    ]
+    return kept, answer
 
-    def counts(block: Block) -> bool:
-        heading = block.fields.get("step")
-        return heading is not None and not re.search(r"\b0\Z", text[heading.start : heading.value])
 
-    return [block for block, is_real in zip(blocks, real, strict=True) if is_real or counts(block)]
+def _is_numbered(block: Block, text: str) -> bool:
+    heading = block.fields.get("step")
+    return heading is not None and not re.search(r"\b0\Z", text[heading.start : heading.value])
+
+
+def _line_of(item: Field, text: str) -> str:
+    "The line on which a field begins, as far as it could be a proper one."
+    end = text.find("\n", item.start, item.stop + 1)
+    return text[line_start(text, item.start) : item.stop + 1 if end < 0 else end].strip()
 
 
 def _irregularities(block: Block, number: int, read: dict[str, list[Label]], text: str, cut: bool) -> int:
-    "One for each line that is not as the prompt asks, and one each for fields out of order and for no reason."
+    "One for each line that is not as the prompt asks, for each spare field, for a wrong order and for no reason."
     lines = {role: f"{role.title()}: {', '.join(label.node for label in read[role]) or NONE}" for role in read}
-    count = 0
+    count = block.spare
     for role, wanted in {"step": f"Step {number}", **lines}.items():
-        item = block.fields.get(role)
-        written = text[line_start(text, item.start) : item.stop].strip().partition("\n")[0].strip() if item else ""
-        count += written != wanted
+        count += role not in block.fields or _line_of(block.fields[role], text) != wanted
     starts = [block.fields[role].start for role in ROLES if role in block.fields]
     return count + (starts != sorted(starts)) + ("reason" not in block.fields and not cut)
 
@@ -174,18 +199,22 @@ def _read_step(block: Block, number: int, end: int, text: str, task: Task, last:
     "`last` says that this block runs into the end of a truncated text."
     read: dict[str, list[Label]] = {}
     cut = last and "next" not in block.fields
-    current = None
+    current, garbled = None, False
     for role in (role for role in ROLES if role in block.fields):
         found = _read(block.fields[role], text, task)
         if last and _is_cut(block.fields[role], found, text):
-            cut = cut or role == "next"
+            cut = True
         elif found is not None and (role != "current" or len(found) == 1):
             read[role] = [] if _means_nothing(role, found, number, current, task) else found
             current = found[0].node if role == "current" else current
+        else:
+            garbled = True
     visited, frontier, chosen = (tuple(x.node for x in read[role]) if role in read else None for role in ROLES[1:])
     irregularities = _irregularities(block, number, read, text, last)
     mentions = [Mention(x.node, x.start, x.end, role, number) for role, found in read.items() for x in found]
-    return Step(number, current, visited, frontier, chosen, block.start, end, irregularities, cut), mentions
+    return Step(
+        number, current, visited, frontier, chosen, block.start, end, irregularities, cut and not garbled
+    ), mentions
 
 
 _PARAGRAPH_END = re.compile(r"\n(?:[ \t\r]*\n)+|\n(?=[*# ]{0,6}(?:final )?(?:path|answer)\b)|\Z", re.I)
@@ -205,12 +234,9 @@ def _runs_out(text: str, block: Block) -> bool:
 def parse(text: str, task: Task, truncated: bool = False) -> Trace:
     "Read `text` as an attempt at `task`. `truncated` says that generation was stopped by the token limit."
     visible = without_thinking(text)
-    if truncated and not text.endswith("\n") and visible.endswith("\n"):
-        visible = visible[:-1] + " "
     own = visible[: _own_end(visible, task)]
     truncated = truncated and len(own) == len(text)
-    blocks = _step_blocks(own, task, truncated)
-    answer = final_answer(own, task, truncated, blocks[-1].start if blocks else None)
+    blocks, answer = _steps_and_answer(own, task, truncated)
     steps: list[Step] = []
     mentions: list[Mention] = []
     for number, block in enumerate(blocks, 1):

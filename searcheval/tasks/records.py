@@ -18,32 +18,52 @@ from .files import file_name, read_text
 from .scoring import score
 from .task import OBJECTIVES, Edge, Task
 
-# %% ../../nbs/tasks/records.ipynb #ba52a6c9
-_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//|```)[^\n]*)*+")
-_FIRST = re.compile(r"^[ \t\ufeff]*(?:\{|\[\s*(?:[{\]]|$))", re.M)
+# %% ../../nbs/tasks/records.ipynb #9d1a3f49
+_BETWEEN = re.compile(r"(?:[\s,\ufeff\x1e]+|(?:#|//|```)[^\n]*)*+")
+_FIRST = re.compile(r"^[ \t\ufeff]*(?:\{|\[[ \t]*(?:[{\]]|$))", re.M)
 _TITLE_LINES = 5
 
 
-def _records(text: str) -> Iterator[tuple[int, Any]]:
-    "Each JSON value, with the line on which it begins."
+def _after_title(text: str) -> int:
     first = _FIRST.search(text)
     title = text[: first.start()] if first else ""
     lines = [line for line in title.split("\n") if line.strip() and not line.startswith(("#", "//"))]
     # A damaged first record is no title: skipping it would shift every result by a line.
-    at = len(title) if len(lines) <= _TITLE_LINES and not re.search(r'"\s*:|[\]}]\s*[,}]', "".join(lines)) else 0
-    decoder, line, counted = json.JSONDecoder(strict=False), 1, 0
-    while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
-        line, counted = line + text.count("\n", counted, gap.end()), gap.end()
-        if text[counted] != "{":
-            raise InputError(f"line {line}: expected a JSON object with edges, start, goal and text")
-        try:
-            value, at = decoder.raw_decode(text, counted)
-        except json.JSONDecodeError as error:
-            place = f"column {error.colno}" if error.lineno == line else f"line {error.lineno}"
-            raise InputError(f"line {line}: not valid JSON ({error.msg.removesuffix(' at')} at {place})") from None
-        except (RecursionError, ValueError):
-            raise InputError(f"line {line}: the JSON is nested too deeply, or has too long a number") from None
-        yield line, value
+    is_title = len(lines) <= _TITLE_LINES and not re.search(r"[{}]|\"\s*:|\]\s*,", "".join(lines))
+    return len(title) if is_title else 0
+
+
+def _skip(text: str, at: int) -> int:
+    gap = _BETWEEN.match(text, at)
+    return gap.end() if gap else at
+
+
+def _decode(text: str, at: int, line: int) -> tuple[dict[str, Any], int]:
+    if text[at] != "{":
+        raise InputError(f"line {line}: expected a JSON object with edges, start, goal and text")
+    try:
+        return json.JSONDecoder(strict=False).raw_decode(text, at)
+    except json.JSONDecodeError as error:
+        place = f"column {error.colno}" if error.lineno == line else f"line {error.lineno}"
+        raise InputError(f"line {line}: not valid JSON ({error.msg.removesuffix(' at')} at {place})") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"line {line}: the JSON is nested too deeply, or has too long a number") from None
+
+
+def _records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    "Each record, with the line on which it begins."
+    at = _skip(text, _after_title(text))
+    in_array = text.startswith("[", at)
+    at, line, counted = at + in_array, 1, 0
+    while (at := _skip(text, at)) < len(text):
+        line, counted = line + text.count("\n", counted, at), at
+        if in_array and text[at] == "]":
+            at, in_array = at + 1, False
+            continue
+        record, at = _decode(text, at, line)
+        yield line, record
+    if in_array:
+        raise InputError(f"line {line}: the array of records is not closed; the file may be cut off")
 
 # %% ../../nbs/tasks/records.ipynb #53036d87
 _OBJECTIVES = {

@@ -110,10 +110,9 @@ def _walk_along(task: Task, path: Sequence[str]) -> Walk:
         walk.move(node)
     return walk
 
-# %% ../../nbs/tasks/scoring.ipynb #c8b56d2d
+# %% ../../nbs/tasks/scoring.ipynb #e9b56f30
 def _state_agrees(step: Step, walk: Walk) -> bool:
     "Whether every state field that can be read is right."
-    # Coming back to a node, the model has both visited it and is in it; either way of listing that is right.
     visited = step.visited is None or {*step.visited, walk.here} == walk.seen
     frontier = step.frontier is None or set(step.frontier) == walk.frontier
     return step.current in (None, walk.here) and visited and frontier
