@@ -161,6 +161,15 @@ def test_labels_that_differ_by_case_or_zeros_stay_apart():
         "The shortest path is 1, 10, 2. Wait, let me check. Yes.",
         "The shortest path is 1, 3, 2. Wait, that is wrong. The shortest path is 1, 10, 2.",
         "The path is 1, 3, 2. No, wait. The path is 1, 10, 2.",
+        "A shortest path is 1, 10, 2.",
+        "The\u00a0shortest\u00a0path is\u202f1,\u00a010, 2.",
+        "The shortest path goes from node 1 through node 10 to node 2.",
+        "The shortest distance is 2 via 1, 10, 2.",
+        "The shortest path is 1, 10, 2. Going via 3 would cost 3, which is longer.",
+        "The shortest path is 1, 3, 4, 2. Actually, 1, 10, 2 is shorter.",
+        "Path: 1, 3, 4, 2\nActually, a shorter path exists.\nPath: 1, 10, 2",
+        "One option is 1, 3, 4, 2 but a shorter one is 1, 10, 2.",
+        "All paths:\n1→3→4→2 = 3\n1→10→2 = 2 (shortest)\n",
         "The shortest path is either 1,10,2 or 1,3,4,2.",
         "The shortest path that does not revisit a node is 1, 10, 2.",
         "Step 1: list the paths.\nStep 2: add up.\nAnswer: 1, 10, 2",
@@ -186,6 +195,8 @@ def test_stated_answers(text):
         "To find the shortest path from 1 to 2:\n1, 3, 4, 2 weighs 3\n1, 10, 2 weighs",
         "The routes from 1 to 2:\n1. Path: 1, 3, 4, 2\n   Weight: 3\n2. Pa",
         "Path: 1, 3, 4, 2\nPath: 1, 10, 2\n",
+        "The shortest path goes through nodes 3 and 4.",
+        "The shortest path is 2 via node 10.",
         "One possible path is 1, 3, 4, 2.",
         "The shortest path so far is 1, 3, 4, 2.",
         "The shortest path might be 1, 3, 4, 2.",
@@ -214,6 +225,12 @@ def test_no_cut_shows_a_field_that_the_whole_text_does_not():
 def test_a_new_task_is_not_part_of_the_trace(more):
     trace = parse(RIGHT + more + write_scratchpad(ROOMS, ("Room 3", "Room 4")).text, ROOMS, truncated=True)
     assert (len(trace.steps), trace.answer, trace.truncated) == (2, BEST, False)
+
+
+@pytest.mark.parametrize("plan", ["the shortest path is 1, 3, 4, 2.", "the best route is Room 10 -> Room 2."])
+def test_a_path_in_a_reason_is_not_the_answer(plan):
+    text = RIGHT.replace("it is the best move.", plan)
+    assert (parse(text, ROOMS).answer, parse(text.partition("Path:")[0], ROOMS).answer) == (BEST, None)
 
 
 def test_an_echo_of_the_question_does_not_end_the_trace():

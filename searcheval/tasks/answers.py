@@ -13,13 +13,14 @@ from dataclasses import dataclass, replace
 from .labels import MARKUP, NOUN, Label, dangles, labels_of, may_go_on, read_list
 from .task import Task
 
-# %% ../../nbs/tasks/answers.ipynb #2c6096e0
+# %% ../../nbs/tasks/answers.ipynb #056175e1
 _WAY = r"(?:path|route|walk|way|sequence|traversal)"
 _MOST = r"(?:shortest|smallest|lowest|least|minimum|minimal|cheapest|best|optimal|highest|largest|greatest|max\w*|most)"
 _BEST = rf"(?:{_MOST}|final|correct|corrected|resulting|chosen|complete|full|whole|only|quickest|fastest|actual|real)"
+_BETTER = r"(?:shorter|better|cheaper)"
 # What may stand between a subject and its verb: "from node 0 to node 2", but no new clause.
 _ABOUT = r"(?P<about>(?:(?!\b(?:we(?! (?:found|get|have found))|let|you|need|list|possible)\b)[^.:?!\n]|\.\d){0,120}?)"
-_VERB = r"(?:\b(?:is|are|be|goes|runs|becomes|remains|follows|passes|corresponds to)\b|[:=])"
+_VERB = r"(?:\b(?:is|are|be|goes|runs|becomes|remains|follows|passes|corresponds to|consists of)\b|[:=])"
 _AMOUNT = r"(?:distance|weight|length|cost|reward|total|sum)s?"
 _SUBJECT = (
     rf"{_MOST}(?:[ _-][\w-]{{1,12}}){{0,2}}?[ _-](?:{_WAY}s?|one|option|choice|(?P<amount>{_AMOUNT}))"
@@ -31,7 +32,8 @@ _HEADING = re.compile(rf"^[#* ]{{1,8}}(?:{_BEST} {_WAY}|(?:final )?answer)[* \r]
 _PLAIN = re.compile(
     rf"(?<![^\W_]){_WAY}(?: (?:taken|found|followed))?(?P<about> from [^.:\n]{{1,60}}?)?[*_\"'` }}]{{0,4}}"
     rf"(?:{_VERB}|[-–—|] )"
-    rf"|\b(?:(?:take|follow|choose|go|walk|get)(?: the {_WAY})?|start(?:ing)? (?:at|in|from))\b",
+    rf"|\b(?:(?:take|follow|choose|go with|go|walk|get)(?: the {_WAY})?|start(?:ing)? (?:at|in|from))\b"
+    rf"|\b{_BETTER} (?:one|{_WAY}) is\b|\breach [^.:\n]{{1,30}}? (?:via|by)\b",
     re.I,
 )
 _FILLER = re.compile(
@@ -42,7 +44,8 @@ _FILLER = re.compile(
 )
 _PRAISE = re.compile(
     rf"(?:{MARKUP}){{0,8}}+(?:\([^()\n]{{0,40}}\)|,? ?with [^.,\n]{{0,40}}?)?[, *]{{0,4}}(?:which |this )?"
-    rf"(?:is|has|gives) (?:therefore |indeed )?(?:the|our|my) (?:{_MOST}|(?:final )?answer)\b(?![^.\n]{{0,30}}so far)",
+    rf"(?:is|has|gives) (?:therefore |indeed )?(?:the|our|my) (?:{_MOST}|(?:final )?answer)\b(?![^.\n]{{0,30}}so far)"
+    r"|[^\n→>,]{0,30}?(?:\(|<-+ ?|← ?)(?:the )?(?:shortest|optimal|best)(?: path)?(?:\)|\n)",
     re.I,
 )
 _HEDGE = re.compile(
@@ -51,10 +54,11 @@ _HEDGE = re.compile(
     re.I,
 )
 _RIVAL = re.compile(
-    r"\b(?:current|candidate|possible|potential|another|other|alternative|alternate|second|next|not|new|partial|one"
-    r"|first|longer|longest|wrong|invalid|example|an?)[ _-](?:the )?\Z",
+    r"\b(?:current|candidate|possible|potential|another|other|alternative|alternate|second|next|not|partial|first"
+    r"|longer|longest|wrong|invalid|example)[ _-](?:the )?\Z",
     re.I,
 )
+_ONE_OF_MANY = re.compile(r"\b(?:an?|one) (?:valid )?\Z", re.I)
 _PURPOSE = re.compile(r"\b(?:find|determine|get|compute|calculate|check|for|give|\w+ing)(?: the)? \Z", re.I)
 _MEASURE = re.compile(rf"\b(?:{_AMOUNT}|edges) (?:of|along|on|in|for) (?:the|this) \Z", re.I)
 _LISTING = re.compile(r"\b(?:paths|routes|candidates|options|possibilities)\b", re.I)
@@ -64,7 +68,7 @@ _TAKEN_BACK = re.compile(
     r"|(?:not|n't) (?:a |the )?(?:valid|correct|right|shortest|optimal|best|allowed|work))"
     r"|\b(?:but|however|wait|oops|actually)\b[^.\n]{0,40}?(?:no (?:such |direct )?(?:edge|door|connection)"
     r"|not connected|(?:does not|doesn't) (?:exist|work|reach)|mistake|\bno[,.!])|\b(?:scratch that|never mind)"
-    r"|\bno, wait|\bwait, no\b",
+    rf"|\bno, wait|\bwait, no\b|\b(?:actually|wait|but|however),? (?:there is |there's )?an? (?:even )?{_BETTER}",
     re.I,
 )
 
@@ -82,7 +86,7 @@ class Statement:
     def path(self) -> tuple[str, ...]:
         return tuple(label.node for label in self.labels)
 
-# %% ../../nbs/tasks/answers.ipynb #85288080
+# %% ../../nbs/tasks/answers.ipynb #1dc0edbf
 def _kind(label: Label) -> str:
     return re.sub(r"\([^()]*\)|[ *_`'\"$\d]", "", label.gap)
 
@@ -131,12 +135,13 @@ def _path_at(text: str, start: int, task: Task) -> tuple[Label, ...]:
     # A path with one node to a line is read from the line break before it.
     line = re.search(r"\n[ \t]*(?:(?:[-*•]|\d\.) )?[*`]*\Z", text[start:at])
     found = _one_path(read_list(labels, text, start + line.start() if line else at, stop), task)
-    if len(found) != 2:
-        return found
-    if via := _VIA.match(text, found[1].end):
-        between = read_list(labels, text, via.end(), stop)
-        return (found[0], *between, found[1]) if between and between[0].node != found[0].node else tuple(between)
-    return _edge_by_edge(found, text, task)
+    # "It goes through 3 and 4" names only the middle of a path.
+    if not found or (found[0].node != task.start and re.search("via|through", text[start:at], re.I)):
+        return ()
+    if len(found) <= 2 and found[0].node == task.start and (via := _VIA.match(text, found[-1].end)):
+        rest = _one_path(read_list(labels, text, via.end(), stop), task)
+        return rest if rest and rest[0].node == found[0].node else (found[0], *rest, *found[1:])
+    return _edge_by_edge(found, text, task) if len(found) == 2 else found
 
 
 _CONNECTIVE = re.compile(rf"\b(?:via|through|along|{_WAY}s?|is|by|using|following|for|from|namely)\b|[:(]", re.I)
@@ -179,9 +184,12 @@ def _is_elsewhere(about: str, task: Task) -> bool:
 def _is_hedged(cue: re.Match[str], before: str) -> bool:
     "Whether the cue is a supposition, a rival to the answer, or what the text has set out to find."
     is_purpose = cue[0].endswith(":") and _PURPOSE.search(before) and not re.search(r"\b(?:is|are)\b", cue[0])
-    return bool(is_purpose or _RIVAL.search(before) or _HEDGE.search(before + cue[0]))
+    is_rival = _RIVAL.search(before) or (
+        _ONE_OF_MANY.search(before) and not re.match(f"{_MOST}|{_BETTER}", cue[0], re.I)
+    )
+    return bool(is_purpose or is_rival or _HEDGE.search(before + cue[0]))
 
-# %% ../../nbs/tasks/answers.ipynb #793bed85
+# %% ../../nbs/tasks/answers.ipynb #55ffc590
 def _after_cue(cue: re.Match[str], before: str, text: str, task: Task) -> tuple[Label, ...]:
     found = _path_at(text, cue.end(), task)
     if _is_whole(found, task):
@@ -228,6 +236,8 @@ def _plain(text: str, task: Task) -> Iterator[Statement]:
 
 
 _LAST_LINE = re.compile(r"\.?\s*+\Z")
+_CORRECTION = re.compile(r"\b(?:actually|wait|however)\b", re.I)
+_IS_BETTER = re.compile(rf"[*`$\])]{{0,3}} is (?:even )?{_BETTER}", re.I)
 _LINE_START = re.compile(rf"(?:\A|\n)(?:{MARKUP}|A:)*+\Z")
 _LINE_END = re.compile(rf"(?:{MARKUP}|\.){{0,20}}+(?:\n|\Z)")
 
@@ -245,7 +255,8 @@ def _uncued(text: str, task: Task) -> Iterator[Statement]:
         path = _one_path(found, task)
         statement = Statement(path, word.start(), path[-1].end, claim=False)
         before = _clause_before(text, word.start())
-        if _PRAISE.match(text, at) and _is_whole(statement.labels, task) and not _HEDGE.search(before):
+        corrects = _CORRECTION.search(before) and _IS_BETTER.match(text, at)
+        if (corrects or _PRAISE.match(text, at)) and _is_whole(statement.labels, task) and not _HEDGE.search(before):
             yield replace(statement, claim=True)
         elif not (listing and listing.start() < at) and _LINE_START.search(
             text[max(word.start() - 20, 0) : word.start()]
@@ -291,7 +302,7 @@ def statements(text: str, task: Task) -> list[Statement]:
             by_place.setdefault(statement.labels[0].start, statement)
     return sorted(by_place.values(), key=lambda statement: statement.end)
 
-# %% ../../nbs/tasks/answers.ipynb #fbd1d541
+# %% ../../nbs/tasks/answers.ipynb #187b228f
 _TEXT_END = re.compile(r"\s*+\Z")
 
 
@@ -308,19 +319,36 @@ def _is_cut(statement: Statement, text: str, task: Task, truncated: bool) -> boo
     return written.count("**") % 2 == 1 or sum(map(written.count, "([{")) > sum(map(written.count, ")]}"))
 
 
+_ANOTHER = r"(?i:\b(?:other|another|alternative\w*|(?:going|route|path) (?:via|through)|the direct))"
+
+
 def _is_taken_back(statement: Statement, text: str, stop: int) -> bool:
     after = text[statement.end : min(stop, statement.end + 200)]
     # What is said once another path has been named is said of that path.
-    after = re.split(rf"\w(?:,| ?(?:->|→)) ?(?:{NOUN} )?\w{{1,3}}(?:,| ?(?:->|→))|\b(?:other|alternative)", after)[0]
+    after = re.split(rf"\w(?:,| ?(?:->|→)) ?(?:{NOUN} )?\w{{1,3}}(?:,| ?(?:->|→))|{_ANOTHER}", after)[0]
     return bool(_TAKEN_BACK.search(after))
+
+
+_IN_REASON = re.compile(r"\b(?:reason(?:ing)?|rationale|justification)\W{0,3}:[^\n]*\Z", re.I)
+
+
+def _after_steps(offered: list[Statement], text: str, task: Task, last_step: int) -> list[Statement]:
+    "In a scratchpad, a reason states a plan and a step the path so far. The answer follows the steps, or leads them."
+
+    def is_plan(statement: Statement) -> bool:
+        is_field = ":" in text[statement.start : statement.labels[0].start]
+        return not is_field and bool(_IN_REASON.search(text, max(statement.start - 400, 0), statement.start))
+
+    offered = [statement for statement in offered if not is_plan(statement)]
+    closing = [statement for statement in offered if statement.start >= last_step]
+    return closing or [statement for statement in offered if statement.claim and _is_whole(statement.labels, task)]
 
 
 def final_answer(text: str, task: Task, truncated: bool = False, last_step: int | None = None) -> Statement | None:
     "The path that `text` settles on. `last_step` is where its last scratchpad step begins, if it has any."
     offered = statements(text, task)
     if last_step is not None:
-        # Before the last step, a path that is not finished is the path so far.
-        offered = [s for s in offered if s.start >= last_step or (s.claim and task.is_finished(s.path))]
+        offered = _after_steps(offered, text, task, last_step)
     standing: list[Statement] = []
     dropped: dict[tuple[str, ...], int] = {}
     for index, statement in enumerate(offered):

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Step', 'Trace', 'without_thinking', 'parse']
 
-# %% ../../nbs/tasks/parser.ipynb #fb6347cd
+# %% ../../nbs/tasks/parser.ipynb #e1fb0875
 import re
 from dataclasses import dataclass, replace
 
 from .answers import Statement, final_answer, statements
 from .blocks import ROLES, Block, Field, find_blocks, line_start
-from .labels import MARKUP, Label, labels_of, may_go_on, read_list
+from .labels import MARKUP, Label, labels_of, may_go_on, plain_spaces, read_list
 from .prompts import NONE, Mention
 from .task import Task
 
@@ -141,7 +141,7 @@ def _means_nothing(role: str, found: list[Label], number: int, current: str | No
         return False
     return number == 1 if role == "visited" else not task.graph.has_edge(current, found[0].node)
 
-# %% ../../nbs/tasks/parser.ipynb #91416031
+# %% ../../nbs/tasks/parser.ipynb #8ffcfb4d
 def _is_step(block: Block, text: str, task: Task) -> bool:
     roles = [role for role in ROLES if role in block.fields]
     firm = [role for role in roles if block.has_firm(role)]
@@ -233,7 +233,7 @@ def _runs_out(text: str, block: Block) -> bool:
 
 def parse(text: str, task: Task, truncated: bool = False) -> Trace:
     "Read `text` as an attempt at `task`. `truncated` says that generation was stopped by the token limit."
-    visible = without_thinking(text)
+    visible = without_thinking(plain_spaces(text))
     own = visible[: _own_end(visible, task)]
     truncated = truncated and len(own) == len(text)
     blocks, answer = _steps_and_answer(own, task, truncated)

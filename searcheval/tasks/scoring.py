@@ -110,7 +110,7 @@ def _walk_along(task: Task, path: Sequence[str]) -> Walk:
         walk.move(node)
     return walk
 
-# %% ../../nbs/tasks/scoring.ipynb #e9b56f30
+# %% ../../nbs/tasks/scoring.ipynb #0c25feca
 def _state_agrees(step: Step, walk: Walk) -> bool:
     "Whether every state field that can be read is right."
     visited = step.visited is None or {*step.visited, walk.here} == walk.seen
@@ -123,6 +123,7 @@ def _judge(step: Step, walk: Walk, state_right: bool, readable: bool) -> StepSco
     node = step.next[0] if step.next and len(step.next) == 1 else None
     edge_exists = graph.has_edge(walk.here, node)
     unvisited = node is not None and node not in walk.seen
+    error: str | None
     if not readable:
         error = "serialization"
     elif node is not None and not edge_exists and not graph.has_edge(step.current, node):
