@@ -67,16 +67,17 @@ class _Bench:
             for index, expected in enumerate(plain):
                 yield scores[index], captured.states[:, index], captured.attention[:, index], expected
 
-# %% ../../nbs/model/check.ipynb #843542f1
+# %% ../../nbs/model/check.ipynb #5e8ad78c
 def _spans(bench: _Bench) -> float:
+    "A mention's tokens must spell its label, and need both their first and their last to do so."
     faults = 0
     for prompt in bench.prompts:
+        ids, spell = prompt.tokens.ids, bench.model.tokenizer.spell
         for mention in prompt.mentions:
             places = prompt.tokens.positions(mention.start, mention.end)
-            spelt = bench.model.tokenizer.spell(
-                prompt.tokens.ids[: places.start], prompt.tokens.ids[places.start : places.stop]
-            )
-            faults += spelt.strip(" \n.,") != mention.node
+            cuts = (places, places[1:], places[:-1])
+            found = [mention.node in spell(ids[: cut.start], ids[cut.start : cut.stop]) for cut in cuts]
+            faults += found != [True, False, False]
     return faults
 
 

@@ -59,7 +59,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #ec34a036
+# %% ../../nbs/model/engine.ipynb #d59b74bc
 ROUTES = ("packed", "masked", "plain")
 
 
@@ -76,7 +76,7 @@ class Engine:
         self.config = self.reference.config.get_text_config()
         self.tolerance = 1e-4 if network.dtype == torch.float32 else 0.05
         self._budget = 384 if network.device.type == "cpu" else 4096
-        self._packed_weights: dict[int, Tensor] | None = {} if can_pack(network) else None
+        self._packed_weights: dict[object, Tensor] | None = {} if can_pack(network) else None
         candidates = ROUTES if _fits_a_tree(self.config) else ROUTES[-1:]
         for self.route in [one_of("route", route, ROUTES)] if route else candidates:
             self.network = self._speed_up(shared_copy(network, PACKED if self.route == "packed" else "eager"))

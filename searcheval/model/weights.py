@@ -19,7 +19,7 @@ from torch import Tensor
 
 from ..errors import InputError, one_of
 
-# %% ../../nbs/model/weights.ipynb #52480b03
+# %% ../../nbs/model/weights.ipynb #82a5888a
 def pick_device(name: str = "auto") -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
@@ -73,7 +73,7 @@ def shared_copy(network: Any, attention: str) -> Any:
     twin.config._attn_implementation = attention
     return twin
 
-# %% ../../nbs/model/weights.ipynb #085540c3
+# %% ../../nbs/model/weights.ipynb #17771dcb
 _WORTH_PACKING = 2**16
 
 
@@ -87,13 +87,13 @@ def can_pack(network: Any) -> bool:
     return suits and 2 * 4 * network.num_parameters() < memory(network.device)[0]
 
 
-def pack_linears(network: Any, packed: dict[int, Tensor]) -> None:
+def pack_linears(network: Any, packed: dict[object, Tensor]) -> None:
     "Switch the large linear layers of `network` to packed weights. Copies share them through `packed`."
     for module in network.modules():
         transposed = type(module).__name__ == "Conv1D"  # GPT-2's linear layer
         if (transposed or type(module) is torch.nn.Linear) and module.weight.numel() >= _WORTH_PACKING:
-            weight = module.weight.detach()
-            if weight.data_ptr() not in packed:
-                layout = (weight.T if transposed else weight).contiguous()
-                packed[weight.data_ptr()] = torch.ops.mkldnn._reorder_linear_weight(layout, None)
-            module.forward = partial(_packed_linear, packed[weight.data_ptr()], module.bias)
+            weight = module.weight.detach().T if transposed else module.weight.detach()
+            key = (weight.data_ptr(), weight.shape, weight.stride())  # a slice can start where its whole does
+            if key not in packed:
+                packed[key] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), None)
+            module.forward = partial(_packed_linear, packed[key], module.bias)

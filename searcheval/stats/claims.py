@@ -25,7 +25,7 @@ class Claim:
     against: str | tuple[float, float]
     mode: str
 
-# %% ../../nbs/stats/claims.ipynb #0479b7f5
+# %% ../../nbs/stats/claims.ipynb #944ff4a7
 # fmt: off
 _BEHAVIOUR = [
     Claim("behaviour.full_path", "5.1", "Graphs of 7 or more nodes are almost never solved",
@@ -58,6 +58,78 @@ _RSA = [
     Claim("rsa.dissociation", "5.2", "The map is better than the walk: alignment exceeds accuracy",
           "ρ minus accuracy", (0.71, 0.71), "above", "no gap", "free"),
 ]
+
+_ATTENTION = [
+    Claim("attention.state_falls", "5.5", "Attention to the task's state falls as the trace grows",
+          "change in mass", (-0.25, -0.25), "below", "dilution alone", "replay"),
+    Claim("attention.recent_rises", "C", "Attention to the model's own recent text rises",
+          "change in mass", (0.27, 0.27), "above", "dilution alone", "replay"),
+    Claim("attention.topology", "5.5", "Attention to state falls faster on clustered graphs than on lines",
+          "difference in fall", None, "above", "no difference", "replay"),
+    Claim("attention.entropy", "5.3", "Attention spreads out as the trace grows",
+          "change in bits", (0.9, 1.0), "above", "dilution alone", "replay"),
+    Claim("attention.entropy_onset", "5.3", "Traces whose attention spreads faster go wrong sooner",
+          "r", (0.64, 0.64), "above", "no correlation", "guided"),
+    Claim("attention.goal_depth", "5.5", "Early layers attend more to nodes at the goal's depth than at the start's",
+          "ratio", (2.3, 2.3), "above", "equal attention a mention", "replay"),
+    Claim("attention.no_algorithm", "5.8", "Attention is over 2 nats from both BFS order and DFS order",
+          "nats", (2, 2), "above", "2 nats", "replay"),
+]
+
+_DRIFT = [
+    Claim("drift.precedence", "5.3", "The state drifts below a cosine of 0.6 before the first error",
+          "share of failures", (0.78, 0.78), "above", "crossings paired with other trials' errors", "guided"),
+    Claim("drift.thresholds", "5.3", "Drift comes first at every threshold from 0.4 to 0.8",
+          "share of failures", (0.62, 0.89), "above", "crossings paired with other trials' errors", "guided"),
+    Claim("drift.reference", "5.3", "Drift from the task's own nodes comes first more often than from a random node",
+          "difference in share", (0.19, 0.27), "above", "no difference", "guided"),
+    Claim("drift.euclidean", "5.3", "Euclidean and cosine drift cross at similar steps",
+          "r", (0.91, 0.91), "above", "no correlation", "guided"),
+    Claim("drift.beta", "D.4", "A fall in attention to state predicts the first error, confounds aside",
+          "standardized β", (0.52, 0.52), "above", "no effect", "guided"),
+    Claim("drift.auc", "D.4", "That fall improves on the confounds' prediction of the first error",
+          "change in AUC", (0.14, 0.14), "above", "no gain", "guided"),
+]
+
+_CRITERIA = [
+    Claim("criteria.goal", "5.6", "The goal's state stands out more and more over the layers",
+          "r", (-0.72, -0.58), "below", "the same r for other nodes", "replay"),
+    Claim("criteria.state", "5.6", "Which nodes were visited gets harder to read out by step 6",
+          "change in accuracy", (-0.3, -0.15), "below", "no change", "replay"),
+    Claim("criteria.frontier", "5.6", "Nodes at the current depth get less attention than nodes at other depths",
+          "ratio", (0.71, 0.71), "below", "equal attention a mention", "replay"),
+    Claim("criteria.transition", "5.6", "Attention narrows onto fewer neighbours from early layers to late ones",
+          "change in bits", (-0.9, -0.9), "below", "no change", "replay"),
+    Claim("criteria.backtracking", "5.6", "Attention does not return from descendants to ancestors",
+          "r", (0.02, 0.02), "within", (-0.2, 0.2), "guided"),
+    Claim("criteria.coverage", "5.6", "A trace visits at most half of the graph",
+          "share of nodes", (0.3, 0.45), "within", (0, 0.5), "free"),
+    Claim("criteria.order", "5.6", "A trace is far from both BFS order and DFS order",
+          "normalized edit distance", (0.6, 0.8), "within", (0.5, 1), "free"),
+]
+
+_RELATIONS = [
+    Claim("relations.adjacent", "5.7", "A linear probe reads whether two nodes are neighbours",
+          "accuracy", (0.892, 0.892), "above", "a probe on surface features", "replay"),
+    Claim("relations.hop2", "5.7", "A linear probe reads whether two nodes are 2 moves apart",
+          "accuracy", (0.813, 0.813), "above", "a probe on surface features", "replay"),
+    Claim("relations.hop3", "5.7", "A linear probe reads whether two nodes are 3 moves apart",
+          "accuracy", (0.712, 0.712), "above", "a probe on surface features", "replay"),
+    Claim("relations.path", "5.7", "A linear probe reads whether a node lies on a best path",
+          "accuracy", (0.847, 0.847), "above", "a probe on surface features", "replay"),
+    Claim("relations.goal", "5.7", "A linear probe reads whether a node is near the goal",
+          "accuracy", (0.798, 0.798), "above", "a probe on surface features", "replay"),
+    Claim("relations.branch", "5.7", "A linear probe reads whether two nodes share a branch",
+          "accuracy", (0.763, 0.763), "above", "a probe on surface features", "replay"),
+    Claim("relations.peak", "5.7", "Relations are easiest to read in the middle layers",
+          "difference in accuracy", None, "above", "the better of the two ends", "replay"),
+    Claim("relations.success", "5.7", "How well the path can be read says nothing of success",
+          "r", (0.03, 0.03), "within", (-0.2, 0.2), "guided"),
+    Claim("relations.attention", "5.7", "The relation vectors explain little of where attention goes",
+          "R²", (0.08, 0.08), "within", (0, 0.15), "replay"),
+    Claim("relations.geometry", "5.7", "The vectors for goal and path are closer than those for 1 and 2 moves",
+          "difference in cosine", (0.35, 0.35), "above", "no difference", "replay"),
+]
 # fmt: on
 
-CLAIMS = {claim.id: claim for claim in (*_BEHAVIOUR, *_RSA)}
+CLAIMS = {claim.id: claim for claim in (*_BEHAVIOUR, *_RSA, *_ATTENTION, *_DRIFT, *_CRITERIA, *_RELATIONS)}

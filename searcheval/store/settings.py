@@ -22,7 +22,7 @@ from ..tasks.graphs import FAMILIES
 from ..tasks.prompts import PHRASINGS, TEMPLATE, check_template
 from ..tasks.task import OBJECTIVES
 
-# %% ../../nbs/store/settings.ipynb #fce71bb9
+# %% ../../nbs/store/settings.ipynb #15ba6434
 @dataclass(frozen=True)
 class Settings:
     "The resolved settings of one run. `template` holds the template's text."
@@ -52,6 +52,7 @@ class Settings:
     token_factor: float
     control_steps: int
     trace_steps: int
+    probe_layers: int
     resamples: int
     simulations: int
 
@@ -81,12 +82,13 @@ def _read_ini(path: Path) -> ConfigParser:
         raise InputError(f"{path}: there is no [study] section")
     return ini
 
-# %% ../../nbs/store/settings.ipynb #75c3df50
+# %% ../../nbs/store/settings.ipynb #262a0525
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 _NAMES = {"topologies": ("topology", tuple(FAMILIES)), "objectives": ("objective", OBJECTIVES)}
 _RANGES = {
     "seed": (0, 2**32),
     "shots": (0, 1),
+    "probe_layers": (2, 1000),
     "control_steps": (0, 100),
     "phrasings": (1, len(PHRASINGS)),
     "batch_size": (0, 4096),
@@ -133,7 +135,7 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         return base / Path(text).expanduser()
     return text if kind is str else _number(key, kind, text)
 
-# %% ../../nbs/store/settings.ipynb #66614291
+# %% ../../nbs/store/settings.ipynb #f56bce0e
 def _as_text(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
 
@@ -154,8 +156,10 @@ def load_settings(**given: object) -> Settings:
     values |= dict(ini[f"profile {profile}"])
     if chosen.get("model", values.get("model")) != values.get("model"):
         values["revision"] = ""  # the file's revision belongs to the file's model
-    values |= chosen
-    values["model"] = ini.get("models", values.get("model", ""), fallback=values.get("model", ""))
+    name = chosen.get("model", values.get("model", ""))
+    for section in (f"model {name}", f"model {name}, profile {profile}"):
+        values |= dict(ini[section]) if section in ini else {}
+    values |= chosen | {"model": ini.get("models", name, fallback=name)}
     kinds = {field.name: field.type for field in fields(Settings)}
     for key in values:
         one_of("setting", key, kinds)

@@ -42,7 +42,7 @@ def show(figure: Any, caption: str) -> None:
     figure.show(renderer="plotly_mimetype")
     display(Markdown(f"*{caption}*"), metadata={"role": "caption"})
 
-# %% ../../nbs/views/prose.ipynb #a061ac76
+# %% ../../nbs/views/prose.ipynb #4da9b6d9
 def number(value: Any, percent: bool = False) -> str:
     if pd.isna(value):
         return "undefined"
@@ -52,7 +52,7 @@ def number(value: Any, percent: bool = False) -> str:
 
 
 def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
+    return f"{int(n):,} {noun}{'' if n == 1 else 's'}"
 
 
 def with_interval(row: Mapping[str, Any] | pd.Series, percent: bool = False) -> str:
@@ -69,7 +69,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #42c2afe4
+# %% ../../nbs/views/prose.ipynb #e9ddc936
 def _table(header: list[str], rows: list[list[str]], kind: str = "") -> HTML:
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)

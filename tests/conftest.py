@@ -1,0 +1,31 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    """No test reads or writes the user's store, or takes its settings from the caller's environment."""
+    monkeypatch.setenv("SEARCHEVAL_STORE", str(tmp_path / "store"))
+    monkeypatch.setenv("SEARCHEVAL_RUNS", str(tmp_path / "runs"))
+    for name in ("MODEL", "PROFILE", "SETTINGS"):
+        monkeypatch.delenv(f"SEARCHEVAL_{name}", raising=False)
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    from tiny import make_tokenizer
+
+    return make_tokenizer()
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    from tiny import save_model
+
+    return save_model(tmp_path_factory.mktemp("tiny-llama"))
+
+
+@pytest.fixture
+def tiny_model(tiny_folder):
+    from searcheval.model.models import load_model
+
+    return load_model(tiny_folder)
