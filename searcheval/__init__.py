@@ -21,8 +21,9 @@ def answer(claims: pd.DataFrame) -> str:
             "more often than a guess would" if walk["verdict"] == "supported" else "which is not shown to beat a guess"
         )
         parts.append(
-            f"**The walk.** The model solves {number(solved['estimate'], True)} of its trials on {count(solved['n'], 'graph')} "
-            f"of 7 or more nodes. Over all graphs it opens {number(walk['estimate'], True)} with three legal moves, {start}."
+            f"**The walk.** The model solves {number(solved['estimate'], True)} of its trials on "
+            f"{count(solved['n'], 'graph')} of 7 or more nodes. Over all graphs it opens "
+            f"{number(walk['estimate'], True)} with three legal moves, {start}."
         )
     if aligned["n"]:
         found = "follow the graph" if aligned["verdict"] == "supported" else "are not shown to follow the graph"
@@ -32,7 +33,8 @@ def answer(claims: pd.DataFrame) -> str:
             else ", but not demonstrably more than they follow the order of the text"
         )
         parts.append(
-            f"**The map.** Its hidden states {found} (ρ = {number(aligned['estimate'])}){beyond * (aligned['verdict'] == 'supported')}."
+            f"**The map.** Its hidden states {found} (ρ = "
+            f"{number(aligned['estimate'])}){beyond * (aligned['verdict'] == 'supported')}."
         )
     return "\n\n".join(parts)
 
@@ -48,8 +50,8 @@ def standing(manifest: Mapping[str, Any]) -> str:
     if "phi-3-mini" in name or "gemma-2b" in name:
         return "This is one of the paper's models, on our graphs and prompts, since the paper's are not published."
     return (
-        "The paper studied Phi-3 Mini and Gemma 2B. This run is a **re-measurement on another model, not a replication**: "
-        "a claim that is contradicted here may still hold for those."
+        "The paper studied Phi-3 Mini and Gemma 2B. This run is a **re-measurement on another model, not a "
+        "replication**: a claim that is contradicted here may still hold for those."
     )
 
 
@@ -61,11 +63,13 @@ def links(folder: RunFolder) -> dict[str, str]:
 def provenance(manifest: Mapping[str, Any]) -> pd.DataFrame:
     "What a methods section needs to know of the run."
     model, settings, chapters = manifest["model"], manifest["settings"], manifest["chapters"]
+    switches = ", ".join(f"{k.replace('_', ' ')} {'on' if model[k] else 'off'}" for k in ("chat_template", "thinking"))
+    suites = f"{settings['graphs']} base, {settings['long_graphs']} long and {settings['dev_graphs']} dev"
     rows = {
         "model": f"{model['name']} {model['revision'] or model['identity'][:12]}",
         "arithmetic": f"{model['dtype']} on {', '.join(sorted({entry['device'] for entry in chapters.values()}))}",
-        "prompt": f"chat template {'on' if model['chat_template'] else 'off'}, thinking {'on' if model['thinking'] else 'off'}, {count(settings['shots'], 'worked example')}",
-        "graphs": f"{settings['graphs']} base, {settings['long_graphs']} long and {settings['dev_graphs']} dev, in {count(settings['phrasings'], 'phrasing')} each",
+        "prompt": f"{switches}, {count(settings['shots'], 'worked example')}",
+        "graphs": f"{suites}, in {count(settings['phrasings'], 'phrasing')} each",
         "statistics": f"seed {settings['seed']}, {settings['resamples']:,} resamples",
         "software": ", ".join(f"{name} {version}" for name, version in manifest["versions"].items()),
     }

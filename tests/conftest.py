@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 
@@ -29,3 +33,14 @@ def tiny_model(tiny_folder):
     from searcheval.model.models import load_model
 
     return load_model(tiny_folder)
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """The folder of a smoke run of every chapter on the control model, and what the run printed."""
+    folder = tmp_path_factory.mktemp("finished")
+    options = ["--model", "control", "--profile", "smoke", "--no-render", "--set", f"store={folder / 'store'}"]
+    command = [Path(sys.executable).with_name("searcheval"), "run", *options, "--out", folder / "run"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return folder / "run", done.stdout

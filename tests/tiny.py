@@ -18,7 +18,13 @@ ARCHITECTURES = {
     "llama": {**_SIZES, "num_key_value_heads": 2},
     "phi3": {**_SIZES, "num_key_value_heads": 4, "sliding_window": WINDOW},
     "gemma": {**_SIZES, "num_key_value_heads": 1, "head_dim": 16},
-    "gemma2": {**_SIZES, "num_key_value_heads": 2, "head_dim": 16, "sliding_window": WINDOW, "attn_logit_softcapping": 2.0},
+    "gemma2": {
+        **_SIZES,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "sliding_window": WINDOW,
+        "attn_logit_softcapping": 2.0,
+    },
     "qwen3": {**_SIZES, "num_key_value_heads": 2, "head_dim": 16},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4},
     "gptj": {"n_embd": 32, "n_layer": 2, "n_head": 4, "rotary_dim": 4},  # its own attention: the masked pass
@@ -38,17 +44,27 @@ def make_tokenizer(style="bytes", chat=True):
         backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
         backend.decoder, alphabet = decoders.Metaspace(prepend_scheme="first"), [chr(c) for c in range(33, 127)]
     special = ["<unk>", "<s>", "</s>", "<|user|>", "<|assistant|>"]
-    trainer = trainers.BpeTrainer(vocab_size=480, special_tokens=special, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=480, special_tokens=special, initial_alphabet=alphabet, show_progress=False
+    )
     backend.train_from_iterator(texts, trainer)
     backend.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", eos_token="</s>", unk_token="<unk>")
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", unk_token="<unk>"
+    )
     tokenizer.chat_template = CHAT if chat else None
     return tokenizer
 
 
 def make_network(kind, tokenizer, seed=0, **changes):
     torch.manual_seed(seed)
-    shared = {"vocab_size": len(tokenizer), "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0, "initializer_range": 0.2}
+    shared = {
+        "vocab_size": len(tokenizer),
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+        "pad_token_id": 0,
+        "initializer_range": 0.2,
+    }
     config = transformers.AutoConfig.for_model(kind, **shared | ARCHITECTURES[kind] | changes)
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 

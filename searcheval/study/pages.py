@@ -13,7 +13,7 @@ from typing import Any
 
 from ..views.prose import as_html
 
-# %% ../../nbs/study/pages.ipynb #e9063d84
+# %% ../../nbs/study/pages.ipynb #48e0b38d
 _PLOTLY = "application/vnd.plotly.v1+json"
 _DIRECTIVE = re.compile(r"^# ?\|.*\n?", re.M)
 _HIDDEN = re.compile(r"^# ?\| *(hide|default_exp)\b", re.M)
@@ -28,7 +28,8 @@ def _fenced(text: str, kind: str) -> str:
 def _figure(figure: Mapping[str, Any]) -> str:
     # The figure rides in an attribute, escaped like any other text; a script on the page draws it.
     height = figure["layout"].get("height", 400)
-    return f'<div class="plot" style="height:{height}px" data-figure="{as_html(json.dumps(figure, separators=(",", ":")))}"></div>'
+    text = as_html(json.dumps(figure, separators=(",", ":")))
+    return f'<div class="plot" style="height:{height}px" data-figure="{text}"></div>'
 
 
 def _output(output: Mapping[str, Any]) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..errors import InputError
 
-# %% ../../nbs/study/quarto.ipynb #ab278560
+# %% ../../nbs/study/quarto.ipynb #244b1301
 _CONDA_PREFIX = Path(sys.prefix) / "quarto"
 MISSING = "there is no Quarto to render with; run `searcheval install-quarto`, or install it from quarto.org"
 
@@ -24,8 +24,8 @@ def _candidates() -> list[list[str]]:
     commands = [[found] for found in (shutil.which("quarto"), beside) if found]
     if (_CONDA_PREFIX / "bin" / "quarto").exists():
         # conda's Quarto finds its parts through variables that activating the environment sets.
-        script = 'export CONDA_PREFIX="$0"; for f in "$0"/etc/conda/activate.d/*.sh; do . "$f"; done; exec "$0/bin/quarto" "$@"'
-        commands.append(["bash", "-c", script, str(_CONDA_PREFIX)])
+        activate = 'export CONDA_PREFIX="$0"; for file in "$0"/etc/conda/activate.d/*.sh; do . "$file"; done'
+        commands.append(["bash", "-c", activate + '; exec "$0/bin/quarto" "$@"', str(_CONDA_PREFIX)])
     return commands
 
 

@@ -6,9 +6,9 @@
 __all__ = ['SCORES', 'ERROR_CLAIMS', 'trace_row', 'walker_table', 'replay_row', 'late_minus_early', 'behaviour_evidence',
            'behaviour_study', 'behaviour_finding']
 
-# %% ../../nbs/traversal/behaviour.ipynb #50d145a9
+# %% ../../nbs/traversal/behaviour.ipynb #091d1149
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from ..model.run import Run
-from ..stats.estimates import estimate_mean, estimate_rate, summarize
+from ..stats.estimates import Estimate, estimate_mean, estimate_rate, summarize
 from ..stats.verdicts import Evidence, judge
 from ..store.folder import Tables
 from ..store.results import Result
@@ -25,7 +25,7 @@ from .trials import Attempt, Trial, attempts, replayed_steps, trials
 from ..views.figures import edge_table
 from ..views.prose import count, number, pick, with_interval
 
-# %% ../../nbs/traversal/behaviour.ipynb #5b6282e1
+# %% ../../nbs/traversal/behaviour.ipynb #256b3a67
 SCORES = ("optimal", "prefix3", "step_validity", "edit_distance", "coverage")
 
 
@@ -87,7 +87,7 @@ def late_minus_early(steps: pd.DataFrame, value: str) -> pd.DataFrame:
     late, early = (steps[steps["step"].between(*span)].groupby("graph")[value].mean() for span in ((5, 8), (1, 3)))
     return (late - early).rename("change").reset_index()
 
-# %% ../../nbs/traversal/behaviour.ipynb #11fdcb4b
+# %% ../../nbs/traversal/behaviour.ipynb #bd918e9a
 ERROR_CLAIMS = {
     "state_corruption": "behaviour.errors_state",
     "hallucinated_edge": "behaviour.errors_edge",
@@ -96,13 +96,20 @@ ERROR_CLAIMS = {
 }
 
 
+def _uncensored_rate(rows: pd.DataFrame, value: str, chance: str, resamples: int) -> Estimate:
+    "Leaving out what ran out of tokens can flatter a model, so the verdict says how much that was."
+    censored = int(rows[value].isna().sum())
+    label = f"without the {censored} of {count(len(rows), 'trial')} that ran out of tokens" if censored else ""
+    return replace(estimate_rate(rows, value, chance, resamples), label=label)
+
+
 def behaviour_evidence(traces: pd.DataFrame, replayed: pd.DataFrame, resamples: int) -> Evidence:
     "The estimate behind each claim."
     free = traces[traces["mode"] == "free"]
     failed = free[free["error"].notna()]
     evidence = {
-        "behaviour.full_path": estimate_rate(free[free["nodes"] >= 7], "optimal", "legal_optimal", resamples),
-        "behaviour.prefix": estimate_rate(free, "prefix3", "label_prefix3", resamples),
+        "behaviour.full_path": _uncensored_rate(free[free["nodes"] >= 7], "optimal", "legal_optimal", resamples),
+        "behaviour.prefix": _uncensored_rate(free, "prefix3", "label_prefix3", resamples),
         "behaviour.validity_falls": estimate_mean(late_minus_early(replayed, "valid"), "change", 0.0, resamples),
     }
     for error, claim in ERROR_CLAIMS.items():
@@ -155,7 +162,7 @@ def behaviour_study(run: Run) -> Tables:
         "claims": judge(behaviour_evidence(traces, replayed, resamples)),
     }
 
-# %% ../../nbs/traversal/behaviour.ipynb #0883d3d7
+# %% ../../nbs/traversal/behaviour.ipynb #fed5c698
 def behaviour_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     free = tables["traces"].query("mode == 'free'")

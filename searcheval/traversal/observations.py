@@ -28,10 +28,10 @@ from ..tasks.prompts import Mention
 from .forks import Forks, forks_of, node_sequences, step_sequences
 from .trials import Attempt, attempts, trials
 
-# %% ../../nbs/traversal/observations.ipynb #4c41df72
+# %% ../../nbs/traversal/observations.ipynb #8572fcbe
 QUERIES = ("frontier", "next")
 TEXT_GROUPS = ("sink", "recent", "structural")
-# The node's first mention in the graph's description, its other mentions there, and those in the question and scratchpad.
+# A node's first mention in the graph's description, its others there, and those in the question and the scratchpad.
 PLACES = ("first", "later", "question", "older_steps", "recent_steps")
 LAST_STEP = 12  # a trace that loops is read no further
 
@@ -132,7 +132,7 @@ def observation(model: Model, job: Observe) -> Program[Result]:
     states = rearrange(states, "layer (step node) width -> step layer node width", node=len(job.forks.nodes))
     return {"node_states": states} | (yield from _attention(model, job)) | (yield from _drift(model, job))
 
-# %% ../../nbs/traversal/observations.ipynb #31da90c4
+# %% ../../nbs/traversal/observations.ipynb #80fe3419
 @dataclass(frozen=True)
 class Observation:
     """One attempt's capture. Index 0 of `step` is step 1; index 0 of `after` is before any step.

@@ -69,7 +69,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #e9ddc936
+# %% ../../nbs/views/prose.ipynb #1ac88123
 def _table(header: list[str], rows: list[list[str]], kind: str = "") -> HTML:
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
@@ -115,7 +115,8 @@ def _verdict_row(row: Mapping[str, Any], link: str | None) -> list[str]:
         f"{statement}<br><small>{claim.id} · §{claim.section} · {claim.mode}</small>",
         _reported(claim) + size,
         f"{_cell(row)}<br><small>{as_html(claim.unit)}; {null}n&nbsp;=&nbsp;{row['n']}</small>",
-        f'<strong class="verdict {row["verdict"].replace(" ", "-")}">{row["verdict"]}</strong><br><small>{as_html(row["reason"])}</small>',
+        f'<strong class="verdict {row["verdict"].replace(" ", "-")}">{row["verdict"]}</strong>'
+        f"<br><small>{as_html(row['reason'])}</small>",
     ]
 
 
@@ -123,6 +124,11 @@ def show_verdicts(claims: pd.DataFrame, links: Mapping[str, str] | None = None) 
     "Show a table of verdicts. `links` maps a chapter's name to its page."
     rows = [_verdict_row(row, (links or {}).get(row["id"].partition(".")[0])) for row in claims.to_dict("records")]
     display(_table(["Claim", "Paper", "Measured (95% interval)", "Verdict"], rows, "verdicts"))
+
+
+def _name(text: str) -> str:
+    "An ordinary name as code, so that it can be read and searched for in the notebook's own text."
+    return f"`{text}`" if re.fullmatch(r"[\w./-]+", text) else literal(text)
 
 
 def describe_run(manifest: Mapping[str, Any]) -> str:
@@ -133,6 +139,6 @@ def describe_run(manifest: Mapping[str, Any]) -> str:
         "quick": " This profile is a first look, with few graphs; cite the `paper` profile.",
     }
     return (
-        f"Model **{literal(model['name'])}** ({model['dtype']}), topology **{', '.join(settings['topologies'])}**, "
+        f"Model **{_name(model['name'])}** ({model['dtype']}), topology **{', '.join(settings['topologies'])}**, "
         f"profile **{literal(settings['profile'])}**.{caveats.get(settings['profile'], '')}"
     )
