@@ -10,11 +10,12 @@ from sklearn.metrics import roc_auc_score
 from statsmodels.duration.hazard_regression import PHReg
 
 from searcheval.model.run import open_run
+from searcheval.stats.estimates import Estimate
 from searcheval.stats.verdicts import judge
 from searcheval.store.settings import load_settings
 from searcheval.tasks.prompts import write_scratchpad
 from searcheval.traversal.attention_classes import state_attention
-from searcheval.traversal.drift import drift_finding, drift_tables, read_trials
+from searcheval.traversal.drift import drift_finding, drift_tables, read_trials, without_size
 from searcheval.traversal.observations import observations
 from searcheval.traversal.onsets import aucs, before_the_choice, coefficients, design, onset_rows, weighted_auc
 from searcheval.traversal.planted.drift import planted_onsets, planted_tracks, simulate
@@ -107,6 +108,12 @@ def test_a_threshold_that_cannot_vary_gives_way_to_the_dev_median(planted, shift
     for claim in ("drift.precedence", "drift.thresholds"):
         assert "dev quantile" in claims.reason[claim] and not claims["size"][claim]
     assert claims.verdict["drift.precedence"] == "supported" and "dev median" in drift_finding(tables)
+
+
+@pytest.mark.parametrize(("p_below", "verdict"), [(0.5, "inconclusive"), (0.001, "contradicted")])
+def test_at_a_dev_quantile_only_the_test_can_contradict(p_below, verdict):
+    claims = judge({"drift.precedence": Estimate(0.2, 0.1, 0.3, 0.25, 20, 1 - p_below, p_below, label="dev")})
+    assert claims.verdict[0] == "contradicted" and without_size(claims, "drift.precedence").verdict[0] == verdict
 
 
 def test_a_threshold_that_varies_is_kept(planted):

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['estimate_row', 'sweep_row', 'read_trials', 'step_table', 'threshold_sweep', 'variant_sweep', 'crossing_rates',
-           'regression_tables', 'drift_claims', 'drift_tables', 'drift_study', 'drift_finding']
+           'regression_tables', 'without_size', 'drift_claims', 'drift_tables', 'drift_study', 'drift_finding']
 
-# %% ../../nbs/traversal/drift.ipynb #c232f470
+# %% ../../nbs/traversal/drift.ipynb #284d07c4
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..model.run import Run
 from ..stats.estimates import Estimate, summarize
-from ..stats.verdicts import judge
+from ..stats.verdicts import ALPHA, CONTRADICTED, INCONCLUSIVE, judge
 from ..store.folder import Tables
 from .observations import Observation, observations
 from .onsets import aucs, before_the_choice, coefficients, onset_evidence, onset_rows
@@ -53,7 +53,7 @@ def sweep_row(trials: pd.DataFrame, of: Curves, threshold: float, resamples: int
     found = estimate_row(precedence(pairings(trials, crossing), resamples))
     return {"threshold": threshold, **found} | {name: int(marks.sum()) for name, marks in when.items()}
 
-# %% ../../nbs/traversal/drift.ipynb #df8a0682
+# %% ../../nbs/traversal/drift.ipynb #acf42638
 def read_trials(found: Iterable[Observation]) -> tuple[Tracks, pd.DataFrame]:
     "The tracks and the regression's rows, in one pass."
     tracks, rows = zip(*((track(observation), onset_rows(observation)) for observation in found), strict=True)
@@ -118,13 +118,24 @@ def regression_tables(rows: pd.DataFrame, resamples: int) -> Tables:
     return {"coefficients": pd.DataFrame(betas), "auc": pd.DataFrame(areas), "onset_rows": rows}
 
 
+def without_size(claims: pd.DataFrame, claim: str) -> pd.DataFrame:
+    "`claims`, where `claim` is not held to the paper's size. Only its own test can then contradict it."
+    claims = claims.set_index("id")
+    row = claims.loc[claim]
+    if row["verdict"] == CONTRADICTED and row["p"] > ALPHA:
+        reason = f"{row['reason'].partition(':')[0]}: not told apart from the null (corrected p = {row['p']:.3f})"
+        claims.loc[claim, ["verdict", "reason"]] = [INCONCLUSIVE, reason]
+    claims.loc[claim, "size"] = ""
+    return claims.reset_index()
+
+
 def drift_claims(tracks: Tracks, dev: Tracks, rows: pd.DataFrame, resamples: int) -> Tables:
     "Our verdicts, and the literal form's. A share at another threshold is not compared with the paper's in size."
     timing, onsets = precedence_evidence(tracks, dev, resamples), onset_evidence(rows, resamples)
     claims, literal = (judge({**one, **other}) for one, other in zip(timing, onsets, strict=True))
     for claim, thresholds in (("drift.precedence", (PAPER_THRESHOLD,)), ("drift.thresholds", PAPER_THRESHOLDS)):
         if not all(varies(dev.curves(), threshold) for threshold in thresholds):
-            claims.loc[claims["id"] == claim, "size"] = ""
+            claims = without_size(claims, claim)
     return {"claims": claims, "literal_claims": literal}
 
 
@@ -163,8 +174,8 @@ def drift_finding(tables: Tables) -> str:
     paper, errors = pick(tables["thresholds"], level="cosine 0.6"), trials["error_step"]
     first, beta = (pick(tables["claims"], id=name) for name in ("drift.precedence", "drift.beta"))
     sentences = [
-        f"Of {count(len(trials), 'guided trial')}, {errors.count()} fail, {(errors == 1).sum()} of them at step 1. "
-        "The paper's cosine of 0.6 is crossed at step 1 in "
+        f"Of {count(len(trials), 'guided trial')}, {errors.count()} erred in the steps observed, "
+        f"{(errors == 1).sum()} of them at step 1. The paper's cosine of 0.6 is crossed at step 1 in "
         f"{paper['at step 1']}, later in {paper['later']} and never in {paper['never']}."
     ]
     if first["verdict"] == "not measurable":

@@ -72,7 +72,7 @@ def design(rows: pd.DataFrame, literal: bool = False) -> pd.DataFrame:
                 kept[name] = scaled
     return pd.DataFrame(kept)
 
-# %% ../../nbs/traversal/onsets.ipynb #72596a9b
+# %% ../../nbs/traversal/onsets.ipynb #5cccc004
 ONSETS_PER_PREDICTOR = 3
 
 
@@ -85,9 +85,9 @@ def _obstacle(rows: pd.DataFrame, predictors: pd.DataFrame) -> str:
     if not onsets:
         return "no first error is in a Frontier or Next after step 1"
     if _onset_graphs(rows) < MIN_GRAPHS or onsets < needed:
-        return f"too few first errors to fit: {onsets}, where the predictors need {max(needed, MIN_GRAPHS)}"
+        return f"too few first errors: {onsets}, where the predictors need {max(needed, MIN_GRAPHS)}"
     if len(rows) - onsets < needed:
-        return f"too few steps without an error to fit: {len(rows) - onsets}, where the predictors need {needed}"
+        return f"too few steps without an error: {len(rows) - onsets}, where the predictors need {needed}"
     return "" if "drift" in predictors else "attention drift does not vary apart from the confounds"
 
 

@@ -76,7 +76,7 @@ def crossings(curves: Curves, threshold: float) -> Float[np.ndarray, "trial"]:
     below = curves < threshold
     return np.where(below.any(1), below.argmax(1) + 1, np.inf)
 
-# %% ../../nbs/traversal/precedence.ipynb #2c0269f3
+# %% ../../nbs/traversal/precedence.ipynb #4a49a18d
 def _lowest_before(dev: Curves) -> Float[np.ndarray, "step"]:
     "For every step but a trace's first, the lowest value before it."
     return np.minimum.accumulate(dev, axis=1)[:, :-1][np.isfinite(dev[:, 1:])]
@@ -100,7 +100,8 @@ def paper_level(threshold: float) -> tuple[str, float]:
 
 def dev_level(dev: Curves, quantile: float = 0.5) -> tuple[str, float]:
     threshold = dev_threshold(dev, quantile)
-    return f"dev quantile {quantile:g} (cosine {threshold:.3f}), not the paper's threshold", threshold
+    shown = f"{threshold:.3f}".replace("-", "−")
+    return f"dev quantile {quantile:g} (cosine {shown}), not the paper's threshold", threshold
 
 
 def headline_level(dev: Curves) -> tuple[str, float]:
