@@ -157,7 +157,7 @@ def estimate_r2(products: Float[np.ndarray, "graph column column"], resamples: i
     r2 = np.clip((sums[:, -1:, :-1] @ slopes)[:, 0, 0] / sums[:, -1, -1], 0, 1)
     return Estimate(float(r2[0]), *percentile_interval(r2[1:], n), n=n)
 
-# %% ../../nbs/traversal/relation_measures.ipynb #56cff207
+# %% ../../nbs/traversal/relation_measures.ipynb #29dfd3b8
 @dataclass(frozen=True)
 class Findings:
     """`scores` has a row for each relation, graph and layer. `chosen` gives the layer of each relation, and `shared`.
@@ -220,7 +220,8 @@ def measure_relations(dev: Iterable[Reading], study: Iterable[Reading], layers: 
 
 def surface_scores(dev: Iterable[Scene], study: Iterable[Scene]) -> pd.DataFrame:
     "A row for each relation and graph, with the accuracy of `surface` and of `no_sentence`. No model is involved."
-    probes = {(kind, name): ForwardProbe() for kind in ("surface", "no_sentence") for name in PROBED}
+    # These features are narrow, so the baseline can afford a larger sample, and is the harder to beat for it.
+    probes = {(kind, name): ForwardProbe(cap=4096) for kind in ("surface", "no_sentence") for name in PROBED}
     for feed, of in ((ForwardProbe.learn, dev), (ForwardProbe.test, study)):
         for found in map(surface_examples, of):
             for (kind, name), probe in probes.items():

@@ -51,7 +51,7 @@ NAMES = {
     "branch": "same branch",
 }
 
-# %% ../../nbs/traversal/relations.ipynb #2867dae3
+# %% ../../nbs/traversal/relations.ipynb #2307b3be
 def vector_table(found: Findings) -> pd.DataFrame:
     "A row for each relation and layer that has a vector. `chosen` marks the layer where the probe did best on dev."
     rows = [
@@ -81,7 +81,7 @@ def view_table(replays: Iterable[Observation]) -> pd.DataFrame:
     for graph, (replay, *_) in islice(groupby(replays, key=lambda found: found.attempt.trial.graph), _VIEWED):
         task = replay.attempt.trial.task
         # The question names the start and the goal, which would set them apart in any model.
-        unnamed = ~np.isin(task.nodes, [task.start, task.goal])
+        unnamed = np.array([node not in (task.start, task.goal) for node in task.nodes])
         own = replay.node_states[0][:, unnamed].astype(float)
         states.append(own - own.mean(1, keepdims=True))
         nodes += [(graph, on_path) for on_path in true_relations(task)["path"][unnamed]]
@@ -105,7 +105,7 @@ def draw_view(view: pd.DataFrame, layers: list[int]) -> go.Figure:
     figure.update_xaxes(title="component 1", showticklabels=False).update_yaxes(showticklabels=False)
     return figure.update_layout(template=THEME, height=300, legend_y=1.15, yaxis_title="component 2")
 
-# %% ../../nbs/traversal/relations.ipynb #e99da9cf
+# %% ../../nbs/traversal/relations.ipynb #8dc0dde8
 def _estimate_table(estimates: dict[str, Estimate]) -> pd.DataFrame:
     rows = pd.DataFrame([asdict(estimate) | {"form": form} for form, estimate in estimates.items()])
     return rows.rename(columns={"value": "estimate"})[["form", "estimate", "low", "high", "null", "n", "obstacle"]]
@@ -147,7 +147,8 @@ def relations_study(run: Run) -> Tables:
     "All the tables of this chapter."
     resamples, dev, long = run.settings.resamples, trials(run, "dev"), trials(run, "long")
     layers = next(observations(run, "replay", "dev")).layers
-    found = measure_relations(*(readings(observations(run, "replay", suite)) for suite in ("dev", "long")), layers)
+    on_dev, on_long = (readings(observations(run, "replay", suite)) for suite in ("dev", "long"))
+    found = measure_relations(on_dev, on_long, layers)
     surface = surface_scores(*((scene for trial in suite for scene in scenes(trial)) for suite in (dev, long)))
     outcomes = outcome_table(attempts(run, "guided", long))
     chosen = chosen_scores(found, surface).merge(outcomes, on="graph")

@@ -30,16 +30,16 @@ from searcheval.traversal.relation_measures import (
     surface_scores,
 )
 
-# %% ../../../nbs/traversal/planted/relations.ipynb #6172d8b5
+# %% ../../../nbs/traversal/planted/relations.ipynb #804fd035
 PLANTED = (
     "In the null, every layer holds only what a probe on surface features guesses of each relation, and the two "
-    "cosines are equal. The effect has the paper's cosines, and the true relations at an accuracy near 0.92 in the "
-    "middle layer and 0.88 at the ends: above the paper's accuracies, since surface features alone beat most of "
+    "cosines are equal. The effect has the paper's cosines, and the true relations at an accuracy near 0.94 in the "
+    "middle layer and 0.91 at the ends: above the paper's accuracies, since surface features alone beat most of "
     "those."
 )
 LAYERS = (1, 2, 4)
 _WIDTH = 12
-_STRENGTHS = {True: (2.6, 3.1, 2.6), False: (6.0, 6.0, 6.0)}  # by layer, in standard deviations of the noise
+_STRENGTHS = {True: (2.9, 3.4, 2.9), False: (6.0, 6.0, 6.0)}  # by layer, in standard deviations of the noise
 _POOL = 3  # each simulation draws its graphs from this many times as many
 
 
