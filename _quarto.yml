@@ -15,6 +15,13 @@ book:
       chapters:
         - traversal/behaviour.qmd
         - traversal/rsa.qmd
+        - traversal/relations.qmd
+        - traversal/attention.qmd
+        - traversal/drift.qmd
+        - traversal/criteria.qmd
+    - part: The instruments
+      chapters:
+        - traversal/trust.qmd
 
 format:
   html:

@@ -2,6 +2,7 @@
 
 import re
 
+import pandas as pd
 import pytest
 import torch
 from tiny import make_network, make_tokenizer
@@ -9,7 +10,7 @@ from tiny import make_network, make_tokenizer
 from searcheval.model.models import wrap_model
 from searcheval.model.run import open_run
 from searcheval.tasks.prompts import write_scratchpad
-from searcheval.traversal.behaviour import behaviour_finding, behaviour_study
+from searcheval.traversal.behaviour import behaviour_evidence, behaviour_finding, behaviour_study
 from searcheval.traversal.trials import attempts, replayed_steps, trials
 
 
@@ -115,3 +116,29 @@ def test_a_template_of_ones_own(tmp_path):
     assert "Carte à suivre:\n" in attempt.tokens.text and "{go}" in attempt.tokens.text
     assert attempt.score.outcome == "optimal"
     assert all(attempt.tokens.text[m.start : m.end] == m.node for m in attempt.mentions)
+
+
+def test_a_wordy_trace_that_is_on_course_is_not_cut_off():
+    run = scripted_run(
+        lambda trial: correct(trial).replace("move.", "move, " + "very " * 8 + "much."), "token_factor=1"
+    )
+    (attempt,) = attempts(run, "free", trials(run, "base")[:1])
+    assert len(attempt.tokens.ids) - len(attempt.trial.walk.prompt.tokens.ids) > attempt.trial.walk.budget
+    assert attempt.score.outcome == "optimal"
+
+
+def test_a_running_path_inside_a_step_does_not_stop_the_trace():
+    def running(trial):
+        return correct(trial).replace("Reason:", f"Path: {trial.walk.path[0]}, {trial.walk.path[1]}\nReason:", 1)
+
+    run = scripted_run(running)
+    (attempt,) = attempts(run, "free", trials(run, "base")[:1])
+    assert attempt.text == running(attempt.trial)
+
+
+def test_trials_that_ran_out_of_tokens_cannot_support_a_claim_of_failure():
+    traces = pd.DataFrame({"graph": range(40), "optimal": [0.0] * 30 + [None] * 10, "prefix3": 0.0, "error": None})
+    traces = traces.assign(mode="free", nodes=7, legal_optimal=0.5, label_prefix3=0.01)
+    replayed = pd.DataFrame({"graph": [0], "step": 1, "valid": 1.0})
+    found = behaviour_evidence(traces, replayed, 100)["behaviour.full_path"]
+    assert (found.value, found.n) == (0, 30) and found.high > 0.25

@@ -108,6 +108,19 @@ def test_a_counterfactual_twin_differs_by_two_sentences_and_a_map_follows_it(run
     assert sum(a != b for a, b in zip(old, new, strict=True)) == 2
     maps = [rsa.Geometry(a, -distances(a.trial.task)[None, None], np.empty(0)) for a in pair]
     assert rsa.swap_alignments(*maps).rho.tolist() == pytest.approx([1, 1])
-    # States that only know which labels share a sentence have nothing to show beyond the swapped edges.
-    edges = [rsa.Geometry(a, 1.0 * (distances(a.trial.task) == 1)[None, None], np.empty(0)) for a in pair]
+    # States that hold only a node and its neighbours have nothing to show away from the swapped edges.
+    near = [rsa.cosines(torch.from_numpy(distances(a.trial.task) <= 1)).numpy() for a in pair]
+    edges = [rsa.Geometry(a, found[None, None], np.empty(0)) for a, found in zip(pair, near, strict=True)]
     assert rsa.swap_alignments(*edges).rho.isna().tolist() == [False, True]
+
+
+def test_mention_counts_and_shared_sentences_do_not_pass_for_a_map(run):
+    rng, found = np.random.default_rng(0), []
+    for attempt in attempts(run, "replay", trials(run, "long")):
+        edges = 1.0 * (distances(attempt.trial.task) == 1)
+        counts = np.outer(edges.sum(0), rng.normal(size=64)) / 2 + rng.normal(size=(len(edges), 64))
+        planted = [rsa.cosines(torch.from_numpy(counts)).numpy(), edges + rng.normal(0, 0.2, edges.shape)]
+        found.append(rsa.Geometry(attempt, np.array([planted]), np.empty(0)))
+    counted, joined = (rows.mean(numeric_only=True) for _, rows in rsa.alignment_table(iter(found)).groupby("layer"))
+    assert counted.plain > 0.15 and abs(counted.partial) < 0.07
+    assert joined.sentence > joined.partial > 0.3 and abs(joined.beyond_text) < 0.07

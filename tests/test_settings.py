@@ -63,3 +63,8 @@ def test_the_files_revision_is_not_applied_to_another_model(own_file):
 def test_other_settings_get_another_folder():
     paths = [resolve(**given)[1].path for given in ({}, {"topology": "Tree, line, clustered"}, {"settings": "seed=1"})]
     assert paths[0] == paths[1] != paths[2]
+
+
+def test_a_models_own_section_applies_under_either_of_its_names(own_file):
+    own_file.write_text(shipped() + "\n[model gpt2]\nshots = 0\n")
+    assert [load_settings(model=name).shots for name in ("gpt2", "openai-community/gpt2", "a/b")] == [0, 0, 1]

@@ -31,6 +31,10 @@ def test_wilson_matches_scipy(hits, n):
     assert rate_interval((np.arange(n) < hits).astype(float), 100) == pytest.approx(expected)
 
 
+def test_one_success_does_not_narrow_the_interval():
+    assert rate_interval(np.array([1 / 3] + [0] * 11), 1000)[1] > rate_interval(np.zeros(12), 1000)[1]
+
+
 def test_the_sign_flip_test_matches_scipy():
     values = np.random.default_rng(0).normal(0.4, 1, 11)
     exact = stats.permutation_test((values,), np.mean, permutation_type="samples", alternative="greater").pvalue

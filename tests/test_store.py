@@ -19,6 +19,7 @@ from searcheval.stats.verdicts import judge
 from searcheval.store.fingerprint import fingerprint
 from searcheval.store.folder import RunFolder
 from searcheval.store.results import Store
+from searcheval.tasks.prompts import Text
 
 JOBS = [(5, 6, 7), (5, 6, 8, 9), (10, 11), (12,)]
 MEASURE = """
@@ -123,6 +124,17 @@ def test_a_loaded_model_that_is_trained_further_is_recomputed(tokenizer, store):
     second = run(model, store)
     assert not np.allclose(second, first)
     assert np.allclose(second, run(wrap_model(network, tokenizer), Store(store.folder / "other")), atol=1e-6)
+
+
+def test_the_chat_template_setting_is_part_of_the_key(tiny_folder, store):
+    def length(model, text):
+        yield from ()
+        return {"tokens": np.int64(len(model.tokenizer.prompt(Text(text)).tokens.ids))}
+
+    chat, bare = (
+        next(stored(load_model(tiny_folder, chat_template=on), store, length, ["Hi"])) for on in (True, False)
+    )
+    assert chat["tokens"] > bare["tokens"]
 
 
 def test_the_dtype_is_part_of_the_key(tiny_folder):

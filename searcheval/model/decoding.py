@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['draft', 'write', 'choose', 'likelihoods']
 
-# %% ../../nbs/model/decoding.ipynb #fc02b20e
-import re
-from collections.abc import Sequence
+# %% ../../nbs/model/decoding.ipynb #f04b10ac
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from .models import Model
 from .programs import Program
 from .tokens import Ids, Tokens, shared_length
 
-# %% ../../nbs/model/decoding.ipynb #56bc8cc2
+# %% ../../nbs/model/decoding.ipynb #c0cf6cfe
 def draft(ids: Ids) -> Ids:
     "A guess at the next tokens. The longer the match with earlier text, the longer the guess."
     text = "".join(map(chr, ids))
@@ -40,11 +39,11 @@ def write(
     model: Model,
     context: Tokens,
     budget: int,
-    stop: re.Pattern[str] | None = None,
+    stop: Callable[[str], bool] | None = None,
     temperature: float = 0.0,
     seed: int = 0,
 ) -> Program[tuple[Tokens, bool]]:
-    "The context with the model's text added, and whether the budget cut it off. `stop` is tried at each line's end."
+    "The context with the model's text added, and whether the budget cut it off. `stop` is asked at each line's end."
     random, tokenizer = torch.Generator().manual_seed(seed), model.tokenizer
     written: list[int] = []
     while len(written) < budget:
@@ -56,7 +55,7 @@ def write(
             if token in model.stop_ids:
                 return tokenizer.append_ids(context, written), False
             written.append(token)
-            if stop and "\n" in tokenizer.spell((), [token]) and stop.search(tokenizer.spell(context.ids, written)):
+            if stop and "\n" in tokenizer.spell((), [token]) and stop(tokenizer.spell(context.ids, written)):
                 return tokenizer.append_ids(context, written), False
             if token != guessed:
                 break

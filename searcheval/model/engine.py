@@ -59,7 +59,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #d59b74bc
+# %% ../../nbs/model/engine.ipynb #8b724d45
 ROUTES = ("packed", "masked", "plain")
 
 
@@ -122,7 +122,7 @@ class Engine:
             slot = tree.insert(ask.ids)
             slot = tree.append(*tree.links[slot]) if slot < tree.computed else slot  # logits are not kept
             waiting.setdefault(tree, {}).setdefault(slot, []).append(index)
-        answers = {}
+        answers: dict[int, Tensor] = {}
         for tree, slot, logits in self.compute({tree: list(slots) for tree, slots in waiting.items()}, donors):
             answers |= {index: asks[index][1].answer(logits) for index in waiting[tree][slot]}
         return [answers[index] for index in range(len(asks))]
@@ -155,8 +155,8 @@ class Engine:
         try:
             with torch.inference_mode(False), torch.no_grad():
                 bridge = build_bridge_from_module(network, architecture, hf_config=network.config)
-        except ValueError as error:
-            cause = str(error).splitlines()[0][:200]
+        except ValueError as refusal:
+            cause = str(refusal).splitlines()[0][:200]
             raise InputError(f"TransformerLens cannot hook {architecture}, so only behaviour runs: {cause}") from None
         self._speed_up(bridge.eval().original_model)
         ids = self._samples()[0]

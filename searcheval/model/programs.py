@@ -81,7 +81,7 @@ def drive(model: Model, programs: Sequence[Program[T]], on_finish: Callable[[], 
         replies = {index: [next(answers) for _ in requests] for index, requests in waiting.items()}
     return [results[index] for index in range(len(programs))]
 
-# %% ../../nbs/model/programs.ipynb #7e56cbd3
+# %% ../../nbs/model/programs.ipynb #3fafd111
 Job = TypeVar("Job")
 Measure = Callable[[Model, Job], Program[Result]]
 
@@ -116,7 +116,8 @@ def stored(
     model: Model, store: Store, measure: Measure[Job], jobs: Sequence[Job], label: str = "", batch_size: int = 0
 ) -> Iterator[Result]:
     "The result of `measure` for each job, in order. What the store lacks is computed first; results come one by one."
-    code = fingerprint(model.identity(), measure, drive)
+    tokenizer = model.tokenizer
+    code = fingerprint(model.identity(), type(tokenizer), tokenizer.chat, tokenizer.thinking, measure, drive)
     keys = [fingerprint(code, job) for job in jobs]
     missing = {key: index for index, key in enumerate(keys) if store.get(key) is None}
     size = batch_size or default_batch_size(model)

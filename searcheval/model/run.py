@@ -5,23 +5,24 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #f670c07f
+# %% ../../nbs/model/run.ipynb #518775e7
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..errors import InputError
 from .models import CONTROL, CONTROL_FOLDER, Model, load_model
 from .programs import Job, Measure, stored
 from ..stats.verdicts import withhold
 from ..store.folder import RunFolder, Tables
 from ..store.parameters import Overrides, resolve
 from ..store.results import Result, Store
-from ..store.settings import Settings
+from ..store.settings import Settings, parse_assignments
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #a02de433
+# %% ../../nbs/model/run.ipynb #3ece4b53
 def outside_training(settings: Settings) -> str:
     "What the control model was not trained for, among the things that `settings` ask of it. Empty for other models."
     if settings.model != CONTROL:
@@ -78,6 +79,16 @@ def open_run(
     settings: Overrides = None,
 ) -> Run:
     "A run with these parameters. What is None comes from `settings.ini`."
-    name = model.name if isinstance(model, Model) else model
-    resolved, folder = resolve(name, revision, topology, profile, out, settings)
-    return Run(resolved, model if isinstance(model, Model) else model_of(resolved), Store(resolved.store), folder)
+    if not isinstance(model, Model):
+        if not isinstance(model, str | Path | None):
+            raise InputError(
+                f"a loaded {type(model).__name__} needs its tokenizer: give wrap_model(network, tokenizer)"
+            )
+        resolved, folder = resolve(model, revision, topology, profile, out, settings)
+        return Run(resolved, model_of(resolved), Store(resolved.store), folder)
+    given, own = parse_assignments(settings), model.describe()
+    fixed = {key: own[key] for key in ("dtype", "chat_template", "thinking")} | {"device": model.device.type}
+    if clash := [key for key in fixed if key in given]:
+        raise InputError(f"{clash[0]} belongs to the model that was given; set it where that model is made")
+    resolved, folder = resolve(model.name, revision, topology, profile, out, given | fixed)
+    return Run(resolved, model, Store(resolved.store), folder)

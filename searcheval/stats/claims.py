@@ -25,7 +25,7 @@ class Claim:
     against: str | tuple[float, float]
     mode: str
 
-# %% ../../nbs/stats/claims.ipynb #944ff4a7
+# %% ../../nbs/stats/claims.ipynb #5659d88d
 # fmt: off
 _BEHAVIOUR = [
     Claim("behaviour.full_path", "5.1", "Graphs of 7 or more nodes are almost never solved",
@@ -46,17 +46,17 @@ _BEHAVIOUR = [
 
 _RSA = [
     Claim("rsa.alignment", "5.2", "Nodes that are close in the graph have similar states",
-          "ρ", (0.5, 0.7), "above", "permuted nodes", "replay"),
+          "partial ρ", (0.5, 0.7), "above", "permuted nodes", "replay"),
     Claim("rsa.persists", "5.2", "The map is still there after the first error",
-          "ρ", (0.55, 0.62), "above", "permuted nodes", "guided"),
+          "partial ρ", (0.55, 0.62), "above", "permuted nodes", "guided"),
     Claim("rsa.text", "5.2", "States follow distance in the graph more than distance in the text",
-          "difference in ρ", (0.35, 0.35), "above", "no difference", "replay"),
+          "difference in partial ρ", (0.35, 0.35), "above", "no difference", "replay"),
     Claim("rsa.surface", "5.2", "New labels or a new edge order do not change the alignment",
-          "change in ρ", (-0.03, 0.03), "within", (-0.05, 0.05), "replay"),
+          "change in partial ρ", (-0.03, 0.03), "within", (-0.05, 0.05), "replay"),
     Claim("rsa.layers", "5.3", "Alignment exceeds 0.4 by three eighths of the model's depth",
-          "ρ", None, "above", "ρ = 0.4", "replay"),
+          "partial ρ", None, "above", "ρ = 0.4", "replay"),
     Claim("rsa.dissociation", "5.2", "The map is better than the walk: alignment exceeds accuracy",
-          "ρ minus accuracy", (0.71, 0.71), "above", "no gap", "free"),
+          "partial ρ minus accuracy", (0.71, 0.71), "above", "no gap", "free"),
 ]
 
 _ATTENTION = [

@@ -43,7 +43,7 @@ def by_graph(table: pd.DataFrame, value: str, null: str | float = 0.0) -> tuple[
     means = rows.groupby("graph", observed=True).mean()
     return means["value"].to_numpy(), means["null"].to_numpy()
 
-# %% ../../nbs/stats/estimates.ipynb #1e56fe65
+# %% ../../nbs/stats/estimates.ipynb #a7d11108
 @lru_cache(maxsize=16)
 def resampled_counts(n: int, resamples: int) -> Float[np.ndarray, "resample graph"]:
     "How often each of `n` graphs is drawn in each resample. Seeded, so that a table never changes between runs."
@@ -70,16 +70,18 @@ def mean_interval(values: Float[np.ndarray, "graph"], resamples: int) -> tuple[f
 
 
 def rate_interval(rates: Float[np.ndarray, "graph"], resamples: int) -> tuple[float, float]:
-    "Wilson's interval where each graph has one outcome, or where all graphs agree; else the bootstrap's."
+    "Wilson's interval over the graphs. With several outcomes a graph it is widened to hold the bootstrap's too."
     n = len(rates)
-    if n and (n < 3 or np.ptp(rates) == 0 or np.isin(rates, (0, 1)).all()):
-        z, rate = stats.norm.ppf(0.975), rates.mean()
-        centre, half = rate + z**2 / (2 * n), z * np.sqrt(rate * (1 - rate) / n + z**2 / (4 * n**2))
-        low, high = (centre - half) / (1 + z**2 / n), (centre + half) / (1 + z**2 / n)
-        return float(np.clip(low, 0, rate)), float(np.clip(high, rate, 1))
-    return mean_interval(rates, resamples)
+    if not n:
+        return nan, nan
+    # The bootstrap alone will not do: near 0 or 1, one success would make it narrower than none.
+    z, rate = stats.norm.ppf(0.975), rates.mean()
+    centre, half = rate + z**2 / (2 * n), z * np.sqrt(rate * (1 - rate) / n + z**2 / (4 * n**2))
+    low, high = (centre - half) / (1 + z**2 / n), (centre + half) / (1 + z**2 / n)
+    resampled = (nan, nan) if np.isin(rates, (0, 1)).all() else mean_interval(rates, resamples)
+    return float(np.clip(np.fmin(low, resampled[0]), 0, rate)), float(np.clip(np.fmax(high, resampled[1]), rate, 1))
 
-# %% ../../nbs/stats/estimates.ipynb #89846c60
+# %% ../../nbs/stats/estimates.ipynb #27ed8931
 def tail_shares(observed: float, draws: Float[np.ndarray, "draw"]) -> tuple[float, float]:
     "The one-sided p-values, above and below, of `observed` among draws from its null."
     draws = draws[np.isfinite(draws)]

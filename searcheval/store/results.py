@@ -48,9 +48,17 @@ def read_record(path: Path, newest_format: int) -> dict[str, Any]:
         raise InputError(f"{path} has format {found}, and this release reads up to {newest_format}; upgrade SearchEval")
     return record
 
-# %% ../../nbs/store/results.ipynb #fd9714f8
+# %% ../../nbs/store/results.ipynb #9131b9de
 STORE_FORMAT = 1
 Result = dict[str, Any]
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise InputError(
+            f"a measure's result may hold arrays, numbers, text and lists, but not a {type(value).__name__}"
+        )
+    return value.tolist()
 
 
 class Store:
@@ -72,7 +80,9 @@ class Store:
         rest = {name: value for name, value in result.items() if name not in arrays}
         if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
             raise InputError(f"the measure gave a NaN or an infinity in {broken[0]!r}; it was not stored")
-        write_atomically(self.path(key), save(arrays, metadata={"json": json.dumps(rest, allow_nan=False)}))
+        write_atomically(
+            self.path(key), save(arrays, metadata={"json": json.dumps(rest, allow_nan=False, default=_plain)})
+        )
 
     def get(self, key: str) -> Result | None:
         "The stored result, or None if it is missing or damaged."

@@ -135,7 +135,7 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         return base / Path(text).expanduser()
     return text if kind is str else _number(key, kind, text)
 
-# %% ../../nbs/store/settings.ipynb #f56bce0e
+# %% ../../nbs/store/settings.ipynb #fcf3014f
 def _as_text(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
 
@@ -157,9 +157,12 @@ def load_settings(**given: object) -> Settings:
     if chosen.get("model", values.get("model")) != values.get("model"):
         values["revision"] = ""  # the file's revision belongs to the file's model
     name = chosen.get("model", values.get("model", ""))
-    for section in (f"model {name}", f"model {name}, profile {profile}"):
+    name = ini.get("models", name, fallback=name)
+    short_names = ini.items("models") if ini.has_section("models") else []
+    spellings = [name, *(short for short, full in short_names if full == name)]
+    for section in (f"model {spelling}{end}" for end in ("", f", profile {profile}") for spelling in spellings):
         values |= dict(ini[section]) if section in ini else {}
-    values |= chosen | {"model": ini.get("models", name, fallback=name)}
+    values |= chosen | {"model": name}
     kinds = {field.name: field.type for field in fields(Settings)}
     for key in values:
         one_of("setting", key, kinds)

@@ -6,7 +6,7 @@
 __all__ = ['INDEX', 'book_config', 'chapter_pages', 'select_chapters', 'executed_notebook', 'execute', 'verdict_lines',
            'run_chapters']
 
-# %% ../../nbs/study/chapters.ipynb #d466d4a7
+# %% ../../nbs/study/chapters.ipynb #75f161d7
 import logging
 import sys
 import time
@@ -20,13 +20,14 @@ import papermill
 import yaml
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
 
 from ..errors import InputError, one_of
 from ..store.folder import RunFolder
 from ..store.settings import book_root
 from ..views.prose import number
 
-# %% ../../nbs/study/chapters.ipynb #19340ea4
+# %% ../../nbs/study/chapters.ipynb #642d67d0
 INDEX = "index"
 
 
@@ -56,7 +57,7 @@ def select_chapters(names: str | None) -> list[str]:
 def executed_notebook(folder: RunFolder, page: str) -> Path:
     return folder.path / "notebooks" / f"{page}.ipynb"
 
-# %% ../../nbs/study/chapters.ipynb #9d34dbdd
+# %% ../../nbs/study/chapters.ipynb #95e0d8f2
 class _OwnKernel(AsyncKernelManager):
     "A kernel in this very Python. The user's kernel named python3 may belong to another environment."
 
@@ -85,6 +86,11 @@ def execute(page: str, folder: RunFolder, parameters: Mapping[str, object]) -> N
             stderr_file=sys.stderr,
             kernel_manager_class=_OwnKernel,
         )
+    except DeadKernelError:
+        raise InputError(
+            f"the kernel running {page} was killed, most likely for want of memory; run again to resume, with "
+            "--set batch_size=4, --set dtype=bfloat16 or a smaller model"
+        ) from None
     except papermill.PapermillExecutionError as error:
         if error.ename == InputError.__name__:
             draft.unlink()
@@ -120,4 +126,6 @@ def run_chapters(names: Sequence[str], folder: RunFolder, parameters: Mapping[st
         print(f"Finished {name} in {time.perf_counter() - started:.0f} s", file=sys.stderr)
         if "claims" in folder.manifest["chapters"].get(name, {}).get("tables", ()):
             print(*verdict_lines(folder.table(name, "claims")), sep="\n", flush=True)
+    if lost := [name for name in names if not executed_notebook(folder, pages[name]).exists()]:
+        raise InputError(f"the model changed during the run, so {', '.join(lost)} saw other weights; run again")
     execute(INDEX, folder, parameters)

@@ -3,7 +3,8 @@
 # %% auto #0
 __all__ = ['answer', 'tally', 'standing', 'links', 'provenance']
 
-# %% ../../nbs/index.ipynb #47e2b6de
+# %% ../../nbs/index.ipynb #458a3862
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,9 +12,9 @@ import pandas as pd
 
 from ..store.folder import RunFolder
 from .chapters import chapter_pages, executed_notebook
-from ..views.prose import count, literal, number, pick
+from ..views.prose import count, number, pick
 
-# %% ../../nbs/index.ipynb #e1e33fe9
+# %% ../../nbs/index.ipynb #61dd3947
 def answer(claims: pd.DataFrame) -> str:
     "What the verdicts say of the walk and of the map, in plain words."
     walk, aligned, text = (pick(claims, id=name) for name in ("behaviour.prefix", "rsa.alignment", "rsa.text"))
@@ -23,7 +24,7 @@ def answer(claims: pd.DataFrame) -> str:
             "more often than a guess would" if walk["verdict"] == "supported" else "which is not shown to beat a guess"
         )
         parts.append(
-            f"**The walk.** The model solves {number(solved['estimate'], True)} of its trials on "
+            f"**The walk.** The model solves {number(solved['estimate'], True)} of the trials that it finishes, on "
             f"{count(solved['n'], 'graph')} of 7 or more nodes. Over all graphs it opens "
             f"{number(walk['estimate'], True)} with three legal moves, {start}."
         )
@@ -35,7 +36,7 @@ def answer(claims: pd.DataFrame) -> str:
             else ", but not demonstrably more than they follow the order of the text"
         )
         parts.append(
-            f"**The map.** Its hidden states {found} (ρ = "
+            f"**The map.** Its hidden states {found} (partial ρ = "
             f"{number(aligned['estimate'])}){beyond * (aligned['verdict'] == 'supported')}."
         )
     return "\n\n".join(parts)
@@ -48,8 +49,7 @@ def tally(claims: pd.DataFrame) -> str:
 
 def standing(manifest: Mapping[str, Any]) -> str:
     "How this run stands to the paper."
-    name = manifest["model"]["name"].lower()
-    if "phi-3-mini" in name or "gemma-2b" in name:
+    if re.fullmatch(r"microsoft/phi-3-mini-\d+k-instruct|google/gemma-2b(-it)?", manifest["model"]["name"].lower()):
         return "This is one of the paper's models, on our graphs and prompts, since the paper's are not published."
     return (
         "The paper studied Phi-3 Mini and Gemma 2B. This run is a **re-measurement on another model, not a "

@@ -166,7 +166,7 @@ def ask(task: Task, words: Phrasing) -> Text:
     to = "" if task.goal is None else join([" to ", goal])
     return fill(words.most_reward, start=start, to=to, moves=f" in exactly {task.moves} moves")
 
-# %% ../../nbs/tasks/prompts.ipynb #19eae88c
+# %% ../../nbs/tasks/prompts.ipynb #52ee5434
 def _spare_labels(task: Task) -> list[str]:
     "Four labels in the task's style that name none of its nodes, with or without their noun."
     taken = {word.casefold() for node in task.nodes for word in node.split()}
@@ -180,8 +180,8 @@ def _spare_labels(task: Task) -> list[str]:
 def worked_example(task: Task) -> str:
     a, b, c, d = _spare_labels(task)
     small = Task((a, b, c, d), ((a, d, 1), (b, c, 1), (d, c, 1)), start=c, goal=a)
-    parts = [describe_graph(small, PHRASINGS[0]), ask(small, PHRASINGS[0]), "Answer:"]
-    return join(["Example", *parts, write_scratchpad(small, (c, d, a)), ""], "\n").text
+    graph, question = describe_graph(small, PHRASINGS[0]), ask(small, PHRASINGS[0])
+    return join(["Example", graph, question, "Answer:", write_scratchpad(small, (c, d, a)), ""], "\n").text
 
 # %% ../../nbs/tasks/prompts.ipynb #dabe4053
 INSTRUCTIONS = (

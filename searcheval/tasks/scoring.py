@@ -177,7 +177,7 @@ def _judge_steps(task: Task, steps: Sequence[Step]) -> tuple[list[StepScore], Wa
     path = unbroken or tuple(walk.nodes)
     return scores, walk, path if len(path) > 1 or steps[0].next == () else None
 
-# %% ../../nbs/tasks/scoring.ipynb #6570ccd0
+# %% ../../nbs/tasks/scoring.ipynb #cb14cc5c
 @lru_cache(maxsize=256)
 def _reachable(task: Task) -> frozenset[str]:
     return frozenset({task.start, *nx.descendants(task.graph, task.start)})
@@ -208,8 +208,10 @@ def _closing_error(trace: Trace, walk: Walk, censored: bool) -> str | None:
 def _prefix3(scores: Sequence[StepScore], walk: Walk, censored: bool) -> bool | None:
     if walk.nodes[0] != walk.task.start or not all(step.valid for step in scores[:3]):
         return False
-    if len(scores) >= 3 or walk.finished:
+    if len(scores) >= 3:
         return True
+    if walk.finished:  # a short cut to a poor leaf is not three good moves
+        return any(len(path) - 1 <= len(scores) for path in optimal_paths(walk.task))
     return None if censored else False
 
 

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['OBJECTIVES', 'Edge', 'Task', 'distances', 'relabel']
 
-# %% ../../nbs/tasks/task.ipynb #c600d1ab
+# %% ../../nbs/tasks/task.ipynb #75b542df
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import networkx as nx
 import numpy as np
@@ -76,10 +76,15 @@ class Task:
             return path[-1] != self.start and self.is_leaf(path[-1])
         return path[-1] == self.goal
 
-# %% ../../nbs/tasks/task.ipynb #5cafdd36
+# %% ../../nbs/tasks/task.ipynb #44ce09ab
+@lru_cache(maxsize=256)
+def _distances(task: Task) -> Float[np.ndarray, "node node"]:
+    return nx.floyd_warshall_numpy(replace(task, directed=False).graph, nodelist=task.nodes)
+
+
 def distances(task: Task) -> Float[np.ndarray, "node node"]:
     "Shortest-path distances with direction ignored, in the order of `task.nodes`."
-    return nx.floyd_warshall_numpy(task.graph.to_undirected(), nodelist=task.nodes)
+    return _distances(task).copy()
 
 
 def relabel(task: Task, labels: Sequence[str]) -> Task:

@@ -25,20 +25,19 @@ from .trials import Attempt, Trial, attempts, replayed_steps, trials
 from ..views.figures import edge_table
 from ..views.prose import count, number, pick, with_interval
 
-# %% ../../nbs/traversal/behaviour.ipynb #256b3a67
+# %% ../../nbs/traversal/behaviour.ipynb #85bbe5fd
 SCORES = ("optimal", "prefix3", "step_validity", "edit_distance", "coverage")
 
 
 def trace_row(attempt: Attempt) -> dict[str, Any]:
     "The scores of one trace."
-    found = attempt.score
-    censored = found.outcome == "out_of_tokens"
+    found, censored = attempt.score, attempt.censored
     return attempt.columns() | {
         "outcome": found.outcome,
         "error": found.error,
         "error_step": found.error_step,
         "optimal": None if censored else float(found.optimal),
-        "flawless": None if censored else float(found.outcome == "optimal"),
+        "flawless": None if found.outcome == "out_of_tokens" else float(found.outcome == "optimal"),
         "optimal_with_backtracking": None if censored else float(found.optimal_with_backtracking),
         "prefix3": None if found.prefix3 is None else float(found.prefix3),
         "step_validity": np.mean([step.valid for step in found.steps]) if found.steps else None,
@@ -87,7 +86,7 @@ def late_minus_early(steps: pd.DataFrame, value: str) -> pd.DataFrame:
     late, early = (steps[steps["step"].between(*span)].groupby("graph")[value].mean() for span in ((5, 8), (1, 3)))
     return (late - early).rename("change").reset_index()
 
-# %% ../../nbs/traversal/behaviour.ipynb #bd918e9a
+# %% ../../nbs/traversal/behaviour.ipynb #eff8fc32
 ERROR_CLAIMS = {
     "state_corruption": "behaviour.errors_state",
     "hallucinated_edge": "behaviour.errors_edge",
@@ -97,10 +96,18 @@ ERROR_CLAIMS = {
 
 
 def _uncensored_rate(rows: pd.DataFrame, value: str, chance: str, resamples: int) -> Estimate:
-    "Leaving out what ran out of tokens can flatter a model, so the verdict says how much that was."
-    censored = int(rows[value].isna().sum())
-    label = f"without the {censored} of {count(len(rows), 'trial')} that ran out of tokens" if censored else ""
-    return replace(estimate_rate(rows, value, chance, resamples), label=label)
+    "The rate among the trials that were not cut off. Its interval and tests allow for those ending either way."
+    found, censored = estimate_rate(rows, value, chance, resamples), int(rows[value].isna().sum())
+    if not censored:
+        return found
+    label = f"{censored} of {count(len(rows), 'trial')} ran out of tokens, and could have ended either way"
+    if not found.n:
+        return replace(found, label=label)
+    worst, best = (
+        estimate_rate(rows.assign(filled=rows[value].astype(float).fillna(end)), "filled", chance, resamples)
+        for end in (0, 1)
+    )
+    return replace(found, low=worst.low, high=best.high, p_above=worst.p_above, p_below=best.p_below, label=label)
 
 
 def behaviour_evidence(traces: pd.DataFrame, replayed: pd.DataFrame, resamples: int) -> Evidence:
@@ -162,13 +169,13 @@ def behaviour_study(run: Run) -> Tables:
         "claims": judge(behaviour_evidence(traces, replayed, resamples)),
     }
 
-# %% ../../nbs/traversal/behaviour.ipynb #fed5c698
+# %% ../../nbs/traversal/behaviour.ipynb #8e7d00b2
 def behaviour_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     free = tables["traces"].query("mode == 'free'")
     errors, cut = free["error_step"].dropna(), int(free["optimal"].isna().sum())
     text = f"Writing freely, the model found a best path in {int(free['optimal'].sum())} of {count(len(free), 'trial')}"
-    text += f" ({cut} ran out of tokens before any error)." if cut else "."
+    text += f" ({cut} ran out of tokens before any illegal move)." if cut else "."
     if len(errors):
         text += f" Of the {count(len(errors), 'trace')} with an error, {int((errors == 1).sum())} went wrong at step 1."
     moves = pick(tables["replay_overall"], measure="valid")

@@ -5,28 +5,35 @@
 # %% auto #0
 __all__ = ['Trial', 'make_trial', 'trials', 'Attempt', 'attempts', 'replayed_steps']
 
-# %% ../../nbs/traversal/trials.ipynb #764659c3
+# %% ../../nbs/traversal/trials.ipynb #6eb1f7cb
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from ..errors import one_of
-from ..model.modes import Walk, answer_start, correct_context, free, guided, replay, result_tokens
+from searcheval.model.modes import (
+    ROOM_FOR_FORKS,
+    Walk,
+    answer_start,
+    correct_context,
+    free,
+    guided,
+    on_course,
+    replay,
+    result_tokens,
+)
 from ..model.run import Run
 from ..model.tokens import Tokens
 from ..store.results import Result
 from ..tasks.parser import Trace, parse
 from ..tasks.planner import optimal_paths
 from ..tasks.prompts import PHRASINGS, Mention, build_prompt, write_scratchpad
-from ..tasks.scoring import Score, score
+from ..tasks.scoring import Score, score_trace
 from ..tasks.suites import band, make_suite
 from ..tasks.task import Task
 
-# %% ../../nbs/traversal/trials.ipynb #d38ad40c
-_ROOM_FOR_FORKS = 48  # tokens of the context kept free, for a line in progress and a cue after it
-
-
+# %% ../../nbs/traversal/trials.ipynb #12f5072d
 @dataclass(frozen=True)
 class Trial:
     graph: str
@@ -48,7 +55,7 @@ def make_trial(run: Run, graph: str, task: Task, phrasing: int = 0) -> Trial:
     "A trial of any solvable task. `graph` is its name in tables: trials that share it are resampled together."
     settings, model = run.settings, run.model
     prompt = model.tokenizer.prompt(build_prompt(task, phrasing, settings.shots, settings.template))
-    path, used = optimal_paths(task)[0], len(answer_start(model, prompt).ids) + _ROOM_FOR_FORKS
+    path, used = optimal_paths(task)[0], len(answer_start(model, prompt).ids) + ROOM_FOR_FORKS
     model.check_length(used + 1)
     correct = len(model.tokenizer.encode(write_scratchpad(task, path).text).ids)
     budget = round(settings.token_factor * correct) + settings.thinking_tokens * model.tokenizer.thinking
@@ -69,7 +76,7 @@ def trials(run: Run, suite: str) -> list[Trial]:
         made += [make_trial(run, name, task, (first + turn) % len(PHRASINGS)) for turn in range(settings.phrasings)]
     return made
 
-# %% ../../nbs/traversal/trials.ipynb #fe81c331
+# %% ../../nbs/traversal/trials.ipynb #d283edfb
 @dataclass(frozen=True)
 class Attempt:
     "`tokens` is the whole context, and the answer starts at its character `start`."
@@ -90,9 +97,14 @@ class Attempt:
 
     @cached_property
     def score(self) -> Score:
-        return score(self.trial.task, self.text, self.truncated)
+        return score_trace(self.trial.task, self.trace, blank=not self.text.strip())
 
     @property
+    def censored(self) -> bool:
+        "Whether the tokens ran out while the trace might still have found a best path."
+        return self.truncated and on_course(self.score)
+
+    @cached_property
     def mentions(self) -> tuple[Mention, ...]:
         "Every node mention in the prompt and in the trace, with spans in `tokens.text`."
         return (*self.trial.walk.prompt.mentions, *(mention.moved(self.start) for mention in self.trace.mentions))

@@ -69,7 +69,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #1ac88123
+# %% ../../nbs/views/prose.ipynb #ed67fc9f
 def _table(header: list[str], rows: list[list[str]], kind: str = "") -> HTML:
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
@@ -135,7 +135,7 @@ def describe_run(manifest: Mapping[str, Any]) -> str:
     "A line that says whose results these are, and how far they can be leant on."
     settings, model = manifest["settings"], manifest["model"]
     caveats = {
-        "smoke": " This profile only shows that the code runs: its graphs are small and its answers are cut short.",
+        "smoke": " This profile only shows that the code runs: its graphs are few and small.",
         "quick": " This profile is a first look, with few graphs; cite the `paper` profile.",
     }
     return (

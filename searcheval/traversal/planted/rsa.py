@@ -5,26 +5,27 @@
 # %% auto #0
 __all__ = ['PLANTED', 'simulate']
 
-# %% ../../../nbs/traversal/planted/rsa.ipynb #da4a7bb5
+# %% ../../../nbs/traversal/planted/rsa.ipynb #0205b5ae
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from ...stats.alignment import alignment, kind_confounds
+from ...stats.alignment import alignment
 from ...stats.verdicts import Evidence
 from ...store.settings import Settings
 from ...tasks.suites import make_suite
 from ...tasks.task import distances
-from ..forks import histories, text_distances
+from ..forks import shared_sentences, text_distances
 from .replays import planted_replay
-from ..rsa import planted_similarity, rsa_evidence, step_alignments
+from ..rsa import planted_similarity, rsa_evidence, step_alignments, surface_confounds
 from ..trials import Attempt
 
-# %% ../../../nbs/traversal/planted/rsa.ipynb #75cb67ca
+# %% ../../../nbs/traversal/planted/rsa.ipynb #3f2a7780
 PLANTED = (
-    "Under the null, states hold only who was visited and how recently; for the claim on text, only which labels stand "
-    "together; for the claim on layers, a map whose ρ is 0.4. The effect is a map whose ρ is about 0.55."
+    "Under the null, states hold only who was visited, how recently, and how often each node is named. For the claim "
+    "on text they hold which labels stand near each other or share a sentence, and for the claim on layers a map whose "
+    "ρ is 0.4. The effect is a map whose ρ is about 0.55."
 )
 _STEP = 3
 _HISTORY, _TEXT, _EARLY = range(3)
@@ -41,20 +42,24 @@ def _graphs(settings: Settings) -> list[tuple[Attempt, np.ndarray, np.ndarray]]:
 @cache
 def _strengths(settings: Settings) -> tuple[float, float]:
     "How strong a map must be for a partial ρ of 0.4, and of 0.55."
-    rng, grid, found = np.random.default_rng(0), np.linspace(0.1, 0.7, 7), []
+    rng, grid, found = np.random.default_rng(0), np.linspace(0.1, 0.7, 5), []
     for attempt, distance, _ in _graphs(settings):
-        drawn = [[planted_similarity(attempt, _STEP, distance, rng, strength) for _ in range(25)] for strength in grid]
-        found.append(alignment(np.array(drawn), -distance, kind_confounds(histories(attempt, _STEP))).mean(axis=1))
+        drawn = [[planted_similarity(attempt, _STEP, distance, rng, strength) for _ in range(12)] for strength in grid]
+        found.append(alignment(np.array(drawn), -distance, surface_confounds(attempt, _STEP)).mean(axis=1))
     boundary, effect = np.interp((0.4, 0.55), np.nanmean(found, axis=0), grid)
     return float(boundary), float(effect)
 
 
 def simulate(rng: np.random.Generator, effect: bool, settings: Settings) -> tuple[Evidence, Evidence]:
     "The evidence from one planted study: ours, and in the paper's form."
-    (boundary, strong), parts = _strengths(settings), []
+    (boundary, strong), parts, by_sentence = _strengths(settings), [], rng.random() < 0.5
     for attempt, distance, text in _graphs(settings):
         held = [(distance, strong)] * 3 if effect else [(None, 1.0), (text[0] / 2, 1.0), (distance, boundary)]
         similarity = np.stack([planted_similarity(attempt, _STEP, what, rng, strength) for what, strength in held])
+        if not effect:
+            sentences = shared_sentences(attempt.trial.task)
+            similarity[_HISTORY] += 0.01 * np.outer(sentences.sum(0), sentences.sum(0))
+            similarity[_TEXT] = similarity[_HISTORY] + sentences if by_sentence else similarity[_TEXT]
         found = step_alignments(attempt, _STEP, similarity, text)
         parts.append(pd.DataFrame(found | {"layer": range(3), "graph": attempt.trial.graph}))
     rows = pd.concat(parts, ignore_index=True).assign(after_error=True, invented=False)
