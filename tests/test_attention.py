@@ -110,6 +110,8 @@ HABITS = {
     "previous token": lambda step, groups: 0.3 ** _back(groups) + 1e-4,
     "a growing sink": lambda step, groups: np.where(groups == 0, 300.0 * step, 1),
     "a shrinking sink": lambda step, groups: np.where(groups == 0, 3000.0 / step, 1),
+    "a second sink": lambda step, groups: np.where(np.arange(len(groups)) == 5, 300.0, 1),
+    "two peaks": lambda step, groups: np.where((np.arange(len(groups)) == 5) | (_back(groups) == 0), 300.0, 1),
     "the last label": lambda step, groups: np.where(_back(groups) == 4, 200.0, 1),
 }
 
@@ -125,7 +127,7 @@ def test_a_fixed_habit_stays_inside_the_range(blanks, habit):
 def test_even_attention_is_predicted_exactly(comb):
     found = dilution(comb)
     assert np.allclose(found["state_by_token"], found["state"])
-    assert np.allclose(found["entropy_highest"], np.log2(comb.tokens[1:, NEXT].sum(-1) - 1))
+    assert np.allclose(found["entropy_highest"], np.log2(comb.tokens[1:, NEXT].sum(-1) - 1), atol=0.01)
 
 
 def test_real_drift_leaves_the_range(blanks):

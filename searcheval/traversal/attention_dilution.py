@@ -52,7 +52,7 @@ def mass_range(
         predicted_mass(mass, leaning(grown, of), of, _BUT_SINK),
     )
 
-# %% ../../nbs/traversal/attention_dilution.ipynb #4b721928
+# %% ../../nbs/traversal/attention_dilution.ipynb #8b6c98dd
 def bits(mass: np.ndarray) -> np.ndarray:
     "Each cell's term in an entropy."
     return entr(mass) / np.log(2)
@@ -63,6 +63,12 @@ def _fill(room: Float[np.ndarray, "head part"], total: Float[np.ndarray, "head"]
     order = np.argsort(-worth, axis=-1)
     room, worth = room[np.arange(len(room))[:, None], order], np.take_along_axis(worth, order, -1)
     return (worth * np.clip(total[:, None] - (room.cumsum(-1) - room), 0, room)).sum(-1)
+
+
+def _background_gain(evenness: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    "The bits that a peak on an even background gains as log2 of the token count goes from `before` to `after`."
+    background = evenness * 2 ** (after - before)
+    return after * background / (1 - evenness + background) - before * evenness
 
 
 def entropy_range(
@@ -77,18 +83,20 @@ def entropy_range(
     between, mass = bits(groups).sum(-1), groups @ parts
     if_even = (groups * np.log2(np.maximum(sizes[:, None, 1:], 1))) @ parts
     gain, room, inside = mass / np.maximum(mass[0], _TINY), if_even[0], first - between[0]
-    added = if_even - gain * room
-    lowest = between + np.maximum(np.minimum(added, 0).sum(-1) - _fill(room, inside, -gain), 0)
-    highest = between + np.maximum(added, 0).sum(-1) + _fill(room, inside, gain)
+    size = if_even / np.maximum(mass, _TINY)  # log2 of a group's token count
+    evenness = np.clip(inside / np.maximum(room.sum(-1), _TINY), 0, 1)[:, None]
+    added = mass * np.array([np.zeros_like(size), size - size[0], _background_gain(evenness, size[0], size)])
+    lowest = between + np.maximum(added.min(0).sum(-1) - _fill(room, inside, -gain), 0)
+    highest = between + added.max(0).sum(-1) + _fill(room, inside, gain)
     return lowest.mean(1), highest.mean(1)
 
-# %% ../../nbs/traversal/attention_dilution.ipynb #3daf001c
-def dilution(observation: Observation) -> dict[str, Float[np.ndarray, "step"]]:
-    "From `BASE_STEP` on, where Next is predicted: each measure, averaged over heads, and what dilution makes of it."
+# %% ../../nbs/traversal/attention_dilution.ipynb #4bdabb5f
+def dilution(observation: Observation, query: int = NEXT) -> dict[str, Float[np.ndarray, "step"]]:
+    "From `BASE_STEP` on: each measure, averaged over heads, and what dilution makes of it."
     start, steps = BASE_STEP - 1, len(observation.mass) - BASE_STEP + 1
-    members, sizes = class_members(observation)[start:], observation.tokens[start:, NEXT].astype(float)
-    groups = observation.mass[start:, NEXT].reshape(steps, -1, sizes.shape[-1]).astype(float)
-    entropy = observation.entropy_without_sink[start:, NEXT].reshape(steps, -1).astype(float)
+    members, sizes = class_members(observation)[start:], observation.tokens[start:, query].astype(float)
+    groups = observation.mass[start:, query].reshape(steps, -1, sizes.shape[-1]).astype(float)
+    entropy = observation.entropy_without_sink[start:, query].reshape(steps, -1).astype(float)
     mass, grown = groups @ members, growth((sizes[:, None] @ members)[:, 0])
     measures = {
         "state": (mass @ IS_STATE, mass_range(mass, grown, IS_STATE)),

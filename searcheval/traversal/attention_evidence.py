@@ -23,7 +23,7 @@ from .attention_dilution import IS_RECENT, IS_STATE, dilution
 from .attention_orders import ORDERS, depth_profile, depths, order_distances, order_ranks
 from .observations import Observation
 
-# %% ../../nbs/traversal/attention_evidence.ipynb #28f87e8c
+# %% ../../nbs/traversal/attention_evidence.ipynb #5f500f29
 LATE_STEPS = 3
 
 
@@ -35,20 +35,20 @@ def _change(by_step: np.ndarray) -> float:
     return float(by_step[-LATE_STEPS:].sum() / LATE_STEPS - by_step[0])
 
 
-def _change_columns(observation: Observation) -> dict[str, float]:
-    mass = class_mass(observation, first_only=True)[:, NEXT].mean((1, 2))
+def _change_columns(observation: Observation, query: int) -> dict[str, float]:
+    mass = class_mass(observation, first_only=True)[:, query].mean((1, 2))
     literal = {
         "literal_state": mass @ IS_STATE,
         "literal_recent": mass @ IS_RECENT,
-        "literal_entropy": observation.entropy[:, NEXT].mean((1, 2)),
+        "literal_entropy": observation.entropy[:, query].mean((1, 2)),
     }
-    return {name: _change(by_step) for name, by_step in (dilution(observation) | literal).items()}
+    return {name: _change(by_step) for name, by_step in (dilution(observation, query) | literal).items()}
 
 
-def _node_columns(observation: Observation) -> dict[str, float]:
+def _node_columns(observation: Observation, query: int) -> dict[str, float]:
     trial = observation.attempt.trial
     task, ranks = trial.task, order_ranks(trial.task, walked(observation))
-    ours, first = per_mention(observation)[:, NEXT], node_mass(observation, first_only=True)[:, NEXT]
+    ours, first = per_mention(observation)[:, query], node_mass(observation, first_only=True)[:, query]
     early, goal = early_blocks(ours.shape[1]), depths(task)[task.nodes.index(trial.walk.path[-1])]
     with_other_keys = np.concatenate([first, np.maximum(1 - first.sum(-1, keepdims=True), 0)], axis=-1)
     columns = {}
@@ -59,8 +59,8 @@ def _node_columns(observation: Observation) -> dict[str, float]:
     return columns
 
 
-def replay_row(observation: Observation) -> dict[str, Any]:
-    return observation.attempt.trial.columns() | _change_columns(observation) | _node_columns(observation)
+def replay_row(observation: Observation, query: int = NEXT) -> dict[str, Any]:
+    return observation.attempt.trial.columns() | _change_columns(observation, query) | _node_columns(observation, query)
 
 # %% ../../nbs/traversal/attention_evidence.ipynb #d049361c
 WINDOW = 2
@@ -89,7 +89,7 @@ def _onset(guided: pd.DataFrame, rise: str, resamples: int, within: str | None) 
     left_out = f"{errors.isna().sum()} have no error and {(errors <= WINDOW).sum()} go wrong by step {WINDOW}"
     return replace(found, obstacle=f"of {len(guided)} traces, {left_out}")
 
-# %% ../../nbs/traversal/attention_evidence.ipynb #41dc0ed4
+# %% ../../nbs/traversal/attention_evidence.ipynb #4dfb1e64
 def against_all(estimates: Sequence[Estimate], claimed: str) -> Estimate:
     "One estimate from several that differ only in their null. `claimed` is the claim's direction."
     hardest = (max if claimed == "above" else min)(estimates, key=lambda estimate: estimate.null)

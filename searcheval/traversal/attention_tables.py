@@ -101,7 +101,7 @@ def dilution_series(observation: Observation) -> dict[str, pd.Series]:
     found, steps = dilution(observation), range(BASE_STEP, len(observation.mass) + 1)
     return {"dilution": labelled(list(found.values()), measure=list(found), step=steps)}
 
-# %% ../../nbs/traversal/attention_tables.ipynb #8d151209
+# %% ../../nbs/traversal/attention_tables.ipynb #ebab35f2
 NODE_FORMS = ("mass", "per mention")
 
 
@@ -126,7 +126,7 @@ def node_series(observation: Observation) -> dict[str, pd.Series]:
         "even_attention": labelled(even, order=ORDERS, step=steps),
     }
 
-# %% ../../nbs/traversal/attention_tables.ipynb #2f201435
+# %% ../../nbs/traversal/attention_tables.ipynb #6f2e0cc6
 class GraphMeans:
     "The mean of a series for each graph. Every series that is added has the same index."
 
@@ -169,14 +169,17 @@ def _head_table(means: np.ndarray) -> pd.DataFrame:
 def attention_tables(replays: Iterable[Observation], guided: Iterable[Observation], resamples: int) -> Tables:
     "All the tables of the chapter. The replays have the same number of steps."
     means: dict[str, GraphMeans] = defaultdict(GraphMeans)
-    rows, by_head = [], np.zeros(())
+    rows, frontier_rows, by_head = [], [], np.zeros(())
     for observation in replays:
         rows.append(replay_row(observation))
+        frontier_rows.append(replay_row(observation, QUERIES.index("frontier")))
         by_head = by_head + _by_head(observation)
         for reduce in (class_series, entropy_series, dilution_series, node_series):
             for name, series in reduce(observation).items():
                 means[name].add(observation.attempt.trial.graph, series)
     by_trial, by_trace = pd.DataFrame(rows), pd.DataFrame(map(guided_row, guided))
+    at_frontier = dict(attention_evidence(pd.DataFrame(frontier_rows), by_trace, resamples))
+    del at_frontier["attention.entropy_onset"]  # guided traces are read only at Next
     by_topology = [
         means["dilution"].summary(resamples, list(graphs.unique())).assign(topology=topology)
         for topology, graphs in by_trial.groupby("topology", sort=False)["graph"]
@@ -186,6 +189,7 @@ def attention_tables(replays: Iterable[Observation], guided: Iterable[Observatio
         "by_head": _head_table(by_head / len(rows)),
         "by_trial": by_trial,
         "by_trace": by_trace,
+        "at_frontier": judge(at_frontier),
         "literal": judge(literal_evidence(by_trial, by_trace, resamples)),
         "claims": judge(attention_evidence(by_trial, by_trace, resamples)),
     }

@@ -31,12 +31,12 @@ from ..attention_orders import depths, order_distances, order_ranks
 from ..observations import PLACES, QUERIES, TEXT_GROUPS, Observation, key_groups, observe_job
 from ..trials import Attempt, Trial
 
-# %% ../../../nbs/traversal/planted/attention.ipynb #31ce4392
+# %% ../../../nbs/traversal/planted/attention.ipynb #112bbc09
 PLANTED = (
     "In the null, the context grows and the sink drifts while each class's pull stays at an edge of what dilution "
     "allows, attention lies 2 nats from the nearer search order, and topology alone links entropy to early errors. "
     "In the effect, by the last step the state's pull falls by 30% (lines) to 80% (clustered), that of recent text "
-    "triples and attention on text spreads by 1.2 bits; the goal's depth gets 1.5 times the attention, no order is "
+    "triples and attention on text spreads by 1.6 bits; the goal's depth gets 1.5 times the attention, no order is "
     "favoured, and an early rise in entropy goes with an early error at r = 0.6."
 )
 
@@ -69,11 +69,11 @@ def _blanks(settings: Settings) -> list[list[Observation]]:
         for index, (name, task) in enumerate(tasks.items())
     ]
 
-# %% ../../../nbs/traversal/planted/attention.ipynb #29a60280
+# %% ../../../nbs/traversal/planted/attention.ipynb #919021af
 _WEIGHTS = np.array([{"sink": 200.0, "recent": 1.0, "structural": 1.0}.get(name, 8.0) for name in CLASSES])
 _STATE_LEFT = {"line": 0.7, "tree": 0.45, "clustered": 0.2}
 _UNEVEN = 0.3  # bits by which attention on text falls short of even at the last step
-_SPREAD = 1.2  # bits that it gains on the way there, in the effect
+_SPREAD = 1.6  # bits that it gains on the way there, in the effect
 _HEADS = (2, 2)  # blocks, and heads in each
 
 
