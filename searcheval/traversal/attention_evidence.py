@@ -23,7 +23,7 @@ from .attention_dilution import IS_RECENT, IS_STATE, dilution
 from .attention_orders import ORDERS, depth_profile, depths, order_distances, order_ranks
 from .observations import Observation
 
-# %% ../../nbs/traversal/attention_evidence.ipynb #5f500f29
+# %% ../../nbs/traversal/attention_evidence.ipynb #46465105
 LATE_STEPS = 3
 
 
@@ -51,7 +51,7 @@ def _node_columns(observation: Observation, query: int) -> dict[str, float]:
     ours, first = per_mention(observation)[:, query], node_mass(observation, first_only=True)[:, query]
     early, goal = early_blocks(ours.shape[1]), depths(task)[task.nodes.index(trial.walk.path[-1])]
     with_other_keys = np.concatenate([first, np.maximum(1 - first.sum(-1, keepdims=True), 0)], axis=-1)
-    columns = {}
+    columns: dict[str, float] = {}
     for form, nodes, cells in (("", ours, ours), ("literal_", first, with_other_keys)):
         profile = depth_profile(task, nodes[0, :early].sum(0), total=bool(form))
         columns |= {f"{form}start_depth": profile[0], f"{form}goal_depth": profile[goal]}

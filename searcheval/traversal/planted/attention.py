@@ -181,12 +181,14 @@ def planted_traces(rng: np.random.Generator, replays: list[Observation], effect:
         found.append(replace(replay, attempt=failing_attempt(replay.attempt.trial, error), **entropies))
     return found
 
-# %% ../../../nbs/traversal/planted/attention.ipynb #492005ea
+# %% ../../../nbs/traversal/planted/attention.ipynb #5324a125
 def simulate(rng: np.random.Generator, effect: bool, settings: Settings) -> tuple[Evidence, Evidence]:
     "The evidence from one planted study: ours, and in the paper's form."
     favours_recent = not effect and bool(rng.integers(2))
     frontier = 1.0 if effect else _frontier_at_two_nats(settings, favours_recent)
-    world, replays, guided = World(effect, favours_recent, frontier, rng.uniform(0.5, 2)), [], []
+    world = World(effect, favours_recent, frontier, rng.uniform(0.5, 2))
+    replays: list[dict[str, object]] = []
+    guided: list[dict[str, object]] = []
     for blanks in _blanks(settings):
         planted = planted_replays(rng, blanks, world)
         replays += map(replay_row, planted)
