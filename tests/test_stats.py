@@ -5,10 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 from searcheval.stats.claims import CLAIMS
 from searcheval.stats.estimates import Estimate, estimate_mean, estimate_rate, rate_interval, summarize
-from searcheval.stats.verdicts import judge, require
+from searcheval.stats.verdicts import holm, judge, require
 
 SHARED_CLAIMS = Path(__file__).parents[2] / "shared" / "claims.csv"
 
@@ -89,6 +90,12 @@ def test_verdicts(claim, estimate, expected):
 def test_no_variation_is_not_measurable_and_gives_the_count():
     row = verdict("behaviour.validity_falls", estimate_mean(table([0.0] * 12), "x"))
     assert row.verdict == "not measurable" and "12 usable graphs" in row.reason
+
+
+def test_holm_matches_statsmodels():
+    values = np.random.default_rng(0).random(9) ** 3
+    found = holm(dict(enumerate(values)))
+    assert [found[index] for index in range(9)] == pytest.approx(multipletests(values, method="holm")[1])
 
 
 def test_holm_runs_over_the_chapter():

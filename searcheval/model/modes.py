@@ -6,7 +6,7 @@
 __all__ = ['ROOM_FOR_FORKS', 'Walk', 'answer_start', 'result_tokens', 'on_course', 'free', 'guided', 'correct_context',
            'replay_step', 'replay']
 
-# %% ../../nbs/model/modes.ipynb #860dd842
+# %% ../../nbs/model/modes.ipynb #79a1bc53
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ def result_tokens(result: Result) -> Tokens:
     "The whole context of a stored trace. The answer is its text from `result['start']` on."
     return Tokens(result["context"], tuple(result["ids"].tolist()), tuple(map(tuple, result["offsets"].tolist())))
 
-# %% ../../nbs/model/modes.ipynb #b0831fe4
+# %% ../../nbs/model/modes.ipynb #2f9a82f3
 ROOM_FOR_FORKS = 48  # tokens of the context kept free, for a line in progress and a cue after it
 _BUDGETS = 4
 _CLOSING_LINE = re.compile(r"^(Path|Task|Example)\b.*\n\s*\Z", re.M)
@@ -85,7 +85,7 @@ def free(model: Model, walk: Walk) -> Program[Result]:
             break
     return _result(tokens, start, truncated)
 
-# %% ../../nbs/model/modes.ipynb #64c64c8b
+# %% ../../nbs/model/modes.ipynb #2ab1058a
 def _options(labels: Sequence[str], endings: str, or_none: bool) -> dict[str, str | None]:
     "The text of each option, and the label that it names."
     options: dict[str, str | None] = {f" {NONE}\n": None} if or_none else {}
@@ -130,7 +130,7 @@ def guided(model: Model, walk: Walk) -> Program[Result]:
     task, context = walk.task, answer_start(model, walk.prompt)
     start, spent = len(context.text), len(context.ids) + walk.budget
     path, limit = [task.start], model.context - ROOM_FOR_FORKS
-    while len(context.ids) < limit:
+    while len(context.ids) < limit and len(path) <= len(task.nodes):
         label, context, truncated = yield from _guided_step(model, context, task, len(path), limit)
         if label is None:
             return _result(context, start, truncated)

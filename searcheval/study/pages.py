@@ -13,16 +13,21 @@ from typing import Any
 
 from ..views.prose import as_html
 
-# %% ../../nbs/study/pages.ipynb #48e0b38d
+# %% ../../nbs/study/pages.ipynb #5622be3d
 _PLOTLY = "application/vnd.plotly.v1+json"
 _DIRECTIVE = re.compile(r"^# ?\|.*\n?", re.M)
 _HIDDEN = re.compile(r"^# ?\| *(hide|default_exp)\b", re.M)
+_NOTEBOOK_LINK = re.compile(r"\[([^\]]+)\]\([\w./]+\.ipynb\)")  # it works in Jupyter; the book has no such page
 _UNSHOWN_TAGS = {"parameters", "injected-parameters"}
 
 
 def _fenced(text: str, kind: str) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}{kind}\n{text}\n{fence}"
+
+
+def _unlinked(markdown: str) -> str:
+    return _NOTEBOOK_LINK.sub(r"\1", markdown)
 
 
 def _figure(figure: Mapping[str, Any]) -> str:
@@ -36,7 +41,11 @@ def _output(output: Mapping[str, Any]) -> str:
     data = output.get("data", {})
     if "text/markdown" in data:
         caption = output["metadata"].get("role") == "caption"
-        return f"::: caption-text\n{data['text/markdown']}\n:::" if caption else data["text/markdown"]
+        return (
+            f"::: caption-text\n{_unlinked(data['text/markdown'])}\n:::"
+            if caption
+            else _unlinked(data["text/markdown"])
+        )
     if _PLOTLY in data:
         return _fenced(_figure(data[_PLOTLY]), "{=html}")
     if "text/html" in data:
@@ -67,7 +76,9 @@ def to_page(notebook: Mapping[str, Any]) -> str:
         if tags & _UNSHOWN_TAGS or (cell["cell_type"] == "code" and _HIDDEN.search(source)):
             continue
         shown = (
-            [source] if cell["cell_type"] == "markdown" else list(filter(None, map(_output, cell.get("outputs", ()))))
+            [_unlinked(source)]
+            if cell["cell_type"] == "markdown"
+            else list(filter(None, map(_output, cell.get("outputs", ()))))
         )
         if "finding" in tags:
             finding += shown

@@ -230,7 +230,7 @@ def surface_scores(dev: Iterable[Scene], study: Iterable[Scene]) -> pd.DataFrame
     wide = rows.pivot(index=["relation", "graph"], columns="kind", values="accuracy")
     return wide.reindex(columns=["surface", "no_sentence"]).rename_axis(columns=None).reset_index()
 
-# %% ../../nbs/traversal/relation_measures.ipynb #f76a5b8c
+# %% ../../nbs/traversal/relation_measures.ipynb #ef633e21
 def progress(attempt: Attempt) -> float:
     "NaN if the tokens ran out while the trace was still right."
     steps, best = attempt.score.steps, optimal_paths(attempt.trial.task)
@@ -247,7 +247,7 @@ def outcome_table(guided: Iterable[Attempt]) -> pd.DataFrame:
             a.trial.graph,
             a.trial.task.topology,
             progress(a),
-            np.nan if a.score.outcome == "out_of_tokens" else a.score.optimal,
+            np.nan if a.censored else a.score.optimal,
         )
         for a in guided
     ]
