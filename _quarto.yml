@@ -29,6 +29,6 @@ format:
     number-sections: false
     toc-depth: 2
     html-math-method: plain # MathJax would come from the network
-    code-overflow: scroll
+    code-overflow: wrap
     grid:
       body-width: 860px

@@ -27,7 +27,7 @@ from searcheval.traversal.trials import attempts, make_trial, trials
 
 @pytest.fixture
 def run(tiny_folder):
-    return open_run(tiny_folder, profile="quick")
+    return open_run(tiny_folder, profile="quick", settings="long_graphs=12")
 
 
 def toolbox_rho(states, distance):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #518775e7
+# %% ../../nbs/model/run.ipynb #752cb1c8
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,12 +22,13 @@ from ..store.results import Result, Store
 from ..store.settings import Settings, parse_assignments
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #3ece4b53
+# %% ../../nbs/model/run.ipynb #22410e09
 def outside_training(settings: Settings) -> str:
     "What the control model was not trained for, among the things that `settings` ask of it. Empty for other models."
-    if settings.model != CONTROL:
+    card = (CONTROL_FOLDER if settings.model == CONTROL else Path(settings.model).expanduser()) / "card.json"
+    known = json.loads(card.read_bytes()).get("trained_for") if card.is_file() else None
+    if not known:
         return ""
-    known = json.loads((CONTROL_FOLDER / "card.json").read_bytes())["trained_for"]
     new = [f"the objective {name}" for name in settings.objectives if name not in known["objectives"]]
     new += ["another prompt template"] if settings.template != TEMPLATE else []
     return f"the control model was not trained for {' or '.join(new)}" if new else ""

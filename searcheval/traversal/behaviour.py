@@ -86,7 +86,7 @@ def late_minus_early(steps: pd.DataFrame, value: str) -> pd.DataFrame:
     late, early = (steps[steps["step"].between(*span)].groupby("graph")[value].mean() for span in ((5, 8), (1, 3)))
     return (late - early).rename("change").reset_index()
 
-# %% ../../nbs/traversal/behaviour.ipynb #eff8fc32
+# %% ../../nbs/traversal/behaviour.ipynb #38a3a760
 ERROR_CLAIMS = {
     "state_corruption": "behaviour.errors_state",
     "hallucinated_edge": "behaviour.errors_edge",

@@ -28,7 +28,7 @@ from .signatures import exploration_signature, read
 from .trials import Attempt, attempts, trials
 from ..views.prose import pick, with_interval
 
-# %% ../../nbs/traversal/criteria.ipynb #04a5e6dd
+# %% ../../nbs/traversal/criteria.ipynb #a52775f9
 def exploration_rows(of: Sequence[Attempt], seed: int) -> pd.DataFrame:
     "A row for each trace. One with no readable move has no scores, rather than a low coverage."
     return pd.DataFrame(
@@ -69,9 +69,9 @@ def criteria_study(run: Run) -> Tables:
         "by_trial": replay["trials"],
         "layer": replay["layer"],
         "goal": summarize(goal, ["topology", "layer"], "gap", 0.0, resamples),
-        "state": _series(state, ["step"], ("probe", "lookup", "among_named", "plain", "majority"), resamples, True),
+        "state": _series(state, ["step"], ("probe", "lookup", "among_named", "plain", "majority"), resamples, False),
         "transition": _series(replay["transition"], ["block"], ("neighbours", "others"), resamples, False),
-        "exploration": _series(free.assign(mode="free"), ["mode"], walks, resamples, True),
+        "exploration": _series(free.assign(mode="free"), ["mode"], walks, resamples, False),
         "backtracks": _written_backtracks(traces),
         "claims": judge(criteria_evidence(rows, resamples)[0]),
     }

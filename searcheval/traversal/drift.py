@@ -53,7 +53,7 @@ def sweep_row(trials: pd.DataFrame, of: Curves, threshold: float, resamples: int
     found = estimate_row(precedence(pairings(trials, crossing), resamples))
     return {"threshold": threshold, **found} | {name: int(marks.sum()) for name, marks in when.items()}
 
-# %% ../../nbs/traversal/drift.ipynb #acf42638
+# %% ../../nbs/traversal/drift.ipynb #61e52444
 def read_trials(found: Iterable[Observation]) -> tuple[Tracks, pd.DataFrame]:
     "The tracks and the regression's rows, in one pass."
     tracks, rows = zip(*((track(observation), onset_rows(observation)) for observation in found), strict=True)
@@ -123,7 +123,8 @@ def without_size(claims: pd.DataFrame, claim: str) -> pd.DataFrame:
     claims = claims.set_index("id")
     row = claims.loc[claim]
     if row["verdict"] == CONTRADICTED and row["p"] > ALPHA:
-        reason = f"{row['reason'].partition(':')[0]}: not told apart from the null (corrected p = {row['p']:.3f})"
+        label = row["reason"].partition("the interval rules out")[0]
+        reason = f"{label}not told apart from the null (corrected p = {row['p']:.3f})"
         claims.loc[claim, ["verdict", "reason"]] = [INCONCLUSIVE, reason]
     claims.loc[claim, "size"] = ""
     return claims.reset_index()
@@ -133,7 +134,9 @@ def drift_claims(tracks: Tracks, dev: Tracks, rows: pd.DataFrame, resamples: int
     "Our verdicts, and the literal form's. A share at another threshold is not compared with the paper's in size."
     timing, onsets = precedence_evidence(tracks, dev, resamples), onset_evidence(rows, resamples)
     claims, literal = (judge({**one, **other}) for one, other in zip(timing, onsets, strict=True))
-    for claim, thresholds in (("drift.precedence", (PAPER_THRESHOLD,)), ("drift.thresholds", PAPER_THRESHOLDS)):
+    claims = without_size(claims, "drift.reference")  # ours is a lead over chance, not a share
+    single = dict.fromkeys(("drift.precedence", "drift.euclidean"), (PAPER_THRESHOLD,))
+    for claim, thresholds in {**single, "drift.thresholds": PAPER_THRESHOLDS}.items():
         if not all(varies(dev.curves(), threshold) for threshold in thresholds):
             claims = without_size(claims, claim)
     return {"claims": claims, "literal_claims": literal}
@@ -146,6 +149,7 @@ def drift_tables(tracks: Tracks, dev: Tracks, rows: pd.DataFrame, resamples: int
     return {
         "headline": pd.DataFrame({"level": [level], "threshold": [threshold]}),
         "by_trial": tracks.trials.assign(crossing=crossings(tracks.curves(), threshold)),
+        "dead_ends": pd.DataFrame({"errors": [len(rows.query("query == 'next' and onset and frontier == 0"))]}),
         "by_stage": summarize(steps, ["stage", "step"], "current", threshold, resamples),
         "by_topology": summarize(steps, ["topology", "step"], "current", threshold, resamples),
         "by_reference": summarize(by_reference, ["reference", "step"], "cosine", threshold, resamples),
@@ -178,10 +182,10 @@ def drift_finding(tables: Tables) -> str:
         f"{(errors == 1).sum()} of them at step 1. The paper's cosine of 0.6 is crossed at step 1 in "
         f"{paper['at step 1']}, later in {paper['later']} and never in {paper['never']}."
     ]
+    if stuck := int(tables["dead_ends"]["errors"].iloc[0]):
+        sentences.append(f"In {count(stuck, 'trial')} the first error came at a dead end, after a legal wrong turn.")
     if first["verdict"] == "not measurable":
-        sentences.append(
-            f"Whether drift comes first is **not measurable**: {pick(tables['thresholds'], level=level)['obstacle']}."
-        )
+        sentences.append(f"Whether drift comes first is **not measurable**: {first['reason']}.")
     else:
         if level != "cosine 0.6":
             sentences.append(
@@ -190,8 +194,7 @@ def drift_finding(tables: Tables) -> str:
             )
         sentences.append(f"Drift comes first in {_share(first)}. The claim that it does is **{first['verdict']}**.")
     if beta["verdict"] == "not measurable":
-        obstacle = pick(tables["coefficients"], form="before the choice", term="drift")["obstacle"]
-        sentences.append(f"Whether a fall in attention predicts the error is **not measurable**: {obstacle}.")
+        sentences.append(f"Whether a fall in attention predicts the error is **not measurable**: {beta['reason']}.")
     else:
         sentences.append(
             f"A fall in attention to state has a β of {with_interval(beta)} for the onset of error, and that claim is "

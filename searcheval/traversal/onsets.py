@@ -48,12 +48,12 @@ def onset_rows(observation: Observation) -> pd.DataFrame:
             rows.append((*where, drift, *confounds, len(true.frontier), index + 1 == error, wrong[at]))
     return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
-# %% ../../nbs/traversal/onsets.ipynb #d0a2dc96
+# %% ../../nbs/traversal/onsets.ipynb #cb30ae8b
 PAPER_CONFOUNDS = ("step", "tokens", "entropy", "irregularities")
 
 
 def before_the_choice(rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows[(rows["query"] == "frontier") & (rows["step"] > 1) & ~rows["too_late"]]
+    rows = rows[(rows["query"] == "frontier") & (rows["step"] > 1) & ~rows["too_late"] & (rows["frontier"] > 0)]
     return rows[rows["topology"].isin(rows["topology"][rows["onset"]])]
 
 

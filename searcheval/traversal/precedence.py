@@ -199,7 +199,7 @@ def plain_reference_lead(tracks: Tracks, resamples: int) -> Estimate:
     paired = [pairings(tracks.trials, crossings(tracks.curves(name), PAPER_THRESHOLD)) for name in REFERENCES]
     return estimate_mean(_task_minus_random(paired, "precedes"), "precedes", 0.0, resamples)
 
-# %% ../../nbs/traversal/precedence.ipynb #a018c1cb
+# %% ../../nbs/traversal/precedence.ipynb #26961525
 def crossing_times(tracks: Tracks, dev: Tracks, threshold: float) -> pd.DataFrame:
     "Each trial's crossing of a cosine `threshold`, and of the Euclidean threshold that matches it."
     matched = dev_threshold(dev.euclidean, dev_quantile(dev.curves(), threshold))
@@ -215,7 +215,7 @@ def _correlation(times: pd.DataFrame, resamples: int, obstacle: str) -> Estimate
 
 def agreement(times: pd.DataFrame, resamples: int) -> Estimate:
     "The correlation of the two crossing times among traces of equal length."
-    times = times[(times["steps"] > 0) & times["steps"].duplicated(keep=False)]
+    times = times[(times["steps"] > 1) & times["steps"].duplicated(keep=False)]
     dated = times[["cosine", "euclidean"]].clip(upper=times["steps"] + 1, axis=0)
     centred = dated - dated.groupby(times["steps"]).transform("mean")
     obstacle = "crossing times do not vary among traces of equal length" if len(times) else "too few whole steps"
@@ -227,7 +227,7 @@ def plain_agreement(times: pd.DataFrame, resamples: int) -> Estimate:
     both = times[np.isfinite(times["cosine"]) & np.isfinite(times["euclidean"])]
     return _correlation(both, resamples, "the trials that cross both thresholds, if any, do not vary in when")
 
-# %% ../../nbs/traversal/precedence.ipynb #8bfccd10
+# %% ../../nbs/traversal/precedence.ipynb #bf8fdd17
 def precedence_evidence(tracks: Tracks, dev: Tracks, resamples: int) -> tuple[Evidence, Evidence]:
     "Ours and the paper's literal form, for the four claims about crossings."
 
@@ -241,6 +241,8 @@ def precedence_evidence(tracks: Tracks, dev: Tracks, resamples: int) -> tuple[Ev
         threshold: replace(estimate_rate(paired(threshold), "precedes", 0.5, resamples), label=f"cosine {threshold:g}")
         for threshold in PAPER_THRESHOLDS
     }
+    if not (tracks.trials["error_step"] > 1).any():
+        plain = {level: replace(found, obstacle="no error comes after step 1") for level, found in plain.items()}
     ours: Evidence = {
         "drift.precedence": shares[headline[0]],
         "drift.thresholds": [shares[label] for label, _ in sweep_levels(dev.curves())],

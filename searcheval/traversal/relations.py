@@ -105,7 +105,7 @@ def draw_view(view: pd.DataFrame, layers: list[int]) -> go.Figure:
     figure.update_xaxes(title="component 1", showticklabels=False).update_yaxes(showticklabels=False)
     return figure.update_layout(template=THEME, height=300, legend_y=1.15, yaxis_title="component 2")
 
-# %% ../../nbs/traversal/relations.ipynb #8dc0dde8
+# %% ../../nbs/traversal/relations.ipynb #e5a4c175
 def _estimate_table(estimates: dict[str, Estimate]) -> pd.DataFrame:
     rows = pd.DataFrame([asdict(estimate) | {"form": form} for form, estimate in estimates.items()])
     return rows.rename(columns={"value": "estimate"})[["form", "estimate", "low", "high", "null", "n", "obstacle"]]
@@ -153,7 +153,12 @@ def relations_study(run: Run) -> Tables:
     outcomes = outcome_table(attempts(run, "guided", long))
     chosen = chosen_scores(found, surface).merge(outcomes, on="graph")
     (ours, literal), success = relation_evidence(found, surface, resamples), success_evidence(chosen, resamples)
-    links = {"relations.success": success[0], "relations.attention": estimate_r2(found.products[:, 0], resamples)}
+    explained, by_chance = (estimate_r2(found.products[:, kind], resamples) for kind in (0, 1))
+    claims = judge(
+        {**ours, "relations.success": success[0], "relations.attention": replace(explained, null=by_chance.value)}
+    )
+    for claim in ("relations.geometry", "relations.attention"):  # vectors that are noise align with nothing
+        claims = require(claims, claim, premise="relations.path")
     return _probe_tables(found, chosen, resamples) | {
         "vectors": vector_table(found),
         "cosines": _cosine_table(found),
@@ -161,7 +166,7 @@ def relations_study(run: Run) -> Tables:
         "success": _estimate_table(dict(zip(("progress, within topology", "as in the paper"), success, strict=True))),
         "view": view_table(observations(run, "replay")),
         "paper_form": judge({**literal, "relations.success": success[1]}),
-        "claims": require(judge({**ours, **links}), "relations.geometry", premise="relations.path"),
+        "claims": claims,
     }
 
 
@@ -178,6 +183,8 @@ def relations_finding(tables: Tables) -> str:
         pick(tables["claims"], id="relations.path"),
     )
     listed = f" ({', '.join(ours)})" if ours else ""
+    if NAMES["adjacent"] in ours:
+        listed += "; for neighbours, that probe is not told which labels share a sentence"
     return (
         f"A probe on the states is shown to beat the surface probe for **{len(ours)} of the 6** relations{listed}. "
         f"Against chance, which is the paper's test, it passes for {len(literal)}. Whether an unnamed node is on a "

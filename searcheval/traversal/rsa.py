@@ -232,7 +232,7 @@ def step_rsa(geometry: Geometry) -> pd.DataFrame:
         layer=range(len(similarity)), graph=geometry.attempt.trial.graph, mode=geometry.attempt.mode
     )
 
-# %% ../../nbs/traversal/rsa.ipynb #58a1e440
+# %% ../../nbs/traversal/rsa.ipynb #9011780d
 FORMS = ("plain", "partial", "unnamed", "text", "text_first", "sentence", "beyond_text")
 
 
@@ -311,7 +311,9 @@ def rsa_study(run: Run) -> Tables:
     resamples, base = run.settings.resamples, trials(run, "base")
     traces = {mode: attempts(run, mode, base) for mode in ("free", "guided")}
     traces["replay"] = attempts(run, "replay", trials(run, "long"))
-    layer = best_layer(alignment_table(geometries(run, attempts(run, "replay", trials(run, "dev")), "dev")))
+    layer = best_layer(
+        alignment_table(geometries(run, attempts(run, "replay", trials(run, "dev")), "dev", run.settings.trace_steps))
+    )
     parts = [alignment_table(_mode_geometries(run, of)).assign(condition=mode) for mode, of in traces.items()]
     steps = pd.concat(
         [step_rsa(geometry) for of in traces.values() for geometry in _mode_geometries(run, of)], ignore_index=True

@@ -110,7 +110,7 @@ def goal_signature(reading: Reading, layers: Sequence[int]) -> tuple[Row, Float[
     goal, other = mean_where(mean_where(_trend(alike, layers)[:, None], sides), axis=0)
     return {"goal_r": goal, "other_r": other}, mean_where(mean_where(alike[:, :, None], sides[:, None]), axis=0)
 
-# %% ../../nbs/traversal/signatures.ipynb #49ab9f89
+# %% ../../nbs/traversal/signatures.ipynb #bfa2960b
 STATE_SCORES = ("probe", "lookup", "among_named", "plain", "majority", "visited", "passed_over", "unnamed")
 _PLAIN_EXAMPLES = 1024  # for each step
 
@@ -147,7 +147,7 @@ class VisitedProbe(ForwardProbe):
             for batch in visited_batches(reading):
                 every.learn(batch)
         on_dev = every.cross_validated()
-        self.layer = kept // 2 if on_dev is None else int(on_dev.argmax())
+        self.layer = kept // 2 if on_dev is None else 1 + int(on_dev[1:].argmax())  # layer 0 holds only the label
         by_step: dict[int, list[Examples]] = {}
         for reading in dev():
             for step, batch in enumerate(self._batches(reading)):

@@ -54,7 +54,7 @@ def _hover(rows: pd.DataFrame) -> dict[str, Any]:
     texts = [f"{row.estimate:.2f}{span}, n = {row.n}" for row, span in zip(rows.itertuples(), spans, strict=True)]
     return {"hovertext": texts, "hoverinfo": "text+name"}
 
-# %% ../../nbs/views/figures.ipynb #8acdf818
+# %% ../../nbs/views/figures.ipynb #18bdcfda
 def curves(
     table: pd.DataFrame, x: str, by: str | None, x_title: str, y_title: str, null_name: str = "null"
 ) -> go.Figure:
@@ -129,11 +129,11 @@ def heatmap(matrix: pd.DataFrame, x_title: str, y_title: str, value_title: str, 
     figure.add_heatmap(
         z=matrix.to_numpy(float).round(5).tolist(), x=x, y=y, colorbar=bar, hoverongaps=False, name="", **scale
     )
-    return figure.update_xaxes(type="category", showgrid=False).update_yaxes(
-        type="category", autorange="reversed", showgrid=False
-    )
+    return figure.update_xaxes(
+        type="category", showgrid=False, tickangle=0 if max(map(len, x)) < 3 else None
+    ).update_yaxes(type="category", autorange="reversed", showgrid=False)
 
-# %% ../../nbs/views/figures.ipynb #19823eb6
+# %% ../../nbs/views/figures.ipynb #d46ab457
 def edge_table(task: Task, path: Sequence[str]) -> pd.DataFrame:
     "The task's edges, with those on `path` marked."
     on_path = {frozenset(move) for move in pairwise(path)}

@@ -42,13 +42,14 @@ def show(figure: Any, caption: str) -> None:
     figure.show(renderer="plotly_mimetype")
     display(Markdown(f"*{caption}*"), metadata={"role": "caption"})
 
-# %% ../../nbs/views/prose.ipynb #4da9b6d9
+# %% ../../nbs/views/prose.ipynb #0acfb6cb
 def number(value: Any, percent: bool = False) -> str:
     if pd.isna(value):
         return "undefined"
     if percent:
         return f"{value:.1%}" if 0 < value < 0.01 or 0.99 < value < 1 else f"{value:.0%}"
-    return f"{round(value, 2) + 0.0:.2f}".replace("-", "−")
+    digits = 3 if 0.0005 <= abs(value) < 0.02 else 2  # a small effect is not shown as none
+    return f"{round(value, digits) + 0.0:.{digits}f}".replace("-", "−")
 
 
 def count(n: int, noun: str) -> str:

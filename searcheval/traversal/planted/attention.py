@@ -6,8 +6,7 @@
 __all__ = ['PLANTED', 'blank_observation', 'World', 'with_attention', 'planted_replays', 'failing_attempt', 'planted_traces',
            'simulate']
 
-# %% ../../../nbs/traversal/planted/attention.ipynb #df6b4599
-import re
+# %% ../../../nbs/traversal/planted/attention.ipynb #61bcadbf
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -16,12 +15,10 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.optimize import brentq
 
-from ...model.modes import Walk
-from ...model.tokens import Prompt, Tokens
+from ...model.tokens import Tokens
 from ...stats.verdicts import Evidence
 from ...store.settings import Settings
-from ...tasks.planner import optimal_paths
-from ...tasks.prompts import PHRASINGS, build_prompt, write_scratchpad
+from ...tasks.prompts import PHRASINGS, write_scratchpad
 from ...tasks.suites import make_suite
 from ...tasks.task import Task
 from ..attention_classes import CLASSES, NEXT, class_members, class_tokens, per_mention, walked
@@ -29,6 +26,7 @@ from ..attention_dilution import BASE_STEP, IS_RECENT, IS_STATE, bits, growth, l
 from ..attention_evidence import WINDOW, attention_evidence, guided_row, literal_evidence, replay_row
 from ..attention_orders import depths, order_distances, order_ranks
 from ..observations import PLACES, QUERIES, TEXT_GROUPS, Observation, key_groups, observe_job
+from .replays import planted_replay
 from ..trials import Attempt, Trial
 
 # %% ../../../nbs/traversal/planted/attention.ipynb #112bbc09
@@ -40,19 +38,10 @@ PLANTED = (
     "favoured, and an early rise in entropy goes with an early error at r = 0.6."
 )
 
-# %% ../../../nbs/traversal/planted/attention.ipynb #79f793b7
-def _words(text: str) -> Tokens:
-    spans = tuple(found.span() for found in re.finditer(r"\w+|[^\w ]", text))
-    return Tokens(text, (0,) * len(spans), spans)
-
-
+# %% ../../../nbs/traversal/planted/attention.ipynb #dbfba7db
 def blank_observation(graph: str, task: Task, phrasing: int = 0) -> Observation:
     "A replay with its token counts, and no attention yet."
-    prompt, path = build_prompt(task, phrasing), optimal_paths(task)[0]
-    trial = Trial(graph, phrasing, Walk(task, Prompt(_words(prompt.text), prompt.mentions), path, 0))
-    attempt = Attempt(
-        trial, "replay", _words(f"{prompt.text}\n{write_scratchpad(task, path).text}"), len(prompt.text) + 1
-    )
+    attempt = planted_replay(graph, task, phrasing)
     job, size = observe_job(attempt, ()), len(TEXT_GROUPS) + len(task.nodes) * len(PLACES)
     keys = [key_groups(job, step, NEXT, attempt.tokens.count_to(at[NEXT])) for step, at in enumerate(job.queries, 1)]
     tokens = np.array([[np.bincount(groups, minlength=size)] * len(QUERIES) for groups in keys], float)

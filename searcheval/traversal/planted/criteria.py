@@ -18,10 +18,11 @@ from ...tasks.task import Task
 from ..grades import EARLY, LATE, criteria_evidence, replay_rows
 from ..signatures import Reading, layout
 
-# %% ../../../nbs/traversal/planted/criteria.ipynb #543094de
+# %% ../../../nbs/traversal/planted/criteria.ipynb #b784825b
 PLANTED = (
     "In the null, all nodes grow more distinct over the layers, each kind of node is as readable at every step while "
-    "their shares change, every mention draws the same attention on average, and the sink grows in late blocks. "
+    "their shares change, every mention draws the same attention on average, and late blocks are sharper about "
+    "all nodes. "
     "In the effect, the goal's r is about 0.12 below other nodes', the probe loses about 0.12 by step 6, the "
     "within-depth ratio is 0.75, and entropy over neighbours falls by about 0.2 bits."
 )
@@ -40,12 +41,13 @@ def _states(task: Task, path: tuple[str, ...], rng: np.random.Generator, effect:
     states[..., 1] += (strength[:, None] * (places.visited + (places.named - 1.0)))[:, None]
     return states
 
-# %% ../../../nbs/traversal/planted/criteria.ipynb #305c560d
+# %% ../../../nbs/traversal/planted/criteria.ipynb #058bce93
 def _attention(task: Task, path: tuple[str, ...], rng: np.random.Generator, effect: bool, count: int) -> np.ndarray:
     places = layout(task, path)
     level, near = places.depth == places.depth[places.current[:-1], None], places.hops[:-1] == 1
     spread = 0.4 + rng.normal(0, 0.05) * np.linspace(-1, 1, _BLOCKS)[:, None]
-    spread = spread + 0.6 * effect * np.linspace(0, 1, _BLOCKS)[:, None] * near[:, None, None]
+    sharper = near if effect else np.ones_like(near)
+    spread = spread + 0.6 * np.linspace(0, 1, _BLOCKS)[:, None] * sharper[:, None, None]
     noise = spread * rng.normal(size=(count, len(path) - 1, 2, _BLOCKS, len(task.nodes))) - spread**2 / 2
     left_by_sink = np.linspace(0.01, 0.002, _BLOCKS)[:, None]
     kept = rng.normal(0, 0.2, len(task.nodes))

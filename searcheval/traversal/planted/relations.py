@@ -30,7 +30,7 @@ from searcheval.traversal.relation_measures import (
     surface_scores,
 )
 
-# %% ../../../nbs/traversal/planted/relations.ipynb #804fd035
+# %% ../../../nbs/traversal/planted/relations.ipynb #19eb4c6e
 PLANTED = (
     "In the null, every layer holds only what a probe on surface features guesses of each relation, and the two "
     "cosines are equal. The effect has the paper's cosines, and the true relations at an accuracy near 0.94 in the "
@@ -40,6 +40,7 @@ PLANTED = (
 LAYERS = (1, 2, 4)
 _WIDTH = 12
 _STRENGTHS = {True: (2.9, 3.4, 2.9), False: (6.0, 6.0, 6.0)}  # by layer, in standard deviations of the noise
+_DRAWS = 12  # sets of graphs; the features on them are drawn afresh each time
 _POOL = 3  # each simulation draws its graphs from this many times as many
 
 
@@ -59,7 +60,7 @@ class _Planted(Reading):
     def examples(self) -> dict[str, Examples]:
         return self.batches
 
-# %% ../../../nbs/traversal/planted/relations.ipynb #fb589e21
+# %% ../../../nbs/traversal/planted/relations.ipynb #30a61f9a
 _Site = tuple[Scene, dict[str, Bool[np.ndarray, "example"]]]  # a scene, and the surface probes' guesses in it
 
 
@@ -88,8 +89,8 @@ def _guesser(batches: Sequence[Examples]) -> Probe:
 
 
 @cache
-def _stage(settings: Settings) -> tuple[list[_Site], list[_Site], pd.DataFrame]:
-    "All that the noise does not change: the dev graphs, the pool of other graphs, and the surface probes' scores."
+def _stage(settings: Settings) -> tuple[list[_Site], list[_Site]]:
+    "All that the noise does not change: the dev graphs, and the pool of other graphs."
     dev = _scenes("dev", settings.dev_graphs, settings, settings.seed)
     pool = _scenes("long", _POOL * settings.long_graphs, settings, settings.seed)
     others = [_baseline_examples(scene) for scene in _scenes("dev", settings.long_graphs, settings, settings.seed + 1)]
@@ -99,7 +100,7 @@ def _stage(settings: Settings) -> tuple[list[_Site], list[_Site], pd.DataFrame]:
         batches = _baseline_examples(scene)
         return scene, {name: guessers[name].decide(batches[name].features)[0, :, 0] > 0 for name in PROBED}
 
-    return list(map(site, dev)), list(map(site, pool)), surface_scores(dev, pool)
+    return list(map(site, dev)), list(map(site, pool))
 
 
 def _readings(sites: Sequence[_Site], effect: bool, rng: np.random.Generator) -> Iterator[Reading]:
@@ -115,11 +116,18 @@ def _readings(sites: Sequence[_Site], effect: bool, rng: np.random.Generator) ->
         yield _Planted(scene, noise[:, :n], batches=batches)
 
 
+@cache
+def _draw(settings: Settings, number: int) -> tuple[list[_Site], pd.DataFrame]:
+    "One study's graphs, and the surface probes' scores, which are learnt from those graphs alone as in a real run."
+    dev, pool = _stage(settings)
+    drawn = np.random.default_rng(number).choice(len(pool) // settings.phrasings, settings.long_graphs, replace=False)
+    study = [pool[graph * settings.phrasings + turn] for graph in drawn for turn in range(settings.phrasings)]
+    return study, surface_scores([scene for scene, _ in dev], [scene for scene, _ in study])
+
+
 def planted_findings(rng: np.random.Generator, effect: bool, settings: Settings) -> tuple[Findings, pd.DataFrame]:
     "What the measures find in one draw of graphs and features, and the scores of the surface probes."
-    dev, pool, surface = _stage(settings)
-    drawn = rng.choice(len(pool) // settings.phrasings, settings.long_graphs, replace=False)
-    study = [pool[graph * settings.phrasings + turn] for graph in drawn for turn in range(settings.phrasings)]
+    dev, (study, surface) = _stage(settings)[0], _draw(settings, int(rng.integers(_DRAWS)))
     return measure_relations(_readings(dev, effect, rng), _readings(study, effect, rng), LAYERS), surface
 
 
