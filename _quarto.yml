@@ -21,6 +21,7 @@ book:
         - traversal/criteria.qmd
     - part: The instruments
       chapters:
+        - model/control.qmd
         - traversal/trust.qmd
 
 format:

@@ -13,6 +13,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from searcheval.errors import InputError
+from searcheval.model import control_network, control_scores, control_steps
 from searcheval.model import control_training as training
 from searcheval.model.control_data import Size, draw_example, example_text, graph_key, make_tokenizer
 from searcheval.tasks.graphs import FAMILIES, NOUNS, make_task
@@ -20,7 +21,9 @@ from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.prompts import PHRASINGS, build_prompt, join, write_scratchpad
 
 SHIPPED = Path(str(files("searcheval.model") / "control"))
-TINY = training.Recipe(steps=4, layers=1, width=32, batch_tokens=100, evaluate_every=2, dev_tasks=1, test_tasks=1)
+TINY = control_network.Recipe(
+    steps=4, layers=1, width=32, batch_tokens=100, evaluate_every=2, dev_tasks=1, test_tasks=1
+)
 
 
 @pytest.fixture(scope="module")
@@ -68,22 +71,24 @@ def test_examples_are_real_prompts_with_correct_scratchpads():
 def test_held_out_graphs_never_appear_in_training(topology):
     rng = Random(0)
     trained = {graph_key(draw_example(Size(topology, 5, 3), rng).task) for _ in range(3000)}
-    dev, test = (set(map(graph_key, training.held_out_tasks(split, topology, 5, 15))) for split in ("dev", "test"))
+    dev, test = (
+        set(map(graph_key, control_scores.held_out_tasks(split, topology, 5, 15))) for split in ("dev", "test")
+    )
     assert not (trained & dev or trained & test or dev & test)
 
 
 def test_the_quick_forward_pass_is_the_saved_model():
     recipe = replace(TINY, layers=2)
-    student = training.make_student(recipe)
-    tokens = training.draw_batch(Size("tree", 7, 3), recipe, Random(0)).tokens
-    expected = training.plain_copy(student, recipe)(tokens).logits
-    torch.testing.assert_close(training.quick_logits(student, tokens), expected)
+    student = control_network.make_student(recipe)
+    tokens = control_steps.draw_batch(Size("tree", 7, 3), recipe, Random(0)).tokens
+    expected = control_network.plain_copy(student, recipe)(tokens).logits
+    torch.testing.assert_close(control_network.quick_logits(student, tokens), expected)
 
 
 def test_a_killed_and_resumed_training_equals_an_unbroken_one(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "TEST_SIZES", {("line", 5): (3, 3)})
     unbroken = training.train(tmp_path / "unbroken", TINY)
-    train_step, taken = training.train_step, []
+    train_step, taken = control_steps.train_step, []
 
     def killed_once(student, optimizers, recipe, step):
         taken.append(step)
@@ -112,7 +117,9 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
 
 def test_the_shipped_model_has_the_default_recipe_and_can_search():
     card = json.loads((SHIPPED / "card.json").read_text())
-    assert vars(training.Recipe()).items() <= card["recipe"].items()
+    assert vars(control_network.Recipe()).items() <= card["recipe"].items()
     assert (SHIPPED / "model.safetensors").stat().st_size <= 10**7
-    tasks = [task for family in ("line", "tree") for task in training.held_out_tasks("dev", family, 7, 25)]
-    assert training.share_right(training.evaluate(AutoModelForCausalLM.from_pretrained(SHIPPED), tasks)) >= 0.9
+    tasks = [task for family in ("line", "tree") for task in control_scores.held_out_tasks("dev", family, 7, 25)]
+    assert (
+        control_scores.share_right(control_scores.evaluate(AutoModelForCausalLM.from_pretrained(SHIPPED), tasks)) >= 0.9
+    )

@@ -6,7 +6,7 @@
 __all__ = ['INDEX', 'book_config', 'chapter_pages', 'select_chapters', 'executed_notebook', 'execute', 'verdict_lines',
            'run_chapters']
 
-# %% ../../nbs/study/chapters.ipynb #75f161d7
+# %% ../../nbs/study/chapters.ipynb #48a051be
 import logging
 import sys
 import time
@@ -27,7 +27,7 @@ from ..store.folder import RunFolder
 from ..store.settings import book_root
 from ..views.prose import number
 
-# %% ../../nbs/study/chapters.ipynb #642d67d0
+# %% ../../nbs/study/chapters.ipynb #8e6d7f14
 INDEX = "index"
 
 
@@ -43,7 +43,9 @@ def _pages(entries: Sequence[Any]) -> Iterator[str]:
 def chapter_pages() -> dict[str, str]:
     "Each chapter's name and its path without a suffix, in the book's order. The index is not a chapter."
     return {
-        page.removeprefix("traversal/"): page for page in _pages(book_config()["book"]["chapters"]) if page != INDEX
+        page.removeprefix("traversal/").removeprefix("model/"): page
+        for page in _pages(book_config()["book"]["chapters"])
+        if page != INDEX
     }
 
 
