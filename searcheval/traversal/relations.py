@@ -6,9 +6,9 @@
 __all__ = ['NAMES', 'vector_table', 'relation_vector', 'view_table', 'draw_view', 'relations_study', 'readable',
            'relations_finding']
 
-# %% ../../nbs/traversal/relations.ipynb #7db6dc66
+# %% ../../nbs/traversal/relations.ipynb #3f3313dd
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import combinations, groupby, islice
 
 import numpy as np
@@ -105,7 +105,7 @@ def draw_view(view: pd.DataFrame, layers: list[int]) -> go.Figure:
     figure.update_xaxes(title="component 1", showticklabels=False).update_yaxes(showticklabels=False)
     return figure.update_layout(template=THEME, height=300, legend_y=1.15, yaxis_title="component 2")
 
-# %% ../../nbs/traversal/relations.ipynb #e5a4c175
+# %% ../../nbs/traversal/relations.ipynb #2d0b4659
 def _estimate_table(estimates: dict[str, Estimate]) -> pd.DataFrame:
     rows = pd.DataFrame([asdict(estimate) | {"form": form} for form, estimate in estimates.items()])
     return rows.rename(columns={"value": "estimate"})[["form", "estimate", "low", "high", "null", "n", "obstacle"]]

@@ -21,7 +21,7 @@ from ...tasks.task import Task
 from ...tasks.walkers import label_prefix_chance, label_walk, legal_walk
 from ..behaviour import behaviour_evidence
 
-# %% ../../../nbs/traversal/planted/behaviour.ipynb #48b04839
+# %% ../../../nbs/traversal/planted/behaviour.ipynb #34c975d0
 PLANTED = (
     "Under the null, the walker names random labels, and in replay it is equally good at every step, though better on "
     "some graphs than on others. With the effect, a third of its traces are legal walks, and legal moves fall from "
