@@ -54,7 +54,7 @@ def _hover(rows: pd.DataFrame) -> dict[str, Any]:
     texts = [f"{row.estimate:.2f}{span}, n = {row.n}" for row, span in zip(rows.itertuples(), spans, strict=True)]
     return {"hovertext": texts, "hoverinfo": "text+name"}
 
-# %% ../../nbs/views/figures.ipynb #18bdcfda
+# %% ../../nbs/views/figures.ipynb #0c8199bf
 def curves(
     table: pd.DataFrame, x: str, by: str | None, x_title: str, y_title: str, null_name: str = "null"
 ) -> go.Figure:
@@ -81,7 +81,7 @@ def curves(
         figure.add_scatter(
             x=null.index, y=null, mode="lines", line=dashes, name=", ".join(filter(None, [null_name, name]))
         )
-    whole = pd.api.types.is_integer_dtype(table[x]) and table[x].nunique() <= 16
+    whole = pd.api.types.is_integer_dtype(table[x]) and table[x].max() - table[x].min() <= 16
     return figure.update_xaxes(dtick=1 if whole else None)
 
 
