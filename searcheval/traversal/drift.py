@@ -53,7 +53,7 @@ def sweep_row(trials: pd.DataFrame, of: Curves, threshold: float, resamples: int
     found = estimate_row(precedence(pairings(trials, crossing), resamples))
     return {"threshold": threshold, **found} | {name: int(marks.sum()) for name, marks in when.items()}
 
-# %% ../../nbs/traversal/drift.ipynb #61e52444
+# %% ../../nbs/traversal/drift.ipynb #74f163cc
 def read_trials(found: Iterable[Observation]) -> tuple[Tracks, pd.DataFrame]:
     "The tracks and the regression's rows, in one pass."
     tracks, rows = zip(*((track(observation), onset_rows(observation)) for observation in found), strict=True)
@@ -182,8 +182,6 @@ def drift_finding(tables: Tables) -> str:
         f"{(errors == 1).sum()} of them at step 1. The paper's cosine of 0.6 is crossed at step 1 in "
         f"{paper['at step 1']}, later in {paper['later']} and never in {paper['never']}."
     ]
-    if stuck := int(tables["dead_ends"]["errors"].iloc[0]):
-        sentences.append(f"In {count(stuck, 'trial')} the first error came at a dead end, after a legal wrong turn.")
     if first["verdict"] == "not measurable":
         sentences.append(f"Whether drift comes first is **not measurable**: {first['reason']}.")
     else:
@@ -200,4 +198,6 @@ def drift_finding(tables: Tables) -> str:
             f"A fall in attention to state has a β of {with_interval(beta)} for the onset of error, and that claim is "
             f"**{beta['verdict']}**."
         )
+    if stuck := int(tables["dead_ends"]["errors"].iloc[0]):
+        sentences.append(f"In {count(stuck, 'trial')} the first error came at a dead end, after a legal wrong turn.")
     return " ".join(sentences)

@@ -6,7 +6,7 @@
 __all__ = ['NAMES', 'vector_table', 'relation_vector', 'view_table', 'draw_view', 'relations_study', 'readable',
            'relations_finding']
 
-# %% ../../nbs/traversal/relations.ipynb #3f3313dd
+# %% ../../nbs/traversal/relations.ipynb #f65ec7d5
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import combinations, groupby, islice

@@ -18,9 +18,9 @@ import plotly.graph_objects as go
 
 from ..tasks.task import Task
 
-# %% ../../nbs/views/figures.ipynb #16e5c855
+# %% ../../nbs/views/figures.ipynb #cf9f0785
 TOPOLOGY_COLOURS = {"line": "#0072B2", "tree": "#009E73", "clustered": "#D55E00"}
-_OTHER_COLOURS = ("#222222", "#E69F00", "#56B4E9", "#CC79A7", "#8C6D31", "#F0E442", "#7B68AE")
+_OTHER_COLOURS = ("#222222", "#E69F00", "#56B4E9", "#CC79A7", "#8C6D31", "#332288", "#999933")
 GREY = "#8A8A8A"
 _AXIS = {"gridcolor": "#ECECEC", "linecolor": "#999999", "zeroline": False, "automargin": True, "ticks": "outside"}
 THEME = go.layout.Template(

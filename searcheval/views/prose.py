@@ -70,7 +70,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #ed67fc9f
+# %% ../../nbs/views/prose.ipynb #821b641d
 def _table(header: list[str], rows: list[list[str]], kind: str = "") -> HTML:
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
@@ -139,7 +139,8 @@ def describe_run(manifest: Mapping[str, Any]) -> str:
         "smoke": " This profile only shows that the code runs: its graphs are few and small.",
         "quick": " This profile is a first look, with few graphs; cite the `paper` profile.",
     }
+    caveat = caveats.get(settings["profile"], "") if settings["long_graphs"] < 40 else ""
     return (
         f"Model **{_name(model['name'])}** ({model['dtype']}), topology **{', '.join(settings['topologies'])}**, "
-        f"profile **{literal(settings['profile'])}**.{caveats.get(settings['profile'], '')}"
+        f"profile **{literal(settings['profile'])}**.{caveat}"
     )
