@@ -123,6 +123,4 @@ def test_check(tiny_folder):
 
 
 def test_both_spellings_of_nbdev_test_run():
-    assert all(
-        "Success" in call(name, "--path", "nbs/errors.ipynb", cwd=ROOT).stdout for name in ("nbdev-test", "nbdev_test")
-    )
+    assert all("Success" in call(name, "nbs/errors.ipynb", cwd=ROOT).stdout for name in ("nbdev-test", "nbdev_test"))

@@ -43,8 +43,8 @@ def by_graph(table: pd.DataFrame, value: str, null: str | float = 0.0) -> tuple[
     means = rows.groupby("graph", observed=True).mean()
     return means["value"].to_numpy(), means["null"].to_numpy()
 
-# %% ../../nbs/stats/estimates.ipynb #a7d11108
-@lru_cache(maxsize=16)
+# %% ../../nbs/stats/estimates.ipynb #1ee0261b
+@lru_cache(maxsize=3)  # each entry grows with the number of graphs
 def resampled_counts(n: int, resamples: int) -> Float[np.ndarray, "resample graph"]:
     "How often each of `n` graphs is drawn in each resample. Seeded, so that a table never changes between runs."
     return np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), resamples).astype(float)
@@ -81,7 +81,7 @@ def rate_interval(rates: Float[np.ndarray, "graph"], resamples: int) -> tuple[fl
     resampled = (nan, nan) if np.isin(rates, (0, 1)).all() else mean_interval(rates, resamples)
     return float(np.clip(np.fmin(low, resampled[0]), 0, rate)), float(np.clip(np.fmax(high, resampled[1]), rate, 1))
 
-# %% ../../nbs/stats/estimates.ipynb #27ed8931
+# %% ../../nbs/stats/estimates.ipynb #e414fa44
 def tail_shares(observed: float, draws: Float[np.ndarray, "draw"]) -> tuple[float, float]:
     "The one-sided p-values, above and below, of `observed` among draws from its null."
     draws = draws[np.isfinite(draws)]
@@ -89,7 +89,7 @@ def tail_shares(observed: float, draws: Float[np.ndarray, "draw"]) -> tuple[floa
     return float((1 + above) / (1 + len(draws))), float((1 + below) / (1 + len(draws)))
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=2)
 def _signs(n: int, resamples: int) -> Float[np.ndarray, "resample graph"]:
     return np.random.default_rng(1).choice([-1.0, 1.0], (resamples, n))
 
