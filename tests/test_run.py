@@ -39,6 +39,14 @@ def test_every_claim_gets_a_verdict(finished_run):
     assert manifest["model"]["dtype"] and manifest["settings"]["thinking"] is False and "torch" in manifest["versions"]
 
 
+def test_planted_effects_are_found_and_their_confounds_are_not(finished_run):
+    rates = RunFolder(finished_run[0]).table("trust", "rates")
+    assert set(rates.claim) == {name for name, claim in CLAIMS.items() if claim.test != "within"}
+    supported = rates.groupby(["form", "effect"]).estimate.mean()  # pooled, since smoke has few studies a claim
+    assert supported["ours", False] <= 0.1 and supported["ours", True] >= 0.8
+    assert supported["paper's", False] > 0.5
+
+
 def test_a_killed_run_resumes_to_the_same_tables_and_the_next_loads_no_model(finished_run, tmp_path):
     command = ["run", *SMALL, "--chapters", "rsa", "--out", tmp_path / "out"]
     process = subprocess.Popen([BIN / "searcheval", *command], start_new_session=True, stderr=subprocess.DEVNULL)

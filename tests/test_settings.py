@@ -45,7 +45,9 @@ def test_bad_values_are_named(given, message):
 def test_a_file_saved_on_windows_reads_the_same(own_file, encoding):
     own_file.write_text(shipped())
     clean = load_settings()
-    own_file.write_bytes(shipped().replace("seed =", "Seed =").replace("\n", "\r\n").encode(encoding))
+    own_file.write_bytes(
+        shipped().replace("profile = quick", 'Profile = "Quick"  # checked').replace("\n", "\r\n").encode(encoding)
+    )
     assert load_settings() == clean
 
 

@@ -61,7 +61,7 @@ class Settings:
         incidental = ("runs", "store", "batch_size", "device", "trust_remote_code")
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items() if k not in incidental}
 
-# %% ../../nbs/store/settings.ipynb #2ebe6283
+# %% ../../nbs/store/settings.ipynb #67235e6f
 def _is_book(folder: Path) -> bool:
     return (folder / "settings.ini").is_file() and (folder / "nbs" / "traversal").is_dir()
 
@@ -73,13 +73,15 @@ def book_root() -> Path:
 
 
 def _read_ini(path: Path) -> ConfigParser:
-    ini = ConfigParser(interpolation=None, inline_comment_prefixes=(";",))
+    ini = ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"))
     try:
         ini.read_string(read_text(path), source=str(path))
     except ConfigError as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from None
     if "study" not in ini:
         raise InputError(f"{path}: there is no [study] section")
+    for section in ini.values():
+        section.update({key: value.strip("\"'") for key, value in section.items()})  # quotes, as other formats have
     return ini
 
 # %% ../../nbs/store/settings.ipynb #262a0525
@@ -135,7 +137,7 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         return base / Path(text).expanduser()
     return text if kind is str else _number(key, kind, text)
 
-# %% ../../nbs/store/settings.ipynb #fcf3014f
+# %% ../../nbs/store/settings.ipynb #13936a02
 def _as_text(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
 
@@ -152,7 +154,7 @@ def load_settings(**given: object) -> Settings:
     chosen |= {key: _as_text(value) for key, value in given.items() if value is not None}
     values = dict(ini["study"])
     profiles = [section.removeprefix("profile ") for section in ini if section.startswith("profile ")]
-    profile = one_of("profile", chosen.get("profile", values.get("profile", "")), profiles)
+    profile = one_of("profile", chosen.get("profile", values.get("profile", "")).lower(), profiles)
     values |= dict(ini[f"profile {profile}"])
     if chosen.get("model", values.get("model")) != values.get("model"):
         values["revision"] = ""  # the file's revision belongs to the file's model
@@ -162,7 +164,7 @@ def load_settings(**given: object) -> Settings:
     spellings = [name, *(short for short, full in short_names if full == name)]
     for section in (f"model {spelling}{end}" for end in ("", f", profile {profile}") for spelling in spellings):
         values |= dict(ini[section]) if section in ini else {}
-    values |= chosen | {"model": name}
+    values |= chosen | {"model": name, "profile": profile}
     kinds = {field.name: field.type for field in fields(Settings)}
     for key in values:
         one_of("setting", key, kinds)
