@@ -14,11 +14,26 @@ book:
     - part: Graph traversal
       chapters:
         - traversal/behaviour.qmd
+        - traversal/regimes.qmd
+        - traversal/hybrid.qmd
         - traversal/rsa.qmd
         - traversal/relations.qmd
         - traversal/attention.qmd
         - traversal/drift.qmd
         - traversal/criteria.qmd
+        - traversal/patching.qmd
+        - traversal/ablation.qmd
+        - traversal/steering.qmd
+        - traversal/remedies.qmd
+        - traversal/diagnosis.qmd
+    - part: Proof DAGs
+      chapters:
+        - dags/probes.qmd
+        - dags/baselines.qmd
+        - dags/reconstruction.qmd
+        - dags/depth_span.qmd
+        - dags/correctness.qmd
+        - dags/gsm8k.qmd
     - part: The instruments
       chapters:
         - model/control.qmd

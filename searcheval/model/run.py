@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #752cb1c8
+# %% ../../nbs/model/run.ipynb #b6dcc47c
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,11 +19,14 @@ from ..stats.verdicts import withhold
 from ..store.folder import RunFolder, Tables
 from ..store.parameters import Overrides, resolve
 from ..store.results import Result, Store
-from ..store.settings import Settings, parse_assignments
+from ..store.settings import OWN_GRAPH, Settings, parse_assignments
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #22410e09
-def outside_training(settings: Settings) -> str:
+# %% ../../nbs/model/run.ipynb #c84bbe00
+_OTHER_PROMPTS = ("regimes", "hybrid", "dags")
+
+
+def outside_training(settings: Settings, chapter: str = "") -> str:
     "What the control model was not trained for, among the things that `settings` ask of it. Empty for other models."
     card = (CONTROL_FOLDER if settings.model == CONTROL else Path(settings.model).expanduser()) / "card.json"
     known = json.loads(card.read_bytes()).get("trained_for") if card.is_file() else None
@@ -31,6 +34,9 @@ def outside_training(settings: Settings) -> str:
         return ""
     new = [f"the objective {name}" for name in settings.objectives if name not in known["objectives"]]
     new += ["another prompt template"] if settings.template != TEMPLATE else []
+    new += ["this chapter's prompts"] if chapter.partition("/")[0] in _OTHER_PROMPTS else []
+    new += ["graphs that users bring"] if settings.graph else []
+    new += [f"the topology {name}" for name in settings.topologies if name not in (*known["topologies"], OWN_GRAPH)]
     return f"the control model was not trained for {' or '.join(new)}" if new else ""
 
 
@@ -52,7 +58,7 @@ class Run:
         self.folder.open(self.settings.recorded(), self.model.describe())
         started = time.perf_counter()
         tables = study(self)
-        if "claims" in tables and (limit := outside_training(self.settings)):
+        if "claims" in tables and (limit := outside_training(self.settings, chapter)):
             tables["claims"] = withhold(tables["claims"], limit)
         self.folder.save(chapter, tables, time.perf_counter() - started, str(self.model.device))
         return self.folder.tables(chapter)
@@ -78,6 +84,10 @@ def open_run(
     profile: str | None = None,
     out: str | Path | None = None,
     settings: Overrides = None,
+    *,
+    graph: str | Path | None = None,
+    traces: str | Path | None = None,
+    data: str | Path | Sequence[str | Path] | None = None,
 ) -> Run:
     "A run with these parameters. What is None comes from `settings.ini`."
     if not isinstance(model, Model):
@@ -85,11 +95,15 @@ def open_run(
             raise InputError(
                 f"a loaded {type(model).__name__} needs its tokenizer: give wrap_model(network, tokenizer)"
             )
-        resolved, folder = resolve(model, revision, topology, profile, out, settings)
+        resolved, folder = resolve(
+            model, revision, topology, profile, out, settings, graph=graph, traces=traces, data=data
+        )
         return Run(resolved, model_of(resolved), Store(resolved.store), folder)
     given, own = parse_assignments(settings), model.describe()
     fixed = {key: own[key] for key in ("dtype", "chat_template", "thinking")} | {"device": model.device.type}
     if clash := [key for key in fixed if key in given]:
         raise InputError(f"{clash[0]} belongs to the model that was given; set it where that model is made")
-    resolved, folder = resolve(model.name, revision, topology, profile, out, given | fixed)
+    resolved, folder = resolve(
+        model.name, revision, topology, profile, out, given | fixed, graph=graph, traces=traces, data=data
+    )
     return Run(resolved, model, Store(resolved.store), folder)

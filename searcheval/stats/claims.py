@@ -25,7 +25,7 @@ class Claim:
     against: str | tuple[float, float]
     mode: str
 
-# %% ../../nbs/stats/claims.ipynb #5659d88d
+# %% ../../nbs/stats/claims.ipynb #43b93f5a
 # fmt: off
 _BEHAVIOUR = [
     Claim("behaviour.full_path", "5.1", "Graphs of 7 or more nodes are almost never solved",
@@ -44,6 +44,24 @@ _BEHAVIOUR = [
           "share of failures", (0.08, 0.08), "within", (0, 0.23), "free"),
 ]
 
+_REGIMES = [
+    Claim("regimes.prefix", "5.1", "Other ways of asking open with three legal moves more often than a scratchpad",
+          "share of trials", (0.6, 0.75), "above", "the zero-shot scratchpad", "free"),
+    Claim("regimes.full_path", "5.1", "No way of asking in words gets a graph solved",
+          "share of trials", (0, 0), "within", (0, 0.15), "free"),
+    Claim("regimes.program", "5.1", "Writing a program solves some small graphs",
+          "share of trials", (0.15, 0.25), "above", "the zero-shot scratchpad", "free"),
+]
+_HYBRID = [
+    Claim("hybrid.selection", "5.1", "Shown several paths, the model picks a best one",
+          "share of choices", (0.5, 1), "above", "a blind choice", "choice"),
+    Claim("hybrid.rejection", "5.1", "It passes over paths that use a missing edge",
+          "share of choices", (0.92, 0.92), "above", "a blind choice", "choice"),
+    Claim("hybrid.distractor", "5.1", "It prefers a legal path to an illegal one that promises more",
+          "share of choices", None, "above", "one half", "choice"),
+    Claim("hybrid.value_errors", "5.1", "Its wrong choices are poor legal paths rather than illegal ones",
+          "share of wrong choices", None, "above", "that share under a blind choice", "choice"),
+]
 _RSA = [
     Claim("rsa.alignment", "5.2", "Nodes that are close in the graph have similar states",
           "partial ρ", (0.5, 0.7), "above", "permuted nodes", "replay"),
@@ -130,6 +148,59 @@ _RELATIONS = [
     Claim("relations.geometry", "5.7", "The vectors for goal and path are closer than those for 1 and 2 moves",
           "difference in cosine", (0.35, 0.35), "above", "no difference", "replay"),
 ]
+_CAUSES = [
+    Claim("patching.own", "5.4", "Attention copied from a trace's early steps makes its late moves legal more often",
+          "change in rate", (0.26, 0.26), "above", "a shuffled donor", "replay"),
+    Claim("patching.other", "5.4", "Attention copied from another graph changes little",
+          "change in rate", (0.01, 0.01), "within", (-0.1, 0.1), "replay"),
+    Claim("ablation.targeted", "5.4", "Without the heads that attend to state, early moves are legal less often",
+          "change in rate", (-0.47, -0.47), "below", "random heads", "replay"),
+    Claim("ablation.probe", "5.4", "Without those heads, which nodes were visited is harder to read out",
+          "change in accuracy", (-0.27, -0.27), "below", "random heads", "replay"),
+    Claim("ablation.random", "5.4", "Losing as many random heads changes little",
+          "change in rate", (-0.03, -0.03), "within", (-0.1, 0.1), "replay"),
+    Claim("steering.valid", "5.4", "Adding the vector for the best path makes moves legal more often",
+          "change in rate", (0.08, 0.16), "above", "a random direction", "replay"),
+    Claim("steering.attention", "5.4", "Adding that vector draws attention to the path's nodes",
+          "change in mass", (0.05, 0.11), "above", "a random direction", "replay"),
+    Claim("diagnosis.gap", "5.8", "The model has the map and fails in control",
+          "share of conditions met", None, "rule", "the chapter's rule", "all"),
+    Claim("diagnosis.modes", "7.1", "Most failures are a collapsed simulation, or most are a retrieved answer",
+          "share of failures", None, "rule", "one mode fits most failures", "free"),
+]
+_DAGS = [
+    Claim("dag.depth", "3.2", "A probe reads a statement's depth in the proof better than any baseline",
+          "Spearman ρ", None, "above", "each baseline", ""),
+    Claim("dag.distance", "3.2", "A probe reads the distance between statements better than any baseline",
+          "Spearman ρ", None, "above", "each baseline", ""),
+    Claim("dag.adjacency", "3.2", "A probe reads which statements are linked better than any baseline",
+          "average precision", None, "above", "each baseline", ""),
+    Claim("dag.middle", "3.1", "The proof is easiest to read in the middle layers",
+          "difference in score", None, "above", "the better of the two ends", ""),
+    Claim("dag.reconstruction", "3.3", "The proof is rebuilt best from the middle layers",
+          "difference in edge F1", None, "above", "the better of the two ends", ""),
+    Claim("dag.recall", "H", "A rebuilt proof has more spare edges than missing ones",
+          "recall minus precision", None, "above", "no difference", ""),
+    Claim("dag.deeper_later", "3.4", "Deeper statements are read best in later layers",
+          "rank correlation", None, "above", "no correlation", ""),
+    Claim("dag.span_later", "3.4", "Edges that span more depths become readable in later layers",
+          "rank correlation", None, "above", "no correlation", ""),
+    Claim("dag.scale", "3.5", "The proof is easier to read in a family's larger models",
+          "difference in score", None, "above", "no difference", ""),
+    Claim("dag.recipe", "3.5", "Instruction tuning matters less than size",
+          "difference of gaps", None, "above", "no difference", ""),
+    Claim("dag.families", "D", "The middle layers lead in each family of models",
+          "share of families", None, "rule", "dag.middle holds in two or more families", ""),
+    Claim("dag.objective", "E", "Ranking and regression probes find the conclusion more often than a classifier",
+          "sink accuracy", None, "above", "the classifier", ""),
+    Claim("dag.correctness", "3.6", "The proof is easier to read when the model answers correctly",
+          "difference in Spearman ρ", None, "above", "no difference", ""),
+    Claim("dag.gsm8k", "K", "The middle layers lead on word problems too",
+          "difference in score", None, "above", "the better of the two ends", ""),
+    Claim("dag.gap1", "I", "Most statements one depth apart are linked, which is a fact about the data",
+          "share of pairs", (0.9, 0.9), "within", (0.8, 1), ""),
+]
 # fmt: on
 
-CLAIMS = {claim.id: claim for claim in (*_BEHAVIOUR, *_RSA, *_ATTENTION, *_DRIFT, *_CRITERIA, *_RELATIONS)}
+_GROUPS = (_BEHAVIOUR, _REGIMES, _HYBRID, _RSA, _ATTENTION, _DRIFT, _CRITERIA, _RELATIONS, _CAUSES, _DAGS)
+CLAIMS = {claim.id: claim for group in _GROUPS for claim in group}

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['PARAMETERS', 'Overrides', 'resolve', 'folder_name']
 
-# %% ../../nbs/store/parameters.ipynb #7d9c4f09
+# %% ../../nbs/store/parameters.ipynb #12d811fe
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from ..errors import one_of
@@ -16,17 +17,18 @@ from .fingerprint import fingerprint
 from .folder import RunFolder
 from .settings import Settings, load_settings, parse_assignments
 
-# %% ../../nbs/store/parameters.ipynb #379d8d4b
-PARAMETERS = ("model", "revision", "topology", "profile", "out", "settings")
+# %% ../../nbs/store/parameters.ipynb #d83b32f9
+PARAMETERS = ("model", "revision", "topology", "profile", "out", "settings", "graph", "traces", "data")
 Overrides = str | list[str] | Mapping[str, object] | None
+_ASSIGNED = re.compile(r"^([^\s#=]+) = ", re.M)
 
 
 def _check_injected() -> None:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    for cell in shell.user_ns.get("In", ()) if shell else ():
-        if cell.startswith("# Parameters\n"):
-            for name in re.findall(r"^([^\s#=]+) = ", cell, flags=re.M):
-                one_of("notebook parameter", name, PARAMETERS)
+    for declared, injected in pairwise(shell.user_ns.get("In", ()) if shell else ()):
+        if injected.startswith("# Parameters\n"):
+            for name in _ASSIGNED.findall(injected):
+                one_of("notebook parameter", name, _ASSIGNED.findall(declared) or PARAMETERS)
 
 
 def resolve(
@@ -36,10 +38,15 @@ def resolve(
     profile: str | None = None,
     out: str | Path | None = None,
     settings: Overrides = None,
+    *,
+    graph: str | Path | None = None,
+    traces: str | Path | None = None,
+    data: str | Path | Sequence[str | Path] | None = None,
 ) -> tuple[Settings, RunFolder]:
     "The settings that a chapter's parameters stand for, and the folder of that run."
     _check_injected()
     named = {"model": model, "revision": revision, "topologies": topology, "profile": profile}
+    named |= {"graph": graph, "traces": traces, "data": data}
     resolved = load_settings(**parse_assignments(settings) | {k: v for k, v in named.items() if v not in (None, "")})
     return resolved, RunFolder(Path(str(out)).expanduser() if out else resolved.runs / folder_name(resolved))
 

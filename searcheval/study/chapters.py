@@ -6,7 +6,7 @@
 __all__ = ['INDEX', 'book_config', 'chapter_pages', 'select_chapters', 'executed_notebook', 'execute', 'verdict_lines',
            'run_chapters']
 
-# %% ../../nbs/study/chapters.ipynb #48a051be
+# %% ../../nbs/study/chapters.ipynb #9184742f
 import logging
 import sys
 import time
@@ -24,10 +24,10 @@ from nbclient.exceptions import DeadKernelError
 
 from ..errors import InputError, one_of
 from ..store.folder import RunFolder
-from ..store.settings import book_root
+from ..store.settings import Settings, book_root
 from ..views.prose import number
 
-# %% ../../nbs/study/chapters.ipynb #8e6d7f14
+# %% ../../nbs/study/chapters.ipynb #19b51bd1
 INDEX = "index"
 
 
@@ -49,10 +49,16 @@ def chapter_pages() -> dict[str, str]:
     }
 
 
-def select_chapters(names: str | None) -> list[str]:
-    "The chapters in a list with commas, in the book's order. All of them for None."
+def select_chapters(names: str | None, settings: Settings | None = None) -> list[str]:
+    "The chapters in a list with commas, in the book's order. For None, all that suit the user's own material."
     known = chapter_pages()
-    asked = [one_of("chapter", name.strip(), known) for name in names.split(",")] if names is not None else known
+    asked = list(known) if names is None else [one_of("chapter", name.strip(), known) for name in names.split(",")]
+    if settings and settings.traces:
+        if names is not None and set(asked) != {"behaviour"}:
+            raise InputError("answers made elsewhere have no hidden states, so only the chapter behaviour takes them")
+        return ["behaviour"]
+    if settings and settings.graph and not settings.data and names is None:
+        asked = [name for name in asked if known[name].startswith("traversal/") and name != "trust"]
     return [name for name in known if name in asked]
 
 
