@@ -55,7 +55,8 @@ def test_real_text_round_trips_with_right_offsets_and_prefixes(tokenizer, noun, 
 
 @pytest.mark.parametrize("text", ["Room 21", "Room 100", "Node AB", "Paris"])
 def test_an_unknown_label_is_not_read_as_a_known_one(tokenizer, text):
-    assert tokenizer.encode(text, add_special_tokens=False) == [tokenizer.unk_token_id]
+    ids = tokenizer.encode(text, add_special_tokens=False)
+    assert len(ids) == len(text) and tokenizer.decode(ids) == text
 
 
 def test_examples_are_real_prompts_with_correct_scratchpads():

@@ -6,10 +6,11 @@ import torch
 from tiny import ARCHITECTURES, WINDOW, make_network, make_tokenizer
 
 from searcheval.errors import InputError
-from searcheval.model.capture import Read, capture, hooked, keep
+from searcheval.model.capture import Read, capture, keep
 from searcheval.model.check import check_model
 from searcheval.model.decoding import choose, likelihoods, write
 from searcheval.model.engine import Ask, Engine
+from searcheval.model.hooks import hooked
 from searcheval.model.models import load_model, wrap_model
 from searcheval.model.passes import plain_pass
 from searcheval.model.programs import drive, observe
@@ -88,7 +89,9 @@ def test_greedy_text_matches_generate(pair):
 
 
 def test_check_passes(pair):
-    assert [check for check in check_model(pair[0]) if not check.passed] == []
+    failed = [check.detail for check in check_model(pair[0]) if not check.passed]
+    refusal = "TransformerLens can read the attention of GPTJForCausalLM but not edit it"
+    assert failed == ([refusal] * 2 if pair[0].config.model_type == "gptj" else [])
 
 
 def test_each_architecture_takes_the_fastest_pass_it_can(pair):

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Check', 'check_model']
 
-# %% ../../nbs/model/check.ipynb #1c89c9b0
-from collections.abc import Callable, Iterator
+# %% ../../nbs/model/check.ipynb #d49c7f6b
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .capture import Captured, Read, hooked, keep
+from .capture import Captured, Read, keep
+from .edits import Edit, ablate_heads, floor_attention, onward
 from .engine import Ask, relative_error
 from .models import Model
-from .passes import Piece, masked_pass, plain_pass
 from .programs import Program, drive
 from .tokens import Ids
 from .tree import Tree
@@ -67,7 +67,7 @@ class _Bench:
             for index, expected in enumerate(plain):
                 yield scores[index], captured.states[:, index], captured.attention[:, index], expected
 
-# %% ../../nbs/model/check.ipynb #5e8ad78c
+# %% ../../nbs/model/check.ipynb #97c3b621
 def _spans(bench: _Bench) -> float:
     "A mention's tokens must spell its label, and need both their first and their last to do so."
     faults = 0
@@ -114,31 +114,28 @@ def _attention(bench: _Bench) -> float:
     )
 
 
-def _edited(bench: _Bench, edit: Callable[[Tensor], Tensor], cached: bool) -> Tensor:
-    "The logits after an edit of the last token's state at the middle layer."
-    engine, ids = bench.engine, bench.forks[1][0]
-    network, tree = engine.bridge.original_model, Tree()
+def _edits(bench: _Bench) -> list[Edit]:
+    "One edit of each site, on the last three tokens."
+    ids, block = bench.forks[1][0], (bench.model.layers - 1) // 2
+    at = onward(len(ids) - 3)
+    flip = Edit("state", block + 1, at, lambda states, _: -states)
+    return [flip, ablate_heads(block, [0], at), floor_attention(block, [len(ids) - 4], 0.9, at)]
 
-    def at_last(states: Tensor) -> Tensor:
-        return torch.cat([states[:, :-1], edit(states[:, -1:])], dim=1)
 
-    if cached and engine.route != "plain":
-        engine.answer([(tree, Ask(ids[:-1]))])
-    with hooked(engine.bridge, {f"blocks.{(bench.model.layers - 1) // 2}.hook_out": at_last}):
-        if not tree.computed:
-            return plain_pass(network, ids)
-        slot = tree.insert(ids)
-        return masked_pass(network, Piece(tree, slot, slot + 1), [0])[0]
+def _under(bench: _Bench, edit: Edit) -> Tensor:
+    return bench.engine.answer([(Tree(), Ask(bench.forks[1][0], edits=(edit,)))])[0]
 
 
 def _null_edit(bench: _Bench) -> float:
-    return relative_error(_edited(bench, torch.clone, cached=True).log_softmax(-1), bench.plain[1][0][0])
+    return max(relative_error(_under(bench, edit.scaled(0)), bench.plain[1][0][0]) for edit in _edits(bench))
 
 
 def _real_edit(bench: _Bench) -> float:
-    cached, whole = (_edited(bench, torch.neg, cached) for cached in (True, False))
-    no_effect = torch.allclose(whole, _edited(bench, torch.clone, cached=False))
-    return np.inf if no_effect else relative_error(cached, whole)
+    errors = []
+    for edit in _edits(bench):
+        whole, idle = (bench.engine.whole_pass(bench.forks[1][0], (e,)) for e in (edit, edit.scaled(0)))
+        errors.append(np.inf if whole.equal(idle) else relative_error(_under(bench, edit), whole.log_softmax(-1)))
+    return max(errors)
 
 
 _CHECKS = {
@@ -148,8 +145,8 @@ _CHECKS = {
     "cached decoding of an uneven batch matches transformers": _decoding,
     "states of forks match transformers at every layer": _states,
     "attention of forks matches transformers": _attention,
-    "an edit that changes nothing leaves the logits alone": _null_edit,
-    "a real edit acts the same with and without the cache": _real_edit,
+    "edits of no strength leave the logits alone": _null_edit,
+    "edits of states, heads and attention act the same with and without the cache": _real_edit,
 }
 
 

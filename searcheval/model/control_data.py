@@ -33,7 +33,7 @@ from searcheval.tasks.prompts import (
 )
 from ..tasks.task import Task
 
-# %% ../../nbs/model/control_data.ipynb #5342d596
+# %% ../../nbs/model/control_data.ipynb #e89d90cc
 MAX_NODES = 20
 UNK, BOS, EOS, PAD = "<unk>", "<s>", "</s>", "<pad>"
 LABELS = {noun: make_labels(noun, MAX_NODES) for noun in NOUNS}
@@ -55,18 +55,19 @@ def _phrases() -> list[str]:
 
 
 @cache
-def make_tokenizer() -> PreTrainedTokenizerFast:
-    "The control model's tokenizer. A word that it does not know becomes `<unk>`."
+def make_tokenizer(any_text: bool = False) -> PreTrainedTokenizerFast:
+    "The control model's tokenizer. Letters outside the words that it knows are `<unk>`, or with `any_text` bytes."
     labels = [label for noun in NOUNS for label in (*LABELS[noun], *re.findall(_LABEL, _worked_example(noun)))]
     spellings = [space + label.strip() for label in labels for space in (" ", "")]
     phrases = _phrases()
     words = dict.fromkeys([UNK, BOS, EOS, PAD, *spellings, *phrases, *string.digits, *string.punctuation, " ", "\n"])
-    vocabulary = {word: index for index, word in enumerate(words)}
+    spelling = [f"<0x{byte:02X}>" for byte in range(256)] if any_text else []
+    vocabulary = {word: index for index, word in enumerate([*words, *spelling])}
     pattern = "|".join([_LABEL, *map(re.escape, sorted(set(phrases), key=lambda p: (-len(p), p))), r"[^\W\d]+|[\s\S]"])
-    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=UNK))
+    tokenizer = Tokenizer(models.BPE(vocabulary, [], unk_token=UNK, byte_fallback=any_text, ignore_merges=True))
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(pattern), behavior="isolated")
     tokenizer.post_processor = processors.TemplateProcessing(f"{BOS} $A", special_tokens=[(BOS, vocabulary[BOS])])
-    tokenizer.decoder = decoders.Fuse()
+    tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     return PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         unk_token=UNK,

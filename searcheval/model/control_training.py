@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHECKPOINT', 'Run', 'report', 'train', 'train_control']
 
-# %% ../../nbs/model/control.ipynb #ae791439
+# %% ../../nbs/model/control.ipynb #d5790351
 import json
 import time
 from collections import Counter
@@ -29,7 +29,7 @@ from searcheval.model.control_data import (
     graph_key,
     make_tokenizer,
 )
-from .control_network import STEPS, Recipe, make_student, plain_copy
+from .control_network import STEPS, Recipe, for_any_text, make_student, plain_copy
 from .control_scores import TEST_SIZES, evaluate, held_out_tasks, share_right
 from .control_steps import compiles, has_bfloat16, make_optimizers, train_step
 from ..tasks.graphs import FAMILIES
@@ -37,7 +37,7 @@ from ..tasks.scoring import Score
 from ..tasks.suites import make_suite
 from ..tasks.task import Task
 
-# %% ../../nbs/model/control.ipynb #f07d8c21
+# %% ../../nbs/model/control.ipynb #50913109
 CHECKPOINT = "checkpoint.safetensors"
 
 
@@ -89,8 +89,8 @@ def _resume(
 
 def _publish(folder: Path, model: LlamaForCausalLM, card: dict[str, Any]) -> None:
     with TemporaryDirectory(dir=folder) as staging:
-        model.save_pretrained(staging)
-        make_tokenizer.__wrapped__().save_pretrained(staging)  # a fresh one: a used one remembers its padding
+        for_any_text(model).save_pretrained(staging)
+        make_tokenizer.__wrapped__(True).save_pretrained(staging)  # a fresh one: a used one remembers its padding
         Path(staging, "card.json").write_text(json.dumps(card, indent=1) + "\n")
         for file in Path(staging).iterdir():
             file.replace(folder / file.name)

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['ROUTES', 'Ask', 'require_finite', 'relative_error', 'Engine']
 
-# %% ../../nbs/model/engine.ipynb #29f92f2a
+# %% ../../nbs/model/engine.ipynb #c26a7a52
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,18 +18,21 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ..errors import InputError, one_of
+from .edits import Edits
+from .hooks import Hook, edit_hooks, hook_name, hooked
 from .passes import PACKED, Piece, masked_pass, packed_pass, plain_pass
 from .tokens import Ids
 from .tree import Tree
 from .weights import can_pack, is_out_of_memory, pack_linears, shared_copy
 
-# %% ../../nbs/model/engine.ipynb #d3ea186a
+# %% ../../nbs/model/engine.ipynb #073f57d6
 @dataclass(frozen=True)
 class Ask:
     "A request for the log-probabilities of the token after `ids`: of those in `among`, or of the whole vocabulary."
 
     ids: Ids
     among: Ids | None = None
+    edits: Edits = ()
 
     def answer(self, logits: Float[Tensor, "vocab"]) -> Tensor:
         scores = require_finite(logits.log_softmax(-1).clamp(min=-1e30), "logit")
@@ -46,12 +50,24 @@ def relative_error(found: Tensor, expected: Tensor) -> float:
     return float((found.cpu() - expected.cpu()).abs().max() / expected.abs().max())
 
 
+_WORTH_A_PASS = 64  # fewer plain tokens than this go through the hooks with the edited ones
+
+
+def _first_hooked(tree: Tree) -> int:
+    "The slot from which the tree's new tokens go through hooks."
+    edited = tree.first_edited(tree.computed)
+    return edited if edited == len(tree) or edited - tree.computed >= _WORTH_A_PASS else tree.computed
+
+
+def _pieces(tree: Tree, stop: int, budget: int) -> list[Piece]:
+    return [Piece(tree, start, min(start + budget, stop)) for start in range(tree.computed, stop, budget)]
+
+
 def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list[Piece]]:
-    "The uncomputed slots, cut into passes of at most `budget` tokens."
+    "The uncomputed slots that need no hooks, cut into passes of at most `budget` tokens."
     pieces: list[Piece] = []
     for tree in trees:
-        for start in range(tree.computed, len(tree), budget):
-            piece = Piece(tree, start, min(start + budget, len(tree)))
+        for piece in _pieces(tree, _first_hooked(tree), budget):
             if pieces and (not together or sum(map(len, pieces)) + len(piece) > budget):
                 yield pieces
                 pieces = []
@@ -59,7 +75,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #8b724d45
+# %% ../../nbs/model/engine.ipynb #b6e102ec
 ROUTES = ("packed", "masked", "plain")
 
 
@@ -75,6 +91,7 @@ class Engine:
         self.reference = shared_copy(network, "eager")
         self.config = self.reference.config.get_text_config()
         self.tolerance = 1e-4 if network.dtype == torch.float32 else 0.05
+        self._editable: set[str] = set()
         self._budget = 384 if network.device.type == "cpu" else 4096
         self._packed_weights: dict[object, Tensor] | None = {} if can_pack(network) else None
         candidates = ROUTES if _fits_a_tree(self.config) else ROUTES[-1:]
@@ -116,11 +133,13 @@ class Engine:
     def answer(self, asks: Sequence[tuple[Tree, Ask]], donors: Sequence[Tree] = ()) -> list[Tensor]:
         "The answer to each ask. A new tree starts from what it shares with the others, or with `donors`."
         if self.route == "plain":
-            return [ask.answer(plain_pass(self.network, ask.ids)) for _, ask in asks]
+            return [ask.answer(self.whole_pass(ask.ids, ask.edits)) for _, ask in asks]
+        for tree, ask in asks if any(ask.edits for _, ask in asks) else ():  # plain tokens first, for the fast pass
+            tree.insert(ask.ids[: min((edit.first for edit in ask.edits), default=None)])
         waiting: dict[Tree, dict[int, list[int]]] = {}
         for index, (tree, ask) in enumerate(asks):
-            slot = tree.insert(ask.ids)
-            slot = tree.append(*tree.links[slot]) if slot < tree.computed else slot  # logits are not kept
+            slot = tree.insert(ask.ids, ask.edits)
+            slot = tree.append(*tree.links[slot], ask.edits) if slot < tree.computed else slot  # logits are not kept
             waiting.setdefault(tree, {}).setdefault(slot, []).append(index)
         answers: dict[int, Tensor] = {}
         for tree, slot, logits in self.compute({tree: list(slots) for tree, slots in waiting.items()}, donors):
@@ -135,16 +154,56 @@ class Engine:
         yield from self._run(wanted)
 
     def _run(self, wanted: dict[Tree, list[int]]) -> Iterator[tuple[Tree, int, Tensor]]:
-        packed = self.route == "packed"
-        for pieces in _passes(list(wanted), self._budget, together=packed):
-            slots = [(piece.tree, slot) for piece in pieces for slot in range(piece.start, piece.stop)]
-            chosen = [index for index, (tree, slot) in enumerate(slots) if slot in wanted[tree]]
-            logits = (
-                packed_pass(self.network, pieces, chosen) if packed else masked_pass(self.network, pieces[0], chosen)
-            )
-            for piece in pieces:
-                piece.tree.computed = piece.stop
-            yield from ((*slots[index], row) for index, row in zip(chosen, logits, strict=True))
+        for pieces in _passes(list(wanted), self._budget, together=self.route == "packed"):
+            yield from self._pass(pieces, wanted, hooks=False)
+        for tree in wanted:
+            for piece in _pieces(tree, len(tree), self._budget):
+                yield from self._pass([piece], wanted, hooks=True)
+
+    def _pass(self, pieces: list[Piece], wanted: dict[Tree, list[int]], hooks: bool) -> list[tuple[Tree, int, Tensor]]:
+        slots = [(piece.tree, slot) for piece in pieces for slot in range(piece.start, piece.stop)]
+        asked = {(piece.tree, slot) for piece in pieces for slot in wanted[piece.tree]}
+        chosen = [index for index, slot in enumerate(slots) if slot in asked]
+        if hooks:
+            logits = self.hooked_pass(pieces[0], chosen)
+        elif self.route == "packed":
+            logits = packed_pass(self.network, pieces, chosen)
+        else:
+            logits = masked_pass(self.network, pieces[0], chosen)
+        for piece in pieces:
+            piece.tree.computed = piece.stop
+        return [(*slots[index], row) for index, row in zip(chosen, logits, strict=True)]
+
+    def hooked_pass(self, piece: Piece, wanted: Sequence[int], reads: Mapping[str, Hook] | None = None) -> Tensor:
+        "The logits at the indices `wanted` of `piece`, under its edits. `reads` see the edited values."
+        with self._hooked(piece, reads):
+            return masked_pass(self.bridge.original_model, piece, wanted)
+
+    def whole_pass(self, ids: Ids, edits: Edits = (), reads: Mapping[str, Hook] | None = None) -> Tensor:
+        "The logits after `ids`, with no cache."
+        if not edits and not reads:
+            return plain_pass(self.network, ids)
+        tree = Tree()
+        tree.insert(ids, edits)
+        with self._hooked(Piece(tree, 0, len(ids)), reads):
+            return plain_pass(self.bridge.original_model, ids)
+
+    def _hooked(self, piece: Piece, reads: Mapping[str, Hook] | None) -> AbstractContextManager[None]:
+        edits = set(piece.tree.edits[piece.start : piece.stop])
+        for site in {edit.site for some in edits for edit in some} - self._editable:
+            self._require_editable(site)
+        return hooked(self.bridge, edit_hooks(piece, self.config), reads or {})
+
+    @torch.inference_mode()
+    def _require_editable(self, site: str) -> None:
+        "On some architectures a hook sees its values only after they were used, and an edit would be lost."
+        network, ids = self.bridge.original_model, self._samples()[0]
+        names = [hook_name(site, layer) for layer in range(self.config.num_hidden_layers)]
+        with warnings.catch_warnings(action="ignore"), hooked(self.bridge, dict.fromkeys(names, torch.zeros_like)):
+            zeroed = plain_pass(network, ids)
+        if zeroed.equal(plain_pass(network, ids)):
+            raise InputError(f"TransformerLens can read the {site} of {type(self.reference).__name__} but not edit it")
+        self._editable.add(site)
 
     @cached_property
     def bridge(self) -> Any:

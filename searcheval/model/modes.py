@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ROOM_FOR_FORKS', 'Walk', 'answer_start', 'result_tokens', 'on_course', 'free', 'guided', 'correct_context',
-           'replay_step', 'replay']
+           'replay_step', 'replay_contexts', 'replay']
 
 # %% ../../nbs/model/modes.ipynb #79a1bc53
 import re
@@ -140,7 +140,7 @@ def guided(model: Model, walk: Walk) -> Program[Result]:
             return _result(context, start, False)
     return _result(context, start, True)
 
-# %% ../../nbs/model/modes.ipynb #15d834f7
+# %% ../../nbs/model/modes.ipynb #78efb9f7
 def correct_context(model: Model, walk: Walk) -> tuple[Tokens, int]:
     "The prompt with the correct scratchpad, and the character at which the scratchpad starts."
     context = answer_start(model, walk.prompt)
@@ -165,13 +165,16 @@ def replay_step(model: Model, context: Tokens, nodes: Sequence[str]) -> Program[
     return {"frontier": listed[0], "next": label, "frontier_scores": first, "next_scores": chosen}
 
 
-def replay(model: Model, walk: Walk) -> Program[Result]:
+def replay_contexts(model: Model, walk: Walk) -> list[Tokens]:
+    "For each step, the prompt and the correct scratchpad up to that step's `Frontier:`."
     context, start = correct_context(model, walk)
     cuts: dict[int, int] = {}
     for mention in write_scratchpad(walk.task, walk.path).mentions:
         if mention.role == "frontier":
             cuts.setdefault(mention.step, start + mention.start - 1)  # before the space, which belongs to the label
-    steps = yield from together(
-        [replay_step(model, model.tokenizer.cut(context, cut), walk.task.nodes) for cut in cuts.values()]
-    )
+    return [model.tokenizer.cut(context, cut) for cut in cuts.values()]
+
+
+def replay(model: Model, walk: Walk) -> Program[Result]:
+    steps = yield from together([replay_step(model, cut, walk.task.nodes) for cut in replay_contexts(model, walk)])
     return {"steps": steps}

@@ -5,21 +5,22 @@
 # %% auto #0
 __all__ = ['PACKED', 'layer_windows', 'Piece', 'plain_pass', 'masked_pass', 'packed_pass']
 
-# %% ../../nbs/model/passes.ipynb #65a111d5
+# %% ../../nbs/model/passes.ipynb #2f3100b7
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 from einops import rearrange
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from transformers import AttentionInterface, DynamicCache
 
 from .tree import Tree
 
-# %% ../../nbs/model/passes.ipynb #18d78965
+# %% ../../nbs/model/passes.ipynb #15fec392
 def layer_windows(config: Any) -> list[int | None]:
     "The sliding window of each layer, or None where attention is unlimited."
     window = getattr(config, "sliding_window", None)
@@ -29,15 +30,44 @@ def layer_windows(config: Any) -> list[int | None]:
 
 @dataclass
 class Piece:
-    "The slots `start:stop` of a tree, about to be computed."
+    "The slots `start:stop` of a tree, about to be computed. They attend over `columns`."
 
     tree: Tree
     start: int
     stop: int
     masks: dict[int | None, Tensor] = field(default_factory=dict)
+    _seen: dict[int | None, Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.stop - self.start
+
+    @cached_property
+    def columns(self) -> Int[Tensor, "column"]:
+        "All slots so far, or only those in sight if other forks take up so many that a copy pays."
+        in_sight = torch.from_numpy(self.tree.sees(self.start, self.stop).any(0).nonzero()[0])
+        return in_sight if len(in_sight) < self.stop * (0.8 if len(self) >= 16 else 0.3) else torch.arange(self.stop)
+
+    @cached_property
+    def key_positions(self) -> Int[Tensor, "column"]:
+        return torch.tensor(self.tree.positions[: self.stop])[self.columns]
+
+    def sees(self, window: int | None) -> Bool[Tensor, "query column"]:
+        if window not in self._seen:
+            self._seen[window] = torch.from_numpy(self.tree.sees(self.start, self.stop, window))[:, self.columns]
+        return self._seen[window]
+
+    def mask(self, window: int | None, like: Tensor) -> Float[Tensor, "1 1 query column"]:
+        "`sees` as the 4-D mask that is added to attention scores."
+        hidden = ~self.sees(window).to(like.device)
+        return like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min)[None, None]
+
+    def remember(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        "Keep the piece's keys and values, and return those of its columns."
+        keys, values = self.tree.remember(layer, self.start, keys, values)
+        if len(self.columns) == self.stop:
+            return keys, values
+        columns = self.columns.to(keys.device)
+        return keys.index_select(2, columns), values.index_select(2, columns)
 
 
 def _logits(network: Any, ids: Sequence[int], wanted: Sequence[int], **inputs: Any) -> Float[Tensor, "wanted vocab"]:
@@ -60,7 +90,7 @@ def _inputs(network: Any, pieces: Sequence[Piece]) -> tuple[list[int], Tensor]:
 def plain_pass(network: Any, ids: Sequence[int]) -> Float[Tensor, "vocab"]:
     return _logits(network, ids, [len(ids) - 1], use_cache=False)[0]
 
-# %% ../../nbs/model/passes.ipynb #f9add24d
+# %% ../../nbs/model/passes.ipynb #1b5d481e
 class _TreeCache(DynamicCache):
     "Shows a tree to transformers as an ordinary cache."
 
@@ -69,24 +99,21 @@ class _TreeCache(DynamicCache):
         self.piece = piece
 
     def update(self, keys: Tensor, values: Tensor, layer_idx: int, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        return self.piece.tree.remember(layer_idx, self.piece.start, keys, values)
+        return self.piece.remember(layer_idx, keys, values)
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
-        return self.piece.start
+        return len(self.piece.columns) - len(self.piece)
 
 
 def masked_pass(network: Any, piece: Piece, wanted: Sequence[int]) -> Float[Tensor, "wanted vocab"]:
     like = torch.empty(0, dtype=network.dtype, device=network.device)
     windows = set(layer_windows(network.config.get_text_config()))
-    masks = {
-        "sliding_attention" if w else "full_attention": piece.tree.mask(piece.start, piece.stop, w, like)
-        for w in windows
-    }
+    masks = {"sliding_attention" if w else "full_attention": piece.mask(w, like) for w in windows}
     ids, positions = _inputs(network, [piece])
     mask = masks if len(masks) > 1 else masks.popitem()[1]
     return _logits(network, ids, wanted, position_ids=positions, attention_mask=mask, past_key_values=_TreeCache(piece))
 
-# %% ../../nbs/model/passes.ipynb #e1befdf0
+# %% ../../nbs/model/passes.ipynb #549b8bd4
 PACKED = "searcheval_packed"
 _PACK: ContextVar[tuple[Sequence[Piece], list[int | None]]] = ContextVar("pack")
 
@@ -117,8 +144,8 @@ def _packed_attention(
     outputs = []
     for piece, q, k, v in parts:
         if window not in piece.masks:
-            piece.masks[window] = piece.tree.mask(piece.start, piece.stop, window, q).repeat_interleave(group, 2)
-        keys, values = piece.tree.remember(layer, piece.start, k, v)
+            piece.masks[window] = piece.mask(window, q).repeat_interleave(group, 2)
+        keys, values = piece.remember(layer, k, v)
         outputs.append(_attend(q, keys, values, piece.masks[window], options.get("scaling"), options.get("softcap")))
     merged = rearrange(torch.cat(outputs, 2), "1 head (token group) dim -> 1 token (head group) dim", group=group)
     return merged.contiguous(), None

@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['Tree']
 
-# %% ../../nbs/model/tree.ipynb #fa2849f4
+# %% ../../nbs/model/tree.ipynb #179574ec
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from .edits import Edits
 from .tokens import shared_length
 
-# %% ../../nbs/model/tree.ipynb #38437285
+# %% ../../nbs/model/tree.ipynb #22e04363
 _SPARE_SLOTS = 128
 
 
@@ -25,30 +25,39 @@ class Tree:
     def __init__(self) -> None:
         self.links: list[tuple[int, int]] = []  # (parent's slot, token id)
         self.positions: list[int] = []
+        self.edits: list[Edits] = []  # those that act on the slot's own token
         self.computed = 0
-        self._slots: dict[tuple[int, int], int] = {}
+        self._slots: dict[tuple[int, int, Edits], int] = {}
+        self._acting: dict[Edits, dict[int, Edits]] = {}
         self._lineage: list[int] = []  # bit i is set if slot i is the token itself or an ancestor
         self._cache: dict[int, list[Tensor]] = {}
 
     def __len__(self) -> int:
         return len(self.links)
 
-    def append(self, parent: int, token: int) -> int:
-        "A new slot, even if that token already follows `parent`."
+    def append(self, parent: int, token: int, edits: Edits = ()) -> int:
+        "A new slot, even if that token already follows `parent`. It takes those of `edits` that name its position."
         slot = len(self.links)
         self.links.append((parent, token))
         self.positions.append(self.positions[parent] + 1 if parent >= 0 else 0)
         self._lineage.append((self._lineage[parent] if parent >= 0 else 0) | 1 << slot)
-        self._slots.setdefault((parent, token), slot)
+        self.edits.append(tuple(edit for edit in edits if self.positions[slot] in edit.at))
+        self._slots.setdefault((parent, token, self.edits[slot]), slot)
         return slot
 
-    def insert(self, ids: Sequence[int]) -> int:
+    def insert(self, ids: Sequence[int], edits: Edits = ()) -> int:
         "The slot of the last token of `ids` (-1 if empty), adding only what is new."
-        slot, known = -1, self._slots.get
-        for token in ids:
-            child = known((slot, token))
-            slot = self.append(slot, token) if child is None else child
+        slot, known, acting = -1, self._slots.get, self._acting.setdefault(edits, {})
+        for position, token in enumerate(ids):
+            if position not in acting:
+                acting[position] = tuple(edit for edit in edits if position in edit.at)
+            child = known((slot, token, acting[position]))
+            slot = self.append(slot, token, acting[position]) if child is None else child
         return slot
+
+    def first_edited(self, start: int = 0) -> int:
+        "The first slot from `start` on that an edit acts on, or the tree's length."
+        return next((slot for slot in range(start, len(self)) if self.edits[slot]), len(self))
 
     def sees(self, start: int, stop: int, window: int | None = None) -> Bool[np.ndarray, "query slot"]:
         "Which of the first `stop` slots each of the slots `start:stop` attends to."
@@ -78,13 +87,9 @@ class Tree:
 
     def borrow(self, donors: Sequence["Tree"], limit: int) -> None:
         "Start from the longest computed beginning, of at most `limit` slots, that one of `donors` shares."
-        lengths = [min(shared_length([self.links, donor.links]), donor.computed, limit) for donor in donors]
+        limit = min(limit, self.first_edited())
+        lengths = [min(shared_length([self.links, d.links]), d.computed, d.first_edited(), limit) for d in donors]
         if count := max(lengths, default=0):
             for layer, (keys, values) in donors[lengths.index(count)]._cache.items():
                 self.remember(layer, 0, keys[:, :, :count], values[:, :, :count])
             self.computed = count
-
-    def mask(self, start: int, stop: int, window: int | None, like: Tensor) -> Float[Tensor, "1 1 query slot"]:
-        "`sees` as the 4-D mask that is added to attention scores."
-        hidden = torch.from_numpy(~self.sees(start, stop, window)).to(like.device)
-        return like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min)[None, None]
