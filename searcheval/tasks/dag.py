@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..errors import InputError
 
-# %% ../../nbs/tasks/dag.ipynb #adcea7a3
+# %% ../../nbs/tasks/dag.ipynb #cd850d0b
 NODE_LIMIT = 500
 
 
@@ -34,6 +34,8 @@ class Proof:
     answer: bool | str  # whether the query is true; for a word problem, its final number
     nodes: tuple[str, ...]
     edges: tuple[tuple[int, int], ...]  # from premise to conclusion
+    origin: str = "given"  # or derived, annotations, model-labelled
+    ambiguous: tuple[str, ...] = ()  # numbers of a word problem that had more than one possible source
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "nodes", tuple(self.nodes))

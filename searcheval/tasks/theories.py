@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['DEPTH', 'generated_proofs']
 
-# %% ../../nbs/tasks/theories.ipynb #898ce742
+# %% ../../nbs/tasks/theories.ipynb #df641801
 from collections.abc import Sequence
-from itertools import count
 from random import Random
 
-from .chainer import VARIABLE, Rule, Statement, derive, proof_graph
+from .chainer import VARIABLE, Rule, Statement, derive, levels, proof_graph
 from .dag import Proof
 from .sentences import write_rule, write_statement
 
-# %% ../../nbs/tasks/theories.ipynb #7ce43cf8
+# %% ../../nbs/tasks/theories.ipynb #f47bc483
 DEPTH = 5
 _PEOPLE = ("Ada", "Ben", "Carla", "Dan", "Ella", "Frank", "Grace", "Hugo")
 _ANIMALS = tuple(f"the {name}" for name in ("fox", "owl", "goat", "horse", "duck", "wolf", "frog", "deer"))
@@ -53,12 +52,10 @@ def _write(facts: Sequence[Statement], rules: Sequence[Rule], rng: Random) -> st
 def generated_proofs(name: str, seed: int) -> list[Proof]:
     "Three proofs from the theory called `name`: one of depth 5, and two of depths 2 to 4. Half the queries are false."
     rng = Random(f"theory/{seed}/{name}")
-    for _ in count():
+    while True:
         facts, rules = _draft(rng)
         steps = derive(facts, rules).premises
-        depth: dict[Statement, int] = {}
-        for statement, premises in steps.items():
-            depth[statement] = max((depth[premise] + 1 for premise in premises), default=0)
+        depth = levels(steps)
         if DEPTH in depth.values():
             break
     theory, proofs = _write(facts, rules, rng), []
@@ -66,7 +63,6 @@ def generated_proofs(name: str, seed: int) -> list[Proof]:
         sink, answer = rng.choice([statement for statement in steps if depth[statement] == wanted]), rng.random() < 0.5
         nodes, edges = proof_graph(steps, sink)
         query = write_statement(sink if answer else sink.negated())
-        proofs.append(
-            Proof(f"{name}-D{wanted}", name, theory, query, answer, tuple(map(write_statement, nodes)), tuple(edges))
-        )
+        texts = tuple(map(write_statement, nodes))
+        proofs.append(Proof(f"{name}-D{wanted}", name, theory, query, answer, texts, tuple(edges), "derived"))
     return proofs
