@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['SHAPES', 'band', 'make_suite']
 
-# %% ../../nbs/tasks/suites.ipynb #44078826
+# %% ../../nbs/tasks/suites.ipynb #ebbde82b
 from collections.abc import Sequence
 from random import Random
 
 from ..errors import one_of
-from .graphs import NOUNS, make_task
+from .graphs import BUILT_IN, FAMILIES, NOUNS, make_task, nearest_task
 from .task import OBJECTIVES, Task
 
-# %% ../../nbs/tasks/suites.ipynb #5de36a78
+# %% ../../nbs/tasks/suites.ipynb #a06f6792
 # topology -> (nodes, fewest moves, most moves), for each of two sizes
 _LONG = {"line": ((10, 8, 8), (12, 8, 8)), "tree": ((15, 8, 8), (17, 8, 8)), "clustered": ((15, 8, 8), (16, 8, 8))}
 SHAPES = {
@@ -42,11 +42,12 @@ def make_suite(
     tasks = {}
     for number in range(count):
         index, turn = divmod(number, len(topologies))
-        topology = one_of("topology", topologies[turn], shapes)
+        topology = one_of("topology", topologies[turn], FAMILIES)
         name = f"{suite}-{topology}-{index}"
-        n, fewest, most = shapes[topology][index % 2]
+        n, fewest, most = shapes.get(topology, shapes["clustered"])[index % 2]
         length = Random(f"{seed} {name} length").randint(fewest, most)
         # Size alternates, the noun changes every second graph and the objective cycles, so that they cross.
         objective = objectives[index % len(objectives)] if suite == "base" else "shortest"
-        tasks[name] = make_task(topology, n, length, objective, NOUNS[index // 2 % 2], seed=f"{seed} {name}")
+        make = make_task if topology in BUILT_IN else nearest_task
+        tasks[name] = make(topology, n, length, objective, NOUNS[index // 2 % 2], seed=f"{seed} {name}")
     return tasks

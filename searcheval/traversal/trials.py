@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Trial', 'make_trial', 'tasks_of', 'trials', 'Attempt', 'attempts', 'replayed_steps']
 
-# %% ../../nbs/traversal/trials.ipynb #45d8c79c
+# %% ../../nbs/traversal/trials.ipynb #19271c17
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +25,7 @@ from searcheval.model.modes import (
 )
 from ..model.run import Run
 from ..model.tokens import Tokens
+from ..store.own_graph import own_suite
 from ..store.results import Result
 from ..tasks.parser import Trace, parse
 from ..tasks.planner import optimal_paths
@@ -33,7 +34,7 @@ from ..tasks.scoring import Score, score_trace
 from ..tasks.suites import band, make_suite
 from ..tasks.task import Task
 
-# %% ../../nbs/traversal/trials.ipynb #59f2ec79
+# %% ../../nbs/traversal/trials.ipynb #48e74515
 @dataclass(frozen=True)
 class Trial:
     graph: str
@@ -68,6 +69,8 @@ def tasks_of(run: Run, suite: str, count: int | None = None) -> dict[str, Task]:
     counts = {"base": settings.graphs, "long": settings.long_graphs, "dev": settings.dev_graphs}
     usual = counts[one_of("suite", suite, counts)]
     count = usual if count is None else count
+    if settings.graph:
+        return own_suite(settings, suite, count)
     return make_suite(suite, count, settings.topologies, settings.seed, settings.objectives, settings.small_graphs)
 
 
