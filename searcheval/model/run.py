@@ -5,24 +5,26 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #b6dcc47c
+# %% ../../nbs/model/run.ipynb #a12935ac
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NoReturn, cast
 
 from ..errors import InputError
 from .models import CONTROL, CONTROL_FOLDER, Model, load_model
 from .programs import Job, Measure, stored
 from ..stats.verdicts import withhold
+from ..store.fingerprint import fingerprint
 from ..store.folder import RunFolder, Tables
 from ..store.parameters import Overrides, resolve
 from ..store.results import Result, Store
 from ..store.settings import OWN_GRAPH, Settings, parse_assignments
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #c84bbe00
+# %% ../../nbs/model/run.ipynb #487dd17d
 _OTHER_PROMPTS = ("regimes", "hybrid", "dags")
 
 
@@ -30,7 +32,7 @@ def outside_training(settings: Settings, chapter: str = "") -> str:
     "What the control model was not trained for, among the things that `settings` ask of it. Empty for other models."
     card = (CONTROL_FOLDER if settings.model == CONTROL else Path(settings.model).expanduser()) / "card.json"
     known = json.loads(card.read_bytes()).get("trained_for") if card.is_file() else None
-    if not known:
+    if not known or settings.traces:
         return ""
     new = [f"the objective {name}" for name in settings.objectives if name not in known["objectives"]]
     new += ["another prompt template"] if settings.template != TEMPLATE else []
@@ -64,8 +66,28 @@ class Run:
         return self.folder.tables(chapter)
 
 
+class _NoModel:
+    "Stands where the model would, when the answers come from a file."
+
+    device = "cpu"
+
+    def __init__(self, settings: Settings) -> None:
+        assert settings.traces
+        self.name, self._identity = settings.traces.name, fingerprint(settings.recorded()["traces"])
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.name, "identity": self._identity, "revision": "", "traces": True}
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # copying and display look for such names
+            raise AttributeError(name)
+        raise InputError(f"{self.name} holds answers but no model, so only the chapter behaviour can report on it")
+
+
 def model_of(settings: Settings) -> Model:
     "The model that `settings` name."
+    if settings.traces:
+        return cast(Model, _NoModel(settings))
     return load_model(
         settings.model,
         settings.revision,
@@ -106,4 +128,6 @@ def open_run(
     resolved, folder = resolve(
         model.name, revision, topology, profile, out, given | fixed, graph=graph, traces=traces, data=data
     )
+    if resolved.traces:
+        raise InputError("answers made elsewhere need no model; give a model or traces, not both")
     return Run(resolved, model, Store(resolved.store), folder)

@@ -25,7 +25,7 @@ class Claim:
     against: str | tuple[float, float]
     mode: str
 
-# %% ../../nbs/stats/claims.ipynb #43b93f5a
+# %% ../../nbs/stats/claims.ipynb #7f822d53
 # fmt: off
 _BEHAVIOUR = [
     Claim("behaviour.full_path", "5.1", "Graphs of 7 or more nodes are almost never solved",
@@ -56,7 +56,7 @@ _HYBRID = [
     Claim("hybrid.selection", "5.1", "Shown several paths, the model picks a best one",
           "share of choices", (0.5, 1), "above", "a blind choice", "choice"),
     Claim("hybrid.rejection", "5.1", "It passes over paths that use a missing edge",
-          "share of choices", (0.92, 0.92), "above", "a blind choice", "choice"),
+          "share of illegal paths", (0.92, 0.92), "above", "a blind choice", "choice"),
     Claim("hybrid.distractor", "5.1", "It prefers a legal path to an illegal one that promises more",
           "share of choices", None, "above", "one half", "choice"),
     Claim("hybrid.value_errors", "5.1", "Its wrong choices are poor legal paths rather than illegal ones",

@@ -22,11 +22,11 @@ from ..errors import InputError
 from ..stats.claims import CLAIMS
 from .results import read_record, write_atomically
 
-# %% ../../nbs/store/folder.ipynb #643299ab
+# %% ../../nbs/store/folder.ipynb #70ec430d
 RUN_FORMAT = 1
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
-_CONTENTS = ("manifest.json", "claims.csv", "tables", "notebooks", "book")
+_CONTENTS = ("manifest.json", "claims.csv", "tables", "probes", "notebooks", "book")
 
 
 class RunFolder:

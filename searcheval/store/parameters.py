@@ -17,7 +17,7 @@ from .fingerprint import fingerprint
 from .folder import RunFolder
 from .settings import Settings, load_settings, parse_assignments
 
-# %% ../../nbs/store/parameters.ipynb #d83b32f9
+# %% ../../nbs/store/parameters.ipynb #7ce86516
 PARAMETERS = ("model", "revision", "topology", "profile", "out", "settings", "graph", "traces", "data")
 Overrides = str | list[str] | Mapping[str, object] | None
 _ASSIGNED = re.compile(r"^([^\s#=]+) = ", re.M)
@@ -53,5 +53,6 @@ def resolve(
 
 def folder_name(settings: Settings) -> str:
     "A name that says what the run is, and that no run with other settings has."
-    model = re.sub(r"[^\w.-]+", "-", Path(settings.model).name)
-    return "_".join([model, "-".join(settings.topologies), settings.profile, fingerprint(settings.recorded())[:6]])
+    graphs = settings.graph.stem if settings.graph else "-".join(settings.topologies)
+    what = [settings.traces.stem, "traces"] if settings.traces else [Path(settings.model).name, graphs]
+    return re.sub(r"[^\w.-]+", "-", "_".join([*what, settings.profile, fingerprint(settings.recorded())[:6]]))

@@ -23,7 +23,7 @@ from ..tasks.graphs import FAMILIES
 from ..tasks.prompts import PHRASINGS, TEMPLATE, check_template
 from ..tasks.task import OBJECTIVES
 
-# %% ../../nbs/store/settings.ipynb #fc9a8538
+# %% ../../nbs/store/settings.ipynb #3abb06c3
 @dataclass(frozen=True)
 class Settings:
     "The resolved settings of one run. `template` holds the template's text."
@@ -59,12 +59,15 @@ class Settings:
     regime_graphs: int
     votes: int
     branches: int
+    stop_at_error: bool
     hybrid_graphs: int
+    choice_tokens: int
     rotations: int
     remedy_graphs: int
     edit_graphs: int
     random_sets: int
     steering_scales: int
+    steered_steps: int
     map_layers: int
     map_graphs: int
     train_proofs: int
@@ -89,7 +92,8 @@ class Settings:
 
     def recorded(self) -> dict[str, Any]:
         "The settings that decide the results, as JSON values."
-        incidental = ("runs", "store", "batch_size", "device", "trust_remote_code")
+        incidental = ["runs", "store", "batch_size", "device", "trust_remote_code"]
+        incidental += ["model", "revision", "topologies"] if self.traces else []
         return {key: _as_json(value) for key, value in asdict(self).items() if key not in incidental}
 
 
@@ -215,7 +219,7 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         return base / Path(text).expanduser()
     return text if kind is str else _number(key, kind, text)
 
-# %% ../../nbs/store/settings.ipynb #0733d061
+# %% ../../nbs/store/settings.ipynb #de71e5b9
 def _as_text(value: object) -> str:
     return "\n".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
 
@@ -250,6 +254,8 @@ def load_settings(**given: object) -> Settings:
         raise InputError(f"{path}: no value for {', '.join(missing)}")
     # Paths in the file are relative to it, unless it lies inside the installed package.
     home = Path.cwd() if path.parent == Path(str(files("searcheval"))) / "book" else path.parent.resolve()
+    if values.get("graph") and values.get("traces"):
+        raise InputError("a file of answers brings its own graphs; give graph or traces, not both")
     if values.get("graph"):
         if chosen.get("topologies", OWN_GRAPH) != OWN_GRAPH:
             raise InputError("a graph of your own takes the place of the topologies; give one or the other")

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['INDEX', 'book_config', 'chapter_pages', 'select_chapters', 'executed_notebook', 'execute', 'verdict_lines',
-           'run_chapters']
+           'diagnosis', 'run_chapters']
 
 # %% ../../nbs/study/chapters.ipynb #9184742f
 import logging
@@ -65,7 +65,7 @@ def select_chapters(names: str | None, settings: Settings | None = None) -> list
 def executed_notebook(folder: RunFolder, page: str) -> Path:
     return folder.path / "notebooks" / f"{page}.ipynb"
 
-# %% ../../nbs/study/chapters.ipynb #95e0d8f2
+# %% ../../nbs/study/chapters.ipynb #96458d4d
 class _OwnKernel(AsyncKernelManager):
     "A kernel in this very Python. The user's kernel named python3 may belong to another environment."
 
@@ -122,6 +122,14 @@ def verdict_lines(claims: pd.DataFrame) -> list[str]:
         measured = f"{number(row['estimate']):>9} {interval:<16} n={row['n']:<3}"
         lines.append(f"{row['id']:<26} {row['verdict']:<15}{measured} {row['reason']}".replace("−", "-"))
     return lines
+
+
+def diagnosis(folder: RunFolder) -> list[tuple[str, str]]:
+    "The run's answer in plain words, as titled paragraphs. Empty if that chapter was not run."
+    if "diagnosis" not in folder.manifest["chapters"]:
+        return []
+    summary = folder.table("diagnosis", "summary")
+    return list(zip(summary["part"], summary["text"], strict=True))
 
 
 def run_chapters(names: Sequence[str], folder: RunFolder, parameters: Mapping[str, object]) -> None:

@@ -6,9 +6,10 @@
 __all__ = ['app', 'ModelOption', 'RevisionOption', 'SetOption', 'run', 'book', 'check', 'score', 'graph', 'proofs',
            'train_control', 'install_quarto', 'main']
 
-# %% ../../nbs/study/cli.ipynb #71156bae
+# %% ../../nbs/study/cli.ipynb #46155d8b
 import json
 import sys
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,7 @@ import typer
 
 from ..errors import InputError
 
-# %% ../../nbs/study/cli.ipynb #bfa1f1d9
+# %% ../../nbs/study/cli.ipynb #b2ea4552
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -53,7 +54,7 @@ def run(
     "Run the chapters on a model, print their verdicts, and render the book."
     from searcheval.store.parameters import resolve
     from searcheval.store.settings import parse_assignments
-    from searcheval.study.chapters import run_chapters, select_chapters
+    from searcheval.study.chapters import diagnosis, run_chapters, select_chapters
     from searcheval.study.quarto import MISSING, find_quarto
 
     own = {"graph": graph, "start": start, "goal": goal, "labels": labels, "traces": traces}
@@ -64,7 +65,9 @@ def run(
     folder.check_settings(settings.recorded())
     parameters = {"model": settings.model, "revision": settings.revision, "topology": ",".join(settings.topologies)}
     run_chapters(names, folder, parameters | {"profile": settings.profile, "settings": given})
-    print(f"Results: {folder.path}")
+    for part, text in diagnosis(folder) if "diagnosis" in names else ():
+        print(f"\n{textwrap.fill(f'{part}. {text}', 100)}")
+    print(f"\nResults: {folder.path}")
     if render and find_quarto():
         book(folder.path)
     elif render:
@@ -108,7 +111,9 @@ def check(model: ModelOption = None, revision: RevisionOption = None, overrides:
 
 @app.command()
 def score(
-    file: Annotated[str, typer.Argument(help="JSON Lines of graphs and answers, or - for standard input.")],
+    file: Annotated[
+        str, typer.Argument(help="JSON Lines, JSON or CSV of graphs and answers, or - for standard input.")
+    ],
 ) -> None:
     "Score traces that were made anywhere: a JSON line out for each one in."
     from searcheval.tasks.records import score_file

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['answer', 'tally', 'standing', 'links', 'provenance']
 
-# %% ../../nbs/index.ipynb #458a3862
+# %% ../../nbs/index.ipynb #71b371b5
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,10 +11,10 @@ from typing import Any
 import pandas as pd
 
 from ..store.folder import RunFolder
-from .chapters import chapter_pages, executed_notebook
+from .chapters import chapter_pages, diagnosis, executed_notebook
 from ..views.prose import count, number, pick
 
-# %% ../../nbs/index.ipynb #61dd3947
+# %% ../../nbs/index.ipynb #599fa1f7
 def answer(claims: pd.DataFrame) -> str:
     "What the verdicts say of the walk and of the map, in plain words."
     walk, aligned, text = (pick(claims, id=name) for name in ("behaviour.prefix", "rsa.alignment", "rsa.text"))
@@ -48,23 +48,35 @@ def tally(claims: pd.DataFrame) -> str:
 
 
 def standing(manifest: Mapping[str, Any]) -> str:
-    "How this run stands to the paper."
+    "How this run stands to the papers."
+    if manifest["model"].get("traces"):
+        return "These answers were made elsewhere, so this is a **re-measurement, not a replication**."
+    if manifest["model"]["name"].lower().startswith("qwen/qwen3"):
+        return "This is of the DAG paper's family of models. For the traversal paper it is a **re-measurement**."
     if re.fullmatch(r"microsoft/phi-3-mini-\d+k-instruct|google/gemma-2b(-it)?", manifest["model"]["name"].lower()):
-        return "This is one of the paper's models, on our graphs and prompts, since the paper's are not published."
+        return "This is a model of the traversal paper, on our graphs and prompts, since its own are not published."
     return (
-        "The paper studied Phi-3 Mini and Gemma 2B. This run is a **re-measurement on another model, not a "
+        "The papers studied Phi-3 Mini, Gemma 2B and Qwen3. This run is a **re-measurement on another model, not a "
         "replication**: a claim that is contradicted here may still hold for those."
     )
 
 
 def links(folder: RunFolder) -> dict[str, str]:
-    "The page of each chapter that this run has."
-    return {name: f"{page}.html" for name, page in chapter_pages().items() if executed_notebook(folder, page).exists()}
+    "The page of each claim whose chapter this run has."
+    pages = {name: page for name, page in chapter_pages().items() if executed_notebook(folder, page).exists()}
+    judged = [name for name in pages if "claims" in folder.manifest["chapters"].get(name, {}).get("tables", ())]
+    return {claim: f"{pages[name]}.html" for name in judged for claim in folder.table(name, "claims")["id"]}
 
 
 def provenance(manifest: Mapping[str, Any]) -> pd.DataFrame:
     "What a methods section needs to know of the run."
     model, settings, chapters = manifest["model"], manifest["settings"], manifest["chapters"]
+    common = {
+        "statistics": f"seed {settings['seed']}, {settings['resamples']:,} resamples",
+        "software": ", ".join(f"{name} {version}" for name, version in manifest["versions"].items()),
+    }
+    if model.get("traces"):
+        return pd.DataFrame([("answers", settings["traces"]), *common.items()], columns=["", "this run"])
     switches = ", ".join(f"{k.replace('_', ' ')} {'on' if model[k] else 'off'}" for k in ("chat_template", "thinking"))
     suites = f"{settings['graphs']} base, {settings['long_graphs']} long and {settings['dev_graphs']} dev"
     rows = {
@@ -72,7 +84,7 @@ def provenance(manifest: Mapping[str, Any]) -> pd.DataFrame:
         "arithmetic": f"{model['dtype']} on {', '.join(sorted({entry['device'] for entry in chapters.values()}))}",
         "prompt": f"{switches}, {count(settings['shots'], 'worked example')}",
         "graphs": f"{suites}, in {count(settings['phrasings'], 'phrasing')} each",
-        "statistics": f"seed {settings['seed']}, {settings['resamples']:,} resamples",
-        "software": ", ".join(f"{name} {version}" for name, version in manifest["versions"].items()),
+        "graph file": settings.get("graph"),
+        "proof data": ", ".join(settings.get("data", ())) or any(c.startswith("dags/") for c in chapters) * "generated",
     }
-    return pd.DataFrame(rows.items(), columns=["", "this run"])
+    return pd.DataFrame([row for row in (rows | common).items() if row[1]], columns=["", "this run"])

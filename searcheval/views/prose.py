@@ -42,7 +42,7 @@ def show(figure: Any, caption: str) -> None:
     figure.show(renderer="plotly_mimetype")
     display(Markdown(f"*{caption}*"), metadata={"role": "caption"})
 
-# %% ../../nbs/views/prose.ipynb #0acfb6cb
+# %% ../../nbs/views/prose.ipynb #3e4c4aab
 def number(value: Any, percent: bool = False) -> str:
     if pd.isna(value):
         return "undefined"
@@ -53,14 +53,14 @@ def number(value: Any, percent: bool = False) -> str:
 
 
 def count(n: int, noun: str) -> str:
-    return f"{int(n):,} {noun}{'' if n == 1 else 's'}"
+    return f"{int(n):,} {noun if n == 1 else re.sub(r'(?<=[^aeiou])y$', 'ie', noun) + 's'}"
 
 
-def with_interval(row: Mapping[str, Any] | pd.Series, percent: bool = False) -> str:
+def with_interval(row: Mapping[str, Any] | pd.Series, percent: bool = False, unit: str = "graph") -> str:
     "A row's estimate, interval and n, for use in a sentence."
     low, high = number(row["low"], percent), number(row["high"], percent)
     interval = "" if pd.isna(row["low"]) else f"95% interval {low} to {high}, "
-    return f"{number(row['estimate'], percent)} ({interval}{count(int(row['n']), 'graph')})"
+    return f"{number(row['estimate'], percent)} ({interval}{count(int(row['n']), unit)})"
 
 
 def pick(table: pd.DataFrame, **where: object) -> pd.Series:
@@ -70,7 +70,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #821b641d
+# %% ../../nbs/views/prose.ipynb #d5fbea80
 def _table(header: list[str], rows: list[list[str]], kind: str = "") -> HTML:
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
@@ -113,7 +113,7 @@ def _verdict_row(row: Mapping[str, Any], link: str | None) -> list[str]:
     null = f"null {number(row['null'])}, " if pd.notna(row["null"]) else ""
     size = f"<br><small>size {row['size']}</small>" if row["size"] else ""
     return [
-        f"{statement}<br><small>{claim.id} · §{claim.section} · {claim.mode}</small>",
+        f"{statement}<br><small>{' · '.join(filter(None, [claim.id, f'§{claim.section}', claim.mode]))}</small>",
         _reported(claim) + size,
         f"{_cell(row)}<br><small>{as_html(claim.unit)}; {null}n&nbsp;=&nbsp;{row['n']}</small>",
         f'<strong class="verdict {row["verdict"].replace(" ", "-")}">{row["verdict"]}</strong>'
@@ -122,8 +122,11 @@ def _verdict_row(row: Mapping[str, Any], link: str | None) -> list[str]:
 
 
 def show_verdicts(claims: pd.DataFrame, links: Mapping[str, str] | None = None) -> None:
-    "Show a table of verdicts. `links` maps a chapter's name to its page."
-    rows = [_verdict_row(row, (links or {}).get(row["id"].partition(".")[0])) for row in claims.to_dict("records")]
+    "Show a table of verdicts. `links` maps a claim's id, or its chapter's name, to a page."
+    link = (links or {}).get
+    rows = [
+        _verdict_row(row, link(row["id"]) or link(row["id"].partition(".")[0])) for row in claims.to_dict("records")
+    ]
     display(_table(["Claim", "Paper", "Measured (95% interval)", "Verdict"], rows, "verdicts"))
 
 
@@ -132,15 +135,18 @@ def _name(text: str) -> str:
     return f"`{text}`" if re.fullmatch(r"[\w./-]+", text) else literal(text)
 
 
-def describe_run(manifest: Mapping[str, Any]) -> str:
-    "A line that says whose results these are, and how far they can be leant on."
-    settings, model = manifest["settings"], manifest["model"]
+def describe_run(manifest: Mapping[str, Any], data: str = "") -> str:
+    "A line that says whose results these are, and how far they can be leant on. `data` names a set of proofs."
+    settings, model, items = manifest["settings"], manifest["model"], "proofs" if data else "graphs"
+    if model.get("traces"):
+        return f"Answers from the file **{literal(model['name'])}**. No model was run."
     caveats = {
-        "smoke": " This profile only shows that the code runs: its graphs are few and small.",
-        "quick": " This profile is a first look, with few graphs; cite the `paper` profile.",
+        "smoke": f" This profile only shows that the code runs: its {items} are few.",
+        "quick": f" This profile is a first look, with few {items}; cite the `paper` profile.",
     }
-    caveat = caveats.get(settings["profile"], "") if settings["long_graphs"] < 40 else ""
+    few = settings["test_proofs"] < 400 if data else settings["long_graphs"] < 40
+    subject = f"data **{literal(data)}**" if data else f"topology **{', '.join(settings['topologies'])}**"
     return (
-        f"Model **{_name(model['name'])}** ({model['dtype']}), topology **{', '.join(settings['topologies'])}**, "
-        f"profile **{literal(settings['profile'])}**.{caveat}"
+        f"Model **{_name(model['name'])}** ({model['dtype']}), {subject}, "
+        f"profile **{literal(settings['profile'])}**.{caveats.get(settings['profile'], '') * few}"
     )
