@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ['Step', 'Trace', 'without_thinking', 'parse']
 
-# %% ../../nbs/tasks/parser.ipynb #e1fb0875
+# %% ../../nbs/tasks/parser.ipynb #f538ecbd
 import re
 from dataclasses import dataclass, replace
 
-from .answers import Statement, final_answer, statements
+from .statements import Statement
+
+from .answers import denies, final_answer, statements
 from .blocks import ROLES, Block, Field, find_blocks, line_start
 from .labels import MARKUP, Label, labels_of, may_go_on, plain_spaces, read_list
 from .prompts import NONE, Mention
 from .task import Task
 
-# %% ../../nbs/tasks/parser.ipynb #0985aee5
+# %% ../../nbs/tasks/parser.ipynb #b5f25c54
 @dataclass(frozen=True)
 class Step:
     """One block, `text[start:end]`. A field is None if it cannot be read, and `()` if it says that there is nothing.
@@ -40,7 +42,7 @@ class Trace:
     """What a text says. Mentions include invented labels; those of the answer have the step after the last.
 
     `text[:end]` leaves out any new task that the model went on to invent. `truncated` says that the tokens ran out
-    before that.
+    before that. `denies` says that, in place of steps or an answer, the text says there is no path.
     """
 
     steps: tuple[Step, ...]
@@ -48,13 +50,19 @@ class Trace:
     mentions: tuple[Mention, ...]
     end: int = 0
     truncated: bool = False
+    denies: bool = False
 
-# %% ../../nbs/tasks/parser.ipynb #1e3a2fcd
-_THINK = re.compile(r"<(/?)think(?:ing)?>", re.I)
+# %% ../../nbs/tasks/parser.ipynb #9b32cc6b
+_THINK = re.compile(
+    r"(</think(?:ing)?>|</thought>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>)"
+    r"|<think(?:ing)?>|<thought>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis",
+    re.I,
+)
+_STRUCK_OUT = re.compile(r"~~[^~\n]{1,200}~~")
 _NEW_TASK = re.compile(
     r"^[#* ]{0,8}(?:(?:new |next |another )?(?:task|example|question|problem|exercise)(?: #?\d{1,3})?"
     r"[* ]{0,3}(?::|\r?$)|(?:Q|user|human):|Walk the graph one move|In an? (?:un)?directed graph, the nodes)"
-    r"|<\|(?:endoftext|im_end|im_start|eot_id|end|user)\|>|<end_of_turn>|</s>",
+    r"|<\|(?:endoftext|im_end|im_start|eot_id|end|user|return)\|>|<end_of_turn>|</s>",
     re.I | re.M,
 )
 _STARTS_OVER = re.compile(r"^Path:[^\n]*\n\s{0,20}(?P<again>(?:Answer:\s{0,4})?Step 1\b)", re.M)
@@ -141,7 +149,7 @@ def _means_nothing(role: str, found: list[Label], number: int, current: str | No
         return False
     return number == 1 if role == "visited" else not task.graph.has_edge(current, found[0].node)
 
-# %% ../../nbs/tasks/parser.ipynb #8ffcfb4d
+# %% ../../nbs/tasks/parser.ipynb #64e9a5cf
 def _is_step(block: Block, text: str, task: Task) -> bool:
     roles = [role for role in ROLES if role in block.fields]
     firm = [role for role in roles if block.has_firm(role)]
@@ -151,18 +159,20 @@ def _is_step(block: Block, text: str, task: Task) -> bool:
     return bool(readable & {"current", "next"} & set(firm)) or ("current" in readable and len(readable) >= 3)
 
 
-def _walks(block: Block) -> bool:
-    "Dijkstra's algorithm has a current node and neighbours too. Only a walk has a Next or a Frontier."
+def _walks(block: Block, dijkstra: bool) -> bool:
+    "Dijkstra's algorithm has a current node and neighbours too. Only a walk has a Frontier, or a Next without it."
     frontier = block.fields.get("frontier")
     chooses = "next" in block.fields and (block.has_firm("next") or not block.fields["next"].synonym)
-    return chooses or (frontier is not None and not frontier.synonym)
+    return (chooses and not dijkstra) or (frontier is not None and not frontier.synonym)
 
 
 def _steps_and_answer(text: str, task: Task, truncated: bool) -> tuple[list[Block], Statement | None]:
     blocks = find_blocks(text)
     real = {block.start: block for block in blocks if _is_step(block, text, task)}
-    answer = final_answer(text, task, truncated, max(real, default=None))
-    if not real or (answer and not any(_walks(block) for block in real.values())):
+    dijkstra = bool(real and re.search(r"dijkstra|tentative dist|\bdist\[|∞|\\infty", text, re.I))
+    walks = any(_walks(block, dijkstra) for block in real.values())
+    answer = final_answer(text, task, truncated, max(real) if real and (walks or not dijkstra) else None)
+    if not real or ((answer or dijkstra) and not walks):
         return [], answer
     # A heading over the answer, or after it, is no step. Nor is a "Step 0".
     last = max(real)
@@ -233,7 +243,7 @@ def _runs_out(text: str, block: Block) -> bool:
 
 def parse(text: str, task: Task, truncated: bool = False) -> Trace:
     "Read `text` as an attempt at `task`. `truncated` says that generation was stopped by the token limit."
-    visible = without_thinking(plain_spaces(text))
+    visible = _STRUCK_OUT.sub(lambda struck: " " * len(struck[0]), without_thinking(plain_spaces(text)))
     own = visible[: _own_end(visible, task)]
     truncated = truncated and len(own) == len(text)
     blocks, answer = _steps_and_answer(own, task, truncated)
@@ -250,4 +260,5 @@ def parse(text: str, task: Task, truncated: bool = False) -> Trace:
     if answer:
         mentions += [Mention(x.node, x.start, x.end, "path", len(steps) + 1) for x in answer.labels]
     mentions.sort(key=lambda mention: mention.start)
-    return Trace(tuple(steps), answer.path if answer else None, tuple(mentions), len(own), truncated)
+    denied = not (steps or answer or truncated) and denies(own, task)
+    return Trace(tuple(steps), answer.path if answer else None, tuple(mentions), len(own), truncated, denied)

@@ -18,9 +18,9 @@ from .parser import Step, Trace, parse
 from .planner import Path, optimal_paths
 from .task import Task
 
-# %% ../../nbs/tasks/scoring.ipynb #15fc5d19
+# %% ../../nbs/tasks/scoring.ipynb #47a394d8
 ERRORS = ("serialization", "hallucinated_edge", "state_corruption", "premature_stop")
-OUTCOMES = ("optimal", "suboptimal", "dead_end", "out_of_tokens", *ERRORS)
+OUTCOMES = ("optimal", "suboptimal", "dead_end", "out_of_tokens", *ERRORS, "no_path")
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ def _judge_steps(task: Task, steps: Sequence[Step]) -> tuple[list[StepScore], Wa
     path = unbroken or tuple(walk.nodes)
     return scores, walk, path if len(path) > 1 or steps[0].next == () else None
 
-# %% ../../nbs/tasks/scoring.ipynb #cb14cc5c
+# %% ../../nbs/tasks/scoring.ipynb #532bae85
 @lru_cache(maxsize=256)
 def _reachable(task: Task) -> frozenset[str]:
     return frozenset({task.start, *nx.descendants(task.graph, task.start)})
@@ -227,7 +227,9 @@ def score_trace(task: Task, trace: Trace, blank: bool = False) -> Score:
 
     error, error_step = next(((step.error, step.step) for step in scores if step.error), (None, None))
     if error is None:
-        if not trace.steps and not path:
+        if trace.denies:
+            error = "premature_stop" if optimal_paths(task) else None
+        elif not trace.steps and not path:
             error = None if censored else "premature_stop" if blank else "serialization"
         elif walk.nodes[0] != task.start:
             error = "state_corruption" if walk.here in task.graph else "hallucinated_edge"
@@ -239,7 +241,7 @@ def score_trace(task: Task, trace: Trace, blank: bool = False) -> Score:
     route = tuple(answered.route) if answered and answered.legal and task.is_finished(answered.route) else None
     valid = route is not None and route == path
     best = route in optimal_paths(task)
-    unsolved = "out_of_tokens" if censored else "dead_end"
+    unsolved = "out_of_tokens" if censored else "no_path" if trace.denies else "dead_end"
     return Score(
         path=path,
         valid=valid,
