@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['statements', 'final_answer', 'denies']
 
-# %% ../../nbs/tasks/answers.ipynb #0d77c7f6
+# %% ../../nbs/tasks/answers.ipynb #41addfb8
 import re
 from itertools import pairwise
 
+from .labels import NOUN, dangles, labels_of, may_go_on, read_list
 from .paths import BETTER, WAY, is_whole, nodes_of
 from .statements import HEDGE, Statement, is_elsewhere, sentence_before, stated
-from .unstated import implied, picked, revisions
-
-from .labels import NOUN, dangles, labels_of, may_go_on, read_list
 from .task import Task
+from .unstated import implied, picked, revisions
 
 # %% ../../nbs/tasks/answers.ipynb #f6a0c6a2
 def statements(text: str, task: Task) -> list[Statement]:

@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['Step', 'Trace', 'without_thinking', 'parse']
 
-# %% ../../nbs/tasks/parser.ipynb #f538ecbd
+# %% ../../nbs/tasks/parser.ipynb #1646f9b4
 import re
 from dataclasses import dataclass, replace
-
-from .statements import Statement
 
 from .answers import denies, final_answer, statements
 from .blocks import ROLES, Block, Field, find_blocks, line_start
 from .labels import MARKUP, Label, labels_of, may_go_on, plain_spaces, read_list
 from .prompts import NONE, Mention
+from .statements import Statement
 from .task import Task
 
 # %% ../../nbs/tasks/parser.ipynb #b5f25c54

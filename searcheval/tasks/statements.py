@@ -6,11 +6,12 @@
 __all__ = ['CLAIM', 'PRAISE', 'HEDGE', 'VISITING', 'LISTING', 'CONDITION', 'Statement', 'clause_before', 'sentence_before',
            'sentence_after', 'is_elsewhere', 'is_hedged', 'stated']
 
-# %% ../../nbs/tasks/statements.ipynb #a045fc68
+# %% ../../nbs/tasks/statements.ipynb #5598648f
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from .labels import MARKUP, labels_of
 from searcheval.tasks.paths import (
     AMOUNT,
     BEST,
@@ -30,8 +31,6 @@ from searcheval.tasks.paths import (
     span,
 )
 from .stories import stories
-
-from .labels import MARKUP, labels_of
 from .task import Task
 
 # %% ../../nbs/tasks/statements.ipynb #7bdd02c1

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['picked', 'revisions', 'implied']
 
-# %% ../../nbs/tasks/unstated.ipynb #a533a443
+# %% ../../nbs/tasks/unstated.ipynb #7b692770
 import re
 from collections.abc import Iterator, Sequence
 
+from .labels import labels_of
 from .paths import AMOUNT, BETTER, MOST, Labelled, is_whole, nodes_of, path_at, paths_in, span
 from searcheval.tasks.statements import (
     CLAIM,
@@ -24,8 +25,6 @@ from searcheval.tasks.statements import (
     sentence_before,
 )
 from .stories import stories
-
-from .labels import labels_of
 from .task import Task
 
 # %% ../../nbs/tasks/unstated.ipynb #ab038cd2
