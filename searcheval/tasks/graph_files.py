@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GraphFile', 'read_graph', 'as_json', 'summary', 'headline', 'describe_file']
 
-# %% ../../nbs/tasks/graph_files.ipynb #de9d4cd8
+# %% ../../nbs/tasks/graph_files.ipynb #b92e76a7
 import json
 import re
 from collections import Counter
@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import Any
 
 import networkx as nx
+
+from ..errors import InputError
+from .files import file_name, read_text
 from .graph_json import decode, read_questions, read_value
 from .graph_listing import MAX_EDGES, Listing, check_size, read_weights, several, shown
 from .graph_markup import read_dot, read_gml, read_xml
 from .graph_tables import read_rows
-
-from ..errors import InputError
-from .files import file_name, read_text
 from .task import Edge, Task
 
-# %% ../../nbs/tasks/graph_files.ipynb #c6b2fee2
+# %% ../../nbs/tasks/graph_files.ipynb #2caa5572
 _XML = re.compile(r"^\s*<(?:\?xml|!--|!DOCTYPE|(?:\w+:)?(?:graphml|gexf)\b)", re.I | re.M)
 _DOT = re.compile(
     r'(?:^|(?<=\*/))[ \t]*(?:strict\s+)?(?:di)?graph\s*+(?:"[^"\n]*"|[\w.]*+)\s*+\{(?![\'}]\S*$)', re.I | re.M
@@ -49,6 +49,8 @@ def _listings(text: str, suffix: str) -> list[Listing]:
     for name, pattern in _OTHERS.items():
         if re.search(pattern, opening, re.I | re.M):
             raise InputError(f"this is {name}, which is not read; save the graph as an edge list, GraphML or GML")
+    if re.fullmatch(r"\s*\[\[[\[\]\d\s.e+-]+", text):  # as NumPy prints an array
+        text = opening = re.sub(r"[\[\]]", " ", text)
     found = [(match, kind) for kind in (_XML, _DOT, _GML, _JSON) if (match := kind.search(opening))]
     if not found:
         return [read_rows(text, suffix)]
@@ -60,12 +62,12 @@ def _listings(text: str, suffix: str) -> list[Listing]:
     value = decode(text, match.end())
     return read_questions(value) or [read_value(value)]
 
-# %% ../../nbs/tasks/graph_files.ipynb #3889fa8e
+# %% ../../nbs/tasks/graph_files.ipynb #1dc00da3
 @dataclass(frozen=True)
 class GraphFile:
     """What was read. `edges` have no loops and no repeats. `notes` say what was dropped or had to be decided.
 
-    A file of questions has `tasks`. Its `nodes` and `edges` are then those of all of them, as `7/0` for node 0 of task 7.
+    A file of questions has `tasks`. Its `nodes` and `edges` are then all of theirs: `7/0` is node 0 of task 7.
     """
 
     name: str
@@ -97,9 +99,7 @@ def _lookalikes(nodes: tuple[str, ...]) -> list[str]:
     for node in nodes:
         other = first.setdefault(" ".join(node.casefold().split()).removesuffix(".0"), node)
         if other != node:
-            return [
-                f"Labels that differ only in how they are written, as {shown(other)} and {shown(node)} do, are different nodes."
-            ]
+            return [f"Labels as alike as {shown(other)} and {shown(node)} are still different nodes."]
     return []
 
 
@@ -162,7 +162,7 @@ def _questions(name: str, listings: list[Listing], directed: bool | None) -> Gra
 
 
 def read_graph(path: Path | str, directed: bool | None = None) -> GraphFile:
-    "The graph in a file, or in standard input for `-`. If `directed` is None the file decides, or else it is undirected."
+    "The graph in a file, or in standard input for `-`. With `directed` None, it is directed if the file says so."
     text, name = read_text(path).replace("\ufeff", ""), file_name(path)
     try:
         listings = _listings(text, Path(path).suffix.lower())

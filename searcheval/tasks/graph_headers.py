@@ -15,7 +15,7 @@ from .graph_lines import TITLE_LINES
 from .graph_listing import NO_VALUE, NUMBER, WEIGHT_NAMES, shown
 from .graph_matrices import Row
 
-# %% ../../nbs/tasks/graph_headers.ipynb #7039c600
+# %% ../../nbs/tasks/graph_headers.ipynb #e7239861
 _SOURCE = re.compile(r"source|src|from|start|origin|tail|parent|sender|departure|von|quelle|origen|origine|depart|de")
 _TARGET = re.compile(
     r"target|tgt|dst|dest|destination|to|end|head|child|receiver|recipient|arrival|nach|ziel|destino|cible"
@@ -45,13 +45,15 @@ def _twins(first: str, second: str) -> bool:
     return numbered or " ".join(a + b) in _PAIRS or (a == b != [] and a[0] in ("node", "id", "vertex"))
 
 
-def end_columns(header: Sequence[str]) -> tuple[int, int] | None:
-    "The columns whose names say that they hold the two ends."
+def end_columns(header: Sequence[str], by_pairing: bool = True) -> tuple[int, int] | None:
+    "The columns whose names say that they hold the two ends, or failing that, two whose names go together."
     source = column_named(header, _SOURCE)
     target = None if source is None else column_named(header, _TARGET, [source])
     if source is not None and target is not None:
         return source, target
-    return next(((at, at + 1) for at in range(min(len(header), 10) - 1) if _twins(*header[at : at + 2])), None)
+    return next(
+        ((at, at + 1) for at in range(by_pairing * min(len(header), 10) - 1) if _twins(*header[at : at + 2])), None
+    )
 
 
 def is_numeric(rows: Sequence[Row], at: int) -> bool:
@@ -65,8 +67,8 @@ def _all_numbers(rows: Sequence[Row], at: int) -> bool:
 
 
 def _shape(label: str) -> str:
-    "`Room 12` and `Room B` have one shape, and all single letters another."
-    return " ".join("0" if part.isdigit() or len(part) == 1 else part for part in _parts(label))
+    "`Room 12` and `Room 3` have one shape, and all single letters another."
+    return " ".join("0" if part.isdigit() else "a" if len(part) == 1 else part for part in _parts(label))
 
 
 def lists_neighbours(header: Sequence[str]) -> bool:
@@ -96,7 +98,7 @@ def is_header(cells: Sequence[str], below: Sequence[Row], labels: set[str]) -> b
     weight = column_named(cells, _WEIGHT) in named
     return bool(named) and len(cells) == width and (weight or unseen and not any(map(NUMBER.fullmatch, cells)))
 
-# %% ../../nbs/tasks/graph_headers.ipynb #fa63a078
+# %% ../../nbs/tasks/graph_headers.ipynb #8ec11e9b
 def filled(cells: Sequence[str]) -> int:
     return sum(map(bool, cells))
 
@@ -105,7 +107,7 @@ def _is_title(row: Row, rest: Sequence[Row], labels: set[str]) -> bool:
     (line, cells), body = row, rest[:SAMPLE][-max(len(rest[:SAMPLE]) // 2, 2) :]
     numbers = all(NUMBER.fullmatch(cell) for _, row in body for cell in row if cell)
     if numbers and not any(map(NUMBER.fullmatch, cells[:1])) and len(cells) != len(rest[0][1]):
-        return not cells[0] in labels
+        return cells[0] not in labels
     if len(body) < 2 or labels.intersection(filter(None, cells)):
         return False
     widths = {filled(cells) for _, cells in body}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['decode', 'read_value', 'read_questions']
 
-# %% ../../nbs/tasks/graph_json.ipynb #aae911ae
+# %% ../../nbs/tasks/graph_json.ipynb #4597e27f
 import ast
 import json
 import re
@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from ..errors import InputError
 from searcheval.tasks.graph_listing import (
     MAX_EDGES,
     NUMBER,
@@ -24,8 +25,6 @@ from searcheval.tasks.graph_listing import (
     shown,
 )
 from .graph_matrices import Row, read_matrix
-
-from ..errors import InputError
 
 # %% ../../nbs/tasks/graph_json.ipynb #af8d5144
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)

@@ -5,29 +5,40 @@
 # %% auto #0
 __all__ = ['ARROW', 'QUOTED', 'TITLE_LINES', 'uncomment', 'stated_direction', 'find_separator', 'Table', 'words', 'read_table']
 
-# %% ../../nbs/tasks/graph_lines.ipynb #52f0d48f
+# %% ../../nbs/tasks/graph_lines.ipynb #c071bcda
 import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..errors import InputError
 from .graph_listing import WEIGHT_NAMES, check_size, several
 from .graph_matrices import Row
 
-from ..errors import InputError
-
-# %% ../../nbs/tasks/graph_lines.ipynb #0e519fba
+# %% ../../nbs/tasks/graph_lines.ipynb #92f50986
 _COMMENT = re.compile(r'\s*(?:"?#(?!N/A)|%|//|```|-{3,}\s*$|={3,}\s*$|[|+][-+|: ]*-[-+|: ]*$)')
 _HASH_LABEL = re.compile(r'^\s*"?#?[^#\s][^\n]*[,;\t|>] ?"?#(?!N/A)\w|^#?\w\S* +#\w\S*(?: +[\d.]+)?$', re.M)
 _TRAILING = re.compile(r"\s+(?:#|//)\s+[^\d\s\"][^\"\t]*$")
+
+
+def _hash_rows(text: str) -> set[str]:
+    "The lines of a separated table that open with a label such as `#1`."
+    doubtful = re.findall(r"^#\w[^,;\t\n]*[,;\t].*", text, re.M)
+    if not doubtful:
+        return set()
+    rows = [re.split(r'"?\s*[,;\t]\s*"?', line.strip('" ')) for line in text.split("\n") if line[:1] not in "#"]
+    cells, widths = {cell for row in rows for cell in row}, {len(row) for row in rows}
+    split = {line: re.split(r'"?\s*[,;\t]\s*"?', line.strip('#" ')) for line in doubtful}
+    return {line for line, row in split.items() if len(row) in widths and row[0] not in cells and row[1] in cells}
 
 
 def uncomment(text: str) -> tuple[list[str], list[tuple[int, str]]]:
     "The lines with their comments blanked, and each comment with its line's number."
     lines, comments = text.split("\n"), []
     hashes = "#" in text and _HASH_LABEL.search(text[: 2**16])
+    rows = _hash_rows(text)
     for index, line in enumerate(lines):
-        if _COMMENT.match(line) and not (hashes and re.match(r'\s*"?#\w', line)):
+        if _COMMENT.match(line) and line not in rows and not (hashes and re.match(r'\s*"?#\w', line)):
             comments.append((index + 1, line.strip().lstrip('"#%/ ')))
             lines[index] = ""
         elif ("# " in line or "// " in line) and len(line) < 2000:
@@ -42,7 +53,7 @@ def stated_direction(remarks: Sequence[str]) -> bool | None:
     yes = re.search(r"(?<![\w-])(?<!not )directed\b(?!\s*[:=]\s*(?:false|no|0)| by)|^asym\b", text)
     return None if bool(yes) == bool(no) else bool(yes)
 
-# %% ../../nbs/tasks/graph_lines.ipynb #00da51a0
+# %% ../../nbs/tasks/graph_lines.ipynb #1210925e
 ARROW = re.compile(r"<-+>|↔|-+>|=>|→|<-+|←|(?<!-)--(?!-)|(?<=\s)[-–—](?=\s)")
 _SEPARATORS = {
     "\t": re.compile(r"\S *\t|^\t+\S"),
@@ -52,6 +63,7 @@ _SEPARATORS = {
     ":": re.compile(r"^[^,:]+:(?:\s|$)"),
     ",": re.compile(r",.*[^,\s]|,,"),
     "dash": ARROW,
+    "-": re.compile(r"^[^\s-]+-[^\s-]+$"),
     "tight colon": re.compile(r"^[^\s:]+:[^:]+$"),
 }
 QUOTED = re.compile(r'"[^"]*"')
@@ -83,7 +95,7 @@ def find_separator(lines: Sequence[str]) -> str:
             return " " if sum(has) == 1 and first > 1 else name
     return " "
 
-# %% ../../nbs/tasks/graph_lines.ipynb #8122a9fd
+# %% ../../nbs/tasks/graph_lines.ipynb #dbd669e7
 @dataclass
 class Table:
     "The rows that hold anything, with trimmed cells. `remarks` are the comments above the first."
@@ -157,6 +169,8 @@ def read_table(text: str) -> Table:
     if filled and all(re.fullmatch(r'"(?:[^"]|"")*"', line) for line in filled):  # a CSV that Excel took for one column
         lines = [line[1:-1].replace('""', '"') for line in lines]
     separator = told[1] if told and told[1] != '"' else find_separator(lines)
+    if separator == "," and all(line.endswith(";") for line in filled[-3:]):
+        lines = [line.rstrip(";") for line in lines]
     if "{" in text and separator != ":":
         lines = [_ATTRIBUTES.sub(_plain_weight, line) if "{" in line else line for line in lines]
     if separator in ("arrow", "dash", ":", "tight colon"):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Record', 'read_xml', 'read_gml', 'read_dot']
 
-# %% ../../nbs/tasks/graph_markup.ipynb #85003a52
+# %% ../../nbs/tasks/graph_markup.ipynb #01f017bf
 import html
 import re
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from xml.etree.ElementTree import Element, ParseError
 from xml.parsers.expat import ErrorString
 
 from defusedxml import DefusedXmlException, ElementTree
+
+from ..errors import InputError
 from searcheval.tasks.graph_listing import (
     NUMBER,
     WEIGHT_NAMES,
@@ -28,9 +30,7 @@ from searcheval.tasks.graph_listing import (
     shown,
 )
 
-from ..errors import InputError
-
-# %% ../../nbs/tasks/graph_markup.ipynb #4658d50f
+# %% ../../nbs/tasks/graph_markup.ipynb #aaff4521
 _ONE_WAY = {"true": True, "1": True, "directed": True, "false": False, "0": False, "undirected": False, "mutual": False}
 
 
@@ -54,7 +54,8 @@ def _xml_attributes(element: Element, keys: dict[str, str], defaults: Attributes
     found = {**defaults, **element.attrib}
     for child in element:
         if _name(child) == "data" and len(child):  # yEd draws the label
-            found |= {"label": part.text for part in child.iter() if _name(part) == "nodelabel" and part.text}
+            drawn = [part.text for part in child.iter() if _name(part) == "nodelabel" and part.text]
+            found |= {"label": drawn[0]} if drawn else {}
         elif _name(child) == "data":
             found[keys.get(child.get("key", ""), child.get("key", "").lower())] = child.text
         elif _name(child) == "attvalues":

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['read_rows']
 
-# %% ../../nbs/tasks/graph_tables.ipynb #db4ff2b4
+# %% ../../nbs/tasks/graph_tables.ipynb #bea7725f
 import re
 from collections.abc import Sequence
 from itertools import pairwise, product
 
+from ..errors import InputError
 from searcheval.tasks.graph_headers import (
     SAMPLE,
     Top,
@@ -23,9 +24,7 @@ from searcheval.tasks.graph_headers import (
 )
 from .graph_lines import ARROW, QUOTED, TITLE_LINES, Table, read_table, stated_direction, words
 from .graph_listing import NO_VALUE, NUMBER, Listing, check_size, read_weights, shown
-from .graph_matrices import Row, read_matrix
-
-from ..errors import InputError
+from .graph_matrices import Row, labelled_matrix, read_matrix
 
 # %% ../../nbs/tasks/graph_tables.ipynb #45f5ef34
 _ONE_WAY = {
@@ -200,10 +199,9 @@ def _without_header(rows: list[Row], table: Table, suffix: str) -> Listing:
         )
     return listing
 
-# %% ../../nbs/tasks/graph_tables.ipynb #fc3331a5
-_TAIL = re.compile(
-    rf"(?:\s*[:=,]\s*|\s*[(\[]\s*(?:[a-z]+\s*[:=]?\s*)?|\s+(?:(?:weight|cost|w)\s*[:=]?\s*)?)({NUMBER.pattern})\s*[)\]]?$"
-)
+# %% ../../nbs/tasks/graph_tables.ipynb #f1f9dd42
+_BEFORE_WEIGHT = r"\s*[:=,]\s*|\s*[(\[]\s*(?:[a-z]+\s*[:=]?\s*)?|\s+(?:(?:weight|cost|w)\s*[:=]?\s*)?"
+_TAIL = re.compile(rf"(?:{_BEFORE_WEIGHT})({NUMBER.pattern})\s*[)\]]?$")
 
 
 def _pieces(text: str, separator: re.Pattern[str]) -> list[str]:
@@ -238,11 +236,14 @@ def _arrows(table: Table) -> Listing:
     if is_header(rows[0][1][::2], [(0, pieces[::2]) for _, pieces in rows[1:]], {p for _, r in rows[1:] for p in r}):
         rows = rows[1:]
     listing = Listing("edge list", nodes=[_bare(row[0]) for _, row in rows if not row[1:]], notes=table.notes)
-    rows = [row for row in rows if row[1][1:]]
+    if not (rows := [row for row in rows if row[1][1:]]):
+        raise InputError("has no edges")
     tails, lefts = [_TAIL.search(pieces[-1][-60:]) for _, pieces in rows], [pieces[0] for _, pieces in rows]
     # The 2 of "Room 1 -> Room 2" is no weight, nor is the 3 of "1 -> 2, 3".
     lone = [bool(tail and re.match(r"\s*,|\s+[-\d]", tail[0])) for tail in tails]
     weighted = not any(lone) or all(tails) and not any(map(_TAIL.search, lefts))
+    listed = all(map(NUMBER.fullmatch, lefts)) and len(set(lefts)) == len(lefts) and "," in rows[0][1][-1]
+    weighted = weighted and not (any(lone) and listed)
     comma = None if any("," in QUOTED.sub("", left) for left in lefts) else re.compile(",")
     cells, lines, one_way = [], [], []
     for (line, pieces), tail in zip(rows, tails, strict=True):
@@ -278,23 +279,26 @@ def _colons(table: Table) -> Listing:
     ]
     return _adjacency_list(cells[lists_neighbours(cells[0][1]) :], table)
 
-# %% ../../nbs/tasks/graph_tables.ipynb #789e5e3d
+# %% ../../nbs/tasks/graph_tables.ipynb #88b459f5
 def _as_matrix(table: Table, suffix: str) -> Listing | None:
     "The matrix, perhaps below a title."
     rows = table.rows
     width = len(rows[-1][1])
-    first = next(at for at, (_, cells) in enumerate(rows) if at >= TITLE_LINES or width - 1 <= len(cells) <= width + 1)
-    while first < min(TITLE_LINES, len(rows) - 2) and filled(rows[first][1]) == 1 and not rows[first][1][0].isdecimal():
+    if suffix == ".adjlist" or len(rows) > 2 * width + TITLE_LINES:
+        return None
+    first = next(at for at, (_, cells) in enumerate(rows) if at >= TITLE_LINES or abs(len(cells) - width) <= 1)
+    while first < min(TITLE_LINES, len(rows) - 2) and filled(rows[first][1]) == 1 and rows[first][1][0][:1].isalpha():
         first += 1
-    if suffix == ".adjlist" or any(cells[0].isdecimal() and cells[1:] for _, cells in rows[:first]):
+    titles, rows = rows[:first], rows[first:]
+    if _is_mutual(rows):
         return None
-    if len(rows) > 2 * width or _is_mutual(rows[first:]):
-        return None
-    if end_columns(rows[first][1]) and is_header(rows[first][1], rows[first + 1 :], set(_column(rows[first + 1 :], 0))):
-        return None
-    found = read_matrix(rows[first:], table.notes, _mark(table))
+    found = labelled_matrix(rows, table.notes, _mark(table))
+    header = end_columns(rows[0][1], by_pairing=len(rows[0][1]) < 3)
+    found = found or (None if header else read_matrix(rows, table.notes, _mark(table)))
+    if found and (numbers := [line for line, cells in titles if cells[1:] and all(map(NUMBER.fullmatch, cells))]):
+        raise InputError(f"line {numbers[0]}: this row of the matrix is not as long as the others")
     if found:
-        _skip(rows[:first], "a title", Table([], "", [], found.notes))
+        _skip(titles, "a title", table)
     return found
 
 

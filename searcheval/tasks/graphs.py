@@ -6,7 +6,7 @@
 __all__ = ['Family', 'FAMILIES', 'BUILT_IN', 'NOUNS', 'MAX_FAMILY_NODES', 'line', 'tree', 'clustered', 'make_labels', 'reorder',
            'swap_edges', 'disguise', 'make_task', 'family', 'with_objective', 'nearest_task']
 
-# %% ../../nbs/tasks/graphs.ipynb #6e1c205b
+# %% ../../nbs/tasks/graphs.ipynb #28904dd3
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,9 +16,9 @@ from numbers import Real
 from random import Random
 
 import networkx as nx
-from .pairs import Network
 
 from ..errors import InputError, one_of
+from .pairs import Network
 from .planner import optimal_paths
 from .task import Task, relabel
 
@@ -60,7 +60,7 @@ Family = Callable[[int, int, Random], nx.Graph]
 FAMILIES: dict[str, Family] = {"line": line, "tree": tree, "clustered": clustered}
 BUILT_IN = tuple(FAMILIES)
 
-# %% ../../nbs/tasks/graphs.ipynb #b5680de6
+# %% ../../nbs/tasks/graphs.ipynb #2a4798a1
 NOUNS = ("Room", "Node")
 _LETTERS = "ABCDEFGHJKLMNPQRSTUV"  # I and O read as 1 and 0; W to Z are kept for the worked example
 
@@ -82,7 +82,7 @@ def reorder(task: Task, rng: Random) -> Task:
 
 
 def swap_edges(task: Task, rng: Random) -> Task | None:
-    "A counterfactual twin: a-b and c-d become a-d and c-b, in place. None if every such swap splits the graph."
+    "A counterfactual twin: a-b and c-d become a-d and c-b, in place. None if every such swap cuts a node off."
     pairs = list(combinations(range(len(task.edges)), 2))
     for i, j in rng.sample(pairs, len(pairs)):
         (a, b, first), (c, d, second) = task.edges[i], task.edges[j]
@@ -91,7 +91,7 @@ def swap_edges(task: Task, rng: Random) -> Task | None:
         edges = list(task.edges)
         edges[i], edges[j] = (a, d, first), (c, b, second)
         twin = replace(task, edges=tuple(edges))
-        if nx.is_connected(twin.graph.to_undirected()):
+        if len(nx.descendants(twin.graph, twin.start)) == len(twin.nodes) - 1:
             return twin
     return None
 

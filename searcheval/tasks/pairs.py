@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import dijkstra
 from .planner import Path
 from .task import Edge, Task
 
-# %% ../../nbs/tasks/pairs.ipynb #9a210ab6
+# %% ../../nbs/tasks/pairs.ipynb #389b4c3b
 EDGES_PER_NODE = 3  # of a piece, on average; a dense one would not fit a small model's context
 _ROUTES_PER_LENGTH = 600
 
@@ -29,7 +29,7 @@ def label_order(label: str) -> tuple[list[str | int], str]:
 
 
 class Network:
-    "A graph with no loops, repeated edges or negative weights. Nothing drawn from it depends on the order of the edges."
+    "A graph with no loops, repeats or negative weights. Nothing drawn from it depends on the order of its edges."
 
     def __init__(self, edges: Sequence[Edge], directed: bool) -> None:
         self.nodes = sorted({end for edge in edges for end in edge[:2]})

@@ -5,19 +5,15 @@
 # %% auto #0
 __all__ = ['attention_finding', 'where', 'against_dilution']
 
-# %% ../../nbs/traversal/attention.ipynb #4fe9c004
-import pandas as pd
-
-from ..store.folder import Tables
-from ..views.prose import number, pick, with_interval
-
-# %% ../../nbs/traversal/attention.ipynb #98aa56f3
+# %% ../../nbs/traversal/attention.ipynb #5b583d25
 def attention_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     state, entropy = (pick(tables["claims"], id=f"attention.{name}") for name in ("state_falls", "entropy"))
+    if not state["n"]:
+        return "Whether attention leaves the state is **not measurable**: no best path has three steps."
     points = 100 * state[["estimate", "low", "high", "null"]]
     return (
-        f"From step 2 to the last three steps, attention on the task's state changes, in percentage points, by "
+        f"From step 2 to the last steps (up to three), attention on the task's state changes, in percentage points, by "
         f"{with_interval(dict(points, n=state['n']))}. Dilution alone allows a change as low as "
         f"{number(points['null'])}, and the claim that it falls further is **{state['verdict']}**. Entropy changes by "
         f"{number(entropy['estimate'])} bits where dilution allows up to {number(entropy['null'])}, and the claim that "

@@ -90,10 +90,13 @@ def entropy_range(
     highest = between + added.max(0).sum(-1) + _fill(room, inside, gain)
     return lowest.mean(1), highest.mean(1)
 
-# %% ../../nbs/traversal/attention_dilution.ipynb #4bdabb5f
+# %% ../../nbs/traversal/attention_dilution.ipynb #a5c19148
 def dilution(observation: Observation, query: int = NEXT) -> dict[str, Float[np.ndarray, "step"]]:
     "From `BASE_STEP` on: each measure, averaged over heads, and what dilution makes of it."
     start, steps = BASE_STEP - 1, len(observation.mass) - BASE_STEP + 1
+    if steps < 1:
+        ends = [name + end for name in ("state", "recent", "entropy") for end in ("", "_lowest", "_highest")]
+        return dict.fromkeys(("state_by_token", "state_by_class", *ends), np.empty(0))
     members, sizes = class_members(observation)[start:], observation.tokens[start:, query].astype(float)
     groups = observation.mass[start:, query].reshape(steps, -1, sizes.shape[-1]).astype(float)
     entropy = observation.entropy_without_sink[start:, query].reshape(steps, -1).astype(float)

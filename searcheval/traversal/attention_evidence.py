@@ -23,7 +23,7 @@ from .attention_dilution import IS_RECENT, IS_STATE, dilution
 from .attention_orders import ORDERS, depth_profile, depths, order_distances, order_ranks
 from .observations import Observation
 
-# %% ../../nbs/traversal/attention_evidence.ipynb #46465105
+# %% ../../nbs/traversal/attention_evidence.ipynb #fdca2408
 LATE_STEPS = 3
 
 
@@ -32,7 +32,7 @@ def early_blocks(blocks: int) -> int:
 
 
 def _change(by_step: np.ndarray) -> float:
-    return float(by_step[-LATE_STEPS:].sum() / LATE_STEPS - by_step[0])
+    return float(by_step[1:][-LATE_STEPS:].mean() - by_step[0]) if len(by_step) > 1 else nan
 
 
 def _change_columns(observation: Observation, query: int) -> dict[str, float]:
@@ -51,7 +51,7 @@ def _node_columns(observation: Observation, query: int) -> dict[str, float]:
     ours, first = per_mention(observation)[:, query], node_mass(observation, first_only=True)[:, query]
     early, goal = early_blocks(ours.shape[1]), depths(task)[task.nodes.index(trial.walk.path[-1])]
     with_other_keys = np.concatenate([first, np.maximum(1 - first.sum(-1, keepdims=True), 0)], axis=-1)
-    columns: dict[str, float] = {}
+    columns: dict[str, float] = {"steps": len(ours), "goal_moves": goal}
     for form, nodes, cells in (("", ours, ours), ("literal_", first, with_other_keys)):
         profile = depth_profile(task, nodes[0, :early].sum(0), total=bool(form))
         columns |= {f"{form}start_depth": profile[0], f"{form}goal_depth": profile[goal]}

@@ -101,7 +101,7 @@ def dilution_series(observation: Observation) -> dict[str, pd.Series]:
     found, steps = dilution(observation), range(BASE_STEP, len(observation.mass) + 1)
     return {"dilution": labelled(list(found.values()), measure=list(found), step=steps)}
 
-# %% ../../nbs/traversal/attention_tables.ipynb #ebab35f2
+# %% ../../nbs/traversal/attention_tables.ipynb #50fbdd66
 NODE_FORMS = ("mass", "per mention")
 
 
@@ -113,7 +113,7 @@ def node_series(observation: Observation) -> dict[str, pd.Series]:
     profile = np.array(
         [depth_profile(task, form[:, NEXT], total) for form, total in zip(forms, (True, False), strict=True)]
     )
-    profile, depths = profile[..., : len(steps) + 1], range(len(steps) + 1)
+    profile, depths = profile[..., : len(steps) + 1], range(profile.shape[-1])[: len(steps) + 1]
     cases = list(product((order_distances, order_alignments), forms, range(len(QUERIES))))
     orders = np.array([measure(ranks, form[:, query]) for measure, form, query in cases])
     axes: dict[str, Any] = {"measure": ("KL", "alignment"), "form": NODE_FORMS, "query": QUERIES, "order": ORDERS}
@@ -126,16 +126,22 @@ def node_series(observation: Observation) -> dict[str, pd.Series]:
         "even_attention": labelled(even, order=ORDERS, step=steps),
     }
 
-# %% ../../nbs/traversal/attention_tables.ipynb #6f2e0cc6
+# %% ../../nbs/traversal/attention_tables.ipynb #d1516c59
 class GraphMeans:
-    "The mean of a series for each graph. Every series that is added has the same index."
+    "The mean of a series for each graph. A series may lack entries, such as the late steps of a short path."
 
     def __init__(self) -> None:
         self.index = pd.Index([])
         self.sums: dict[str, np.ndarray] = {}
 
     def add(self, graph: str, series: pd.Series) -> None:
-        self.index = series.index
+        if not self.sums:
+            self.index = series.index
+        elif not series.index.equals(self.index):
+            new = series.index[~series.index.isin(self.index)]
+            self.index = self.index.append(new)
+            self.sums = {name: np.pad(sums, ((0, 0), (0, len(new)))) for name, sums in self.sums.items()}
+            series = series.reindex(self.index)
         self.sums[graph] = self.sums.get(graph, 0) + np.array([series.fillna(0), series.notna()])
 
     def summary(self, resamples: int, graphs: Iterable[str] | None = None) -> pd.DataFrame:
@@ -167,13 +173,13 @@ def _head_table(means: np.ndarray) -> pd.DataFrame:
 
 
 def attention_tables(replays: Iterable[Observation], guided: Iterable[Observation], resamples: int) -> Tables:
-    "All the tables of the chapter. The replays have the same number of steps."
+    "All the tables of the chapter."
     means: dict[str, GraphMeans] = defaultdict(GraphMeans)
-    rows, frontier_rows, by_head = [], [], np.zeros(())
+    rows, frontier_rows, by_head = [], [], dict[int, np.ndarray]()
     for observation in replays:
         rows.append(replay_row(observation))
         frontier_rows.append(replay_row(observation, QUERIES.index("frontier")))
-        by_head = by_head + _by_head(observation)
+        by_head |= {step: by_head.get(step, 0.0) + own for step, own in enumerate(_by_head(observation))}
         for reduce in (class_series, entropy_series, dilution_series, node_series):
             for name, series in reduce(observation).items():
                 means[name].add(observation.attempt.trial.graph, series)
@@ -186,7 +192,7 @@ def attention_tables(replays: Iterable[Observation], guided: Iterable[Observatio
     ]
     return {name: found.summary(resamples) for name, found in means.items()} | {
         "by_topology": pd.concat(by_topology, ignore_index=True),
-        "by_head": _head_table(by_head / len(rows)),
+        "by_head": _head_table(np.array([total / (by_trial["steps"] > step).sum() for step, total in by_head.items()])),
         "by_trial": by_trial,
         "by_trace": by_trace,
         "at_frontier": judge(at_frontier),

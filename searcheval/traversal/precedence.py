@@ -23,7 +23,7 @@ from ..stats.resampling import estimate_correlation
 from ..stats.verdicts import MIN_GRAPHS, Evidence
 from .observations import LAST_STEP, Observation
 
-# %% ../../nbs/traversal/precedence.ipynb #1984bbbd
+# %% ../../nbs/traversal/precedence.ipynb #89e039fa
 REFERENCES = ("current", "start", "goal", "random")
 PAPER_THRESHOLD = 0.6
 PAPER_THRESHOLDS = (0.4, 0.5, 0.6, 0.7, 0.8)
@@ -55,7 +55,7 @@ def track(observation: Observation) -> Tracks:
     "The track of one trial. An error later than the step after the last one observed is left undated."
     trial, score = observation.attempt.trial, observation.attempt.score
     nodes, ends = trial.task.nodes, (trial.walk.path[0], trial.walk.path[-1])
-    other = Random(trial.graph).choice([node for node in nodes if node not in ends])
+    other = Random(trial.graph).choice([node for node in nodes if node not in ends] or nodes)
     cosine = observation.cosine[..., [0, *(1 + nodes.index(node) for node in (*ends, other))]]
     steps, error = cosine.shape[1], score.error_step or nan
     row = {"graph": trial.graph, "phrasing": trial.phrasing, "topology": trial.task.topology, "steps": steps}
@@ -76,10 +76,11 @@ def crossings(curves: Curves, threshold: float) -> Float[np.ndarray, "trial"]:
     below = curves < threshold
     return np.where(below.any(1), below.argmax(1) + 1, np.inf)
 
-# %% ../../nbs/traversal/precedence.ipynb #4a49a18d
+# %% ../../nbs/traversal/precedence.ipynb #59f3d19c
 def _lowest_before(dev: Curves) -> Float[np.ndarray, "step"]:
-    "For every step but a trace's first, the lowest value before it."
-    return np.minimum.accumulate(dev, axis=1)[:, :-1][np.isfinite(dev[:, 1:])]
+    "For every step but a trace's first, the lowest value before it. If no trace has a second, the first values."
+    found = np.minimum.accumulate(dev, axis=1)[:, :-1][np.isfinite(dev[:, 1:])]
+    return found if len(found) else dev[:, 0]
 
 
 def dev_quantile(dev: Curves, threshold: float) -> float:

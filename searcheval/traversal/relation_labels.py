@@ -6,7 +6,7 @@
 __all__ = ['RELATIONS', 'OF_PAIRS', 'PROBED', 'NEAR', 'node_pairs', 'true_relations', 'pair_features', 'Scene', 'node_surface',
            'surface_examples']
 
-# %% ../../nbs/traversal/relation_labels.ipynb #830388b6
+# %% ../../nbs/traversal/relation_labels.ipynb #9f07642a
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -17,9 +17,9 @@ from jaxtyping import Bool, Float, Int
 from ..stats.probes import Examples
 from ..tasks.planner import optimal_paths
 from ..tasks.prompts import Mention
-from ..tasks.task import Task, distances
+from ..tasks.task import Task, hops
 
-# %% ../../nbs/traversal/relation_labels.ipynb #e8ff5a25
+# %% ../../nbs/traversal/relation_labels.ipynb #36932f37
 RELATIONS = ("adjacent", "hop2", "hop3", "path", "goal", "branch")
 OF_PAIRS = ("adjacent", "hop2", "hop3", "branch")
 PROBED = (*RELATIONS, "path_all")
@@ -34,15 +34,15 @@ def node_pairs(n: int) -> tuple[np.ndarray, ...]:
 
 @lru_cache(maxsize=4)
 def true_relations(task: Task) -> dict[str, Bool[np.ndarray, "example"]]:
-    "Whether each relation holds, for each of `node_pairs` or each node. The task is unweighted and has a goal."
-    apart, (u, v) = distances(task), node_pairs(len(task.nodes))
-    depth, hops = apart[task.nodes.index(task.start)], apart[u, v]
+    "Whether each relation holds, for each of `node_pairs` or each node. The task has a goal."
+    apart, (u, v) = hops(task), node_pairs(len(task.nodes))
+    depth, moves = apart[task.nodes.index(task.start)], apart[u, v]
     on_path = np.isin(task.nodes, [node for path in optimal_paths(task) for node in path])
     return {
-        "adjacent": hops == 1,
-        "hop2": hops == 2,
-        "hop3": hops == 3,
-        "branch": np.abs(depth[u] - depth[v]) == hops,
+        "adjacent": moves == 1,
+        "hop2": moves == 2,
+        "hop3": moves == 3,
+        "branch": np.abs(depth[u] - depth[v]) == moves,
         "path": on_path,
         "path_all": on_path,
         "goal": apart[task.nodes.index(task.goal)] <= NEAR,

@@ -6,7 +6,7 @@
 __all__ = ['NAMES', 'vector_table', 'relation_vector', 'view_table', 'draw_view', 'relations_study', 'readable',
            'relations_finding']
 
-# %% ../../nbs/traversal/relations.ipynb #f65ec7d5
+# %% ../../nbs/traversal/relations.ipynb #f177e55e
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import combinations, groupby, islice
@@ -18,28 +18,6 @@ from jaxtyping import Float
 from plotly.subplots import make_subplots
 
 from ..errors import InputError, one_of
-from ..model.run import Run
-from ..stats.estimates import Estimate, summarize
-from ..stats.verdicts import SUPPORTED, judge, require
-from ..store.folder import Tables
-from .observations import Observation, observations
-from .relation_labels import RELATIONS, true_relations
-from searcheval.traversal.relation_measures import (
-    Cosines,
-    Findings,
-    chosen_scores,
-    estimate_r2,
-    measure_relations,
-    outcome_table,
-    readings,
-    relation_evidence,
-    scenes,
-    success_evidence,
-    surface_scores,
-)
-from .trials import attempts, trials
-from ..views.figures import GREY, THEME
-from ..views.prose import number, pick, with_interval
 
 # %% ../../nbs/traversal/relations.ipynb #ce35c02c
 NAMES = {
@@ -51,7 +29,7 @@ NAMES = {
     "branch": "same branch",
 }
 
-# %% ../../nbs/traversal/relations.ipynb #2307b3be
+# %% ../../nbs/traversal/relations.ipynb #09ef6691
 def vector_table(found: Findings) -> pd.DataFrame:
     "A row for each relation and layer that has a vector. `chosen` marks the layer where the probe did best on dev."
     rows = [
@@ -83,12 +61,12 @@ def view_table(replays: Iterable[Observation]) -> pd.DataFrame:
         # The question names the start and the goal, which would set them apart in any model.
         unnamed = np.array([node not in (task.start, task.goal) for node in task.nodes])
         own = replay.node_states[0][:, unnamed].astype(float)
-        states.append(own - own.mean(1, keepdims=True))
+        states.append(own - own.sum(1, keepdims=True) / max(unnamed.sum(), 1))
         nodes += [(graph, on_path) for on_path in true_relations(task)["path"][unnamed]]
     table, parts = pd.DataFrame(nodes, columns=["graph", "on_path"]), []
     for layer, points in zip(replay.layers, np.concatenate(states, axis=1), strict=True):
-        variances, axes = np.linalg.eigh(points @ points.T)
-        parts.append(table.assign(layer=layer, x=axes[:, -1], y=axes[:, -2]))
+        variances, axes = np.linalg.eigh(np.pad(points @ points.T, (0, max(2 - len(points), 0))))
+        parts.append(table.assign(layer=layer, x=axes[: len(points), -1], y=axes[: len(points), -2]))
         parts[-1][["x", "y"]] *= np.sqrt(variances[[-1, -2]].clip(0))
     return pd.concat(parts, ignore_index=True)
 
@@ -105,7 +83,7 @@ def draw_view(view: pd.DataFrame, layers: list[int]) -> go.Figure:
     figure.update_xaxes(title="component 1", showticklabels=False).update_yaxes(showticklabels=False)
     return figure.update_layout(template=THEME, height=300, legend_y=1.15, yaxis_title="component 2")
 
-# %% ../../nbs/traversal/relations.ipynb #2d0b4659
+# %% ../../nbs/traversal/relations.ipynb #d9f6ada7
 def _estimate_table(estimates: dict[str, Estimate]) -> pd.DataFrame:
     rows = pd.DataFrame([asdict(estimate) | {"form": form} for form, estimate in estimates.items()])
     return rows.rename(columns={"value": "estimate"})[["form", "estimate", "low", "high", "null", "n", "obstacle"]]
@@ -157,6 +135,7 @@ def relations_study(run: Run) -> Tables:
     claims = judge(
         {**ours, "relations.success": success[0], "relations.attention": replace(explained, null=by_chance.value)}
     )
+    claims = unless_labels_recur(claims, run.settings, [f"relations.{name}" for name in RELATIONS])
     for claim in ("relations.geometry", "relations.attention"):  # vectors that are noise align with nothing
         claims = require(claims, claim, premise="relations.path")
     return _probe_tables(found, chosen, resamples) | {
@@ -185,6 +164,8 @@ def relations_finding(tables: Tables) -> str:
     listed = f" ({', '.join(ours)})" if ours else ""
     if NAMES["adjacent"] in ours:
         listed += "; for neighbours, that probe is not told which labels share a sentence"
+    if doubted := int(tables["claims"]["reason"].eq(LABELS_COULD_PASS).sum()):
+        listed += f". For {doubted} it is ahead, but may only have learnt where each label is: rerun with random labels"
     return (
         f"A probe on the states is shown to beat the surface probe for **{len(ours)} of the 6** relations{listed}. "
         f"Against chance, which is the paper's test, it passes for {len(literal)}. Whether an unnamed node is on a "

@@ -8,7 +8,7 @@ __all__ = ['FORMS', 'cosines', 'similarities', 'Geometry', 'geometries', 'surfac
            'permuted_means', 'relabelled', 'control_table', 'swap_alignments', 'swap_table', 'step_rsa', 'rsa_evidence',
            'rsa_claims', 'rsa_study', 'rsa_finding']
 
-# %% ../../nbs/traversal/rsa.ipynb #0723f71f
+# %% ../../nbs/traversal/rsa.ipynb #c1b863b1
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -24,34 +24,6 @@ from jaxtyping import Float
 from ..model.capture import Read
 from ..model.models import Model
 from ..model.programs import Program, observe
-from ..model.run import Run
-from searcheval.stats.alignment import (
-    alignment,
-    kind_confounds,
-    matrix_confound,
-    node_permutations,
-    pairs,
-    permuted_alignment,
-    permuted_ranks,
-)
-from ..stats.estimates import also_against, estimate_mean, summarize
-from ..stats.verdicts import judge, require
-from ..store.folder import Tables
-from ..store.results import Result
-from ..store.settings import Settings
-from ..tasks.graphs import NOUNS, make_labels, reorder, swap_edges
-from ..tasks.task import Task, distances, relabel
-from searcheval.traversal.forks import (
-    Forks,
-    forks_of,
-    histories,
-    node_sequences,
-    shared_sentences,
-    step_sequences,
-    text_distances,
-)
-from .trials import Attempt, attempts, make_trial, trials
-from ..views.prose import number, pick, with_interval
 
 # %% ../../nbs/traversal/rsa.ipynb #5de31b8a
 def cosines(states: Float[torch.Tensor, "read width"]) -> Float[torch.Tensor, "read read"]:
@@ -169,7 +141,7 @@ def permuted_means(rows: pd.DataFrame, found: Iterator[Geometry], resamples: int
             )
     return np.mean(list(totals.values()), axis=0) if totals else np.empty(0)
 
-# %% ../../nbs/traversal/rsa.ipynb #363b67fd
+# %% ../../nbs/traversal/rsa.ipynb #cb6aa58d
 def relabelled(task: Task, rng: Random) -> Task:
     "The task in the other style of label, dealt afresh."
     labels = make_labels(NOUNS[task.start.startswith(NOUNS[0])], len(task.nodes))
@@ -197,7 +169,8 @@ def control_table(run: Run, replays: Sequence[Attempt]) -> pd.DataFrame:
 def swap_alignments(before: Geometry, after: Geometry) -> pd.DataFrame:
     "By layer, how the change in similarity at step 0 follows the change in closeness."
     old, new = (distances(geometry.attempt.trial.task) for geometry in (before, after))
-    change, kept = after.nodes[0] - before.nodes[0], ((old == 1) == (new == 1)).all(axis=0)
+    joined = [shared_sentences(geometry.attempt.trial.task) for geometry in (before, after)]
+    change, kept = after.nodes[0] - before.nodes[0], np.equal(*joined).all(axis=0)
     forms = {
         "all pairs": alignment(change, old - new),
         "nodes whose own edges stayed": alignment(change, old - new, among=pairs(np.outer(kept, kept))),
@@ -232,7 +205,7 @@ def step_rsa(geometry: Geometry) -> pd.DataFrame:
         layer=range(len(similarity)), graph=geometry.attempt.trial.graph, mode=geometry.attempt.mode
     )
 
-# %% ../../nbs/traversal/rsa.ipynb #9011780d
+# %% ../../nbs/traversal/rsa.ipynb #4eaddc42
 FORMS = ("plain", "partial", "unnamed", "text", "text_first", "sentence", "beyond_text")
 
 
@@ -276,7 +249,8 @@ def rsa_claims(run: Run, rows: pd.DataFrame, layer: int, traces: dict[str, list[
         replace(estimate_mean(_changes(at_layer, name), "change", 0.0, resamples), label=name)
         for name in ("relabelled", "reordered")
     ]
-    return require(judge({**found, "rsa.surface": surface}), "rsa.dissociation", premise="rsa.alignment")
+    claims = unless_labels_recur(judge({**found, "rsa.surface": surface}), run.settings, list(found))
+    return require(claims, "rsa.dissociation", premise="rsa.alignment")
 
 
 def _mode_geometries(run: Run, of: Sequence[Attempt]) -> Iterator[Geometry]:

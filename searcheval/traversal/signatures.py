@@ -30,7 +30,7 @@ from .attention_classes import NEXT, node_mass, per_mention, walked
 from .attention_orders import depths
 from .observations import QUERIES, Observation
 
-# %% ../../nbs/traversal/signatures.ipynb #c2acd097
+# %% ../../nbs/traversal/signatures.ipynb #e73cffd7
 FRONTIER = QUERIES.index("frontier")
 Row = dict[str, float]
 
@@ -62,6 +62,7 @@ class Layout:
     hops: Float[np.ndarray, "place node"]
     visited: Bool[np.ndarray, "place node"]
     named: Bool[np.ndarray, "place node"]  # by a correct scratchpad, up to the step before
+    hops_back: Float[np.ndarray, "place node"]  # to Current, which differs only in a directed graph
 
 
 @lru_cache(maxsize=64)
@@ -73,7 +74,7 @@ def layout(task: Task, path: tuple[str, ...]) -> Layout:
         visited[place + 1 :, node] = True
     for mention in write_scratchpad(task, path).mentions:
         named[mention.step :, task.nodes.index(mention.node)] = True
-    return Layout(current, depths(task), hops[current], visited, named)
+    return Layout(current, depths(task), hops[current], visited, named, hops.T[current])
 
 
 def _over(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -221,14 +222,14 @@ def transition_signature(reading: Reading) -> tuple[Row, Float[np.ndarray, "bloc
     near, far = by_block[-third:].mean(0) - by_block[:third].mean(0) if len(by_block) > 1 else (nan, nan)
     return {"narrowing": near, "other_narrowing": far}, by_block
 
-# %% ../../nbs/traversal/signatures.ipynb #86679dd9
+# %% ../../nbs/traversal/signatures.ipynb #b1d1dab3
 def backtracking_signature(reading: Reading) -> list[Row]:
     "A row for each step that has another after it. `raw_` is the mass itself."
     if len(reading.per_mention) < 2:
         return []
     places = layout(reading.task, reading.path)
     hops, deeper = places.hops[:-1], places.depth - places.depth[places.current[:-1], None]
-    below, above = (hops > 0) & (deeper == hops), (hops > 0) & (deeper == -hops)
+    below, above = (hops > 0) & (deeper == hops), (hops > 0) & (deeper == -places.hops_back[:-1])
     mention, mass = (values[:, NEXT].mean(1) for values in (reading.per_mention, reading.per_node))
     lift = _over(mention, mean_where(mention)[:, None])
     found = {
