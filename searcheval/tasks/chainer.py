@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['VARIABLE', 'WORLDS', 'UNKNOWN', 'BY_FAILURE', 'STEP_LIMIT', 'Steps', 'Statement', 'Rule', 'entities_of', 'chain',
-           'Closure', 'derive', 'levels', 'proof_graph']
+           'chain_to', 'Closure', 'derive', 'levels', 'proof_graph']
 
 # %% ../../nbs/tasks/chainer.ipynb #21e8f66b
 from collections import defaultdict
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..errors import InputError, one_of
 from .dag import NoProof
 
-# %% ../../nbs/tasks/chainer.ipynb #187d024f
+# %% ../../nbs/tasks/chainer.ipynb #dc80efcd
 VARIABLE = "?"
 WORLDS = ("open", "closed")
 UNKNOWN, BY_FAILURE = "the answer is unknown", "the answer rests on the failure to find a proof"
@@ -29,6 +29,7 @@ class Statement(NamedTuple):
     verb: str
     object: str
     positive: bool = True
+    unproved: bool = False  # it says only that the opposite cannot be proved; see `chain_to`
 
     def negated(self) -> "Statement":
         return self._replace(positive=not self.positive)
@@ -95,7 +96,18 @@ def chain(leaves: Collection[Statement], steps: Sequence[Rule]) -> Steps:
                 newest.append(conclusion)
     return premises
 
-# %% ../../nbs/tasks/chainer.ipynb #36019cd6
+# %% ../../nbs/tasks/chainer.ipynb #e1a7cdfa
+def chain_to(
+    sink: Statement, facts: Sequence[Statement], failures: Collection[Statement], steps: Sequence[Rule]
+) -> Steps:
+    "`chain`, from given facts and from denials that hold by failure."
+
+    def apart(statements: Collection[Statement]) -> tuple[Statement, ...]:
+        return tuple(s._replace(unproved=True) if s == sink and s in failures else s for s in statements)
+
+    return chain([*facts, *apart(failures)], [Rule(apart(step.conditions), step.conclusion) for step in steps])
+
+# %% ../../nbs/tasks/chainer.ipynb #c5e5c8fd
 @dataclass(frozen=True)
 class Closure:
     "What follows from a theory."
@@ -103,14 +115,15 @@ class Closure:
     premises: Steps
     world: str
     undecided: frozenset[Statement] = frozenset()
-    assumed: frozenset[Statement] = frozenset()  # leaves that hold by failure
+    assumed: Collection[Statement] = ()  # leaves that hold by failure
     steps: Sequence[Rule] = ()
 
     def steps_to(self, sink: Statement) -> Steps:
-        "The steps to use for `sink`. Failure serves as a premise, but is no proof of the very thing asked."
+        "The steps from which to take the proof of `sink`."
         if sink not in self.assumed:
             return self.premises
-        return chain([leaf for leaf, premises in self.premises.items() if not premises and leaf != sink], self.steps)
+        facts = [leaf for leaf, premises in self.premises.items() if not premises and leaf not in self.assumed]
+        return chain_to(sink, facts, self.assumed, self.steps)
 
     def proves(self, statement: Statement) -> bool:
         return statement in self.steps_to(statement)
@@ -151,7 +164,7 @@ def derive(
         before, sure = sure, chain([*facts, *failures(possible)], steps)
         if len(sure) == len(before):
             break
-    assumed = frozenset(failures(possible)) - set(facts)
+    assumed = dict.fromkeys(denial for denial in failures(possible) if denial not in facts)
     return Closure(sure, world, frozenset(possible.keys() - sure.keys()), assumed, steps)
 
 

@@ -5,14 +5,24 @@
 # %% auto #0
 __all__ = ['Tree', 'read_form', 'read_trees', 'Named']
 
-# %% ../../nbs/tasks/gold.ipynb #a0dad6ab
+# %% ../../nbs/tasks/gold.ipynb #825722f4
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from .chainer import VARIABLE, Closure, Rule, Statement, Steps, chain, entities_of, levels, proof_graph
+from searcheval.tasks.chainer import (
+    VARIABLE,
+    Closure,
+    Rule,
+    Statement,
+    Steps,
+    chain_to,
+    entities_of,
+    levels,
+    proof_graph,
+)
 from .dag import NoProof
 from .sentences import Unreadable
 
@@ -71,7 +81,7 @@ def read_trees(proofs: str) -> list[Tree]:
         raise NoProof(_DAMAGED)
     return trees
 
-# %% ../../nbs/tasks/gold.ipynb #cd51e31d
+# %% ../../nbs/tasks/gold.ipynb #7bfe4f68
 @dataclass(frozen=True)
 class Named:
     "A theory's facts and rules, under the names that its proofs use."
@@ -107,7 +117,7 @@ class Named:
         for tree in trees:
             if (used := self._uses(tree, sink, closure)) is not None:
                 failures = [step.conclusion for step in used if not step.conditions]
-                found.append(chain([*self.facts.values(), *failures], used))
-        if not found:
+                found.append(chain_to(sink, list(self.facts.values()), failures, used))
+        if not (found := [steps for steps in found if sink in steps]):
             raise NoProof("the gold proof does not prove the answer")
         return min(found, key=lambda steps: (levels(steps)[sink], len(proof_graph(steps, sink)[0])))

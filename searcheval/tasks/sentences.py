@@ -13,7 +13,7 @@ from functools import lru_cache
 from ..errors import InputError
 from .chainer import VARIABLE, Rule, Statement
 
-# %% ../../nbs/tasks/sentences.ipynb #c3c11258
+# %% ../../nbs/tasks/sentences.ipynb #87dae101
 def base_form(verb: str) -> str:
     "*chases* to *chase*."
     irregular = {"has": "have", "does": "do", "goes": "go"}
@@ -28,7 +28,7 @@ def third_person(verb: str) -> str:
 
 
 def _predicate(statement: Statement, plural: bool = False) -> str:
-    _, verb, target, positive = statement
+    verb, target, positive = statement.verb, statement.object, statement.positive
     if verb == "is":
         return f"{'are' if plural else 'is'} {'' if positive else 'not '}{target}"
     if verb == "can":
@@ -43,6 +43,8 @@ def _sentence(words: str) -> str:
 
 
 def write_statement(statement: Statement) -> str:
+    if statement.unproved:
+        return _sentence(f"it cannot be proved that {statement.subject} {_predicate(statement.negated())}")
     return _sentence(f"{statement.subject} {_predicate(statement)}")
 
 
