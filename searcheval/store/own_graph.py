@@ -6,9 +6,10 @@
 __all__ = ['Queues', 'LABELS_COULD_PASS', 'label_problem', 'own_suite', 'graph_file', 'graph_note', 'labels_recur',
            'unless_labels_recur']
 
-# %% ../../nbs/store/own_graph.ipynb #824b4b4f
+# %% ../../nbs/store/own_graph.ipynb #d65ef1bd
 import hashlib
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -33,7 +34,7 @@ from ..tasks.prompts import NONE, write_scratchpad
 from ..tasks.scoring import score
 from ..tasks.task import Task
 
-# %% ../../nbs/store/own_graph.ipynb #6cff1507
+# %% ../../nbs/store/own_graph.ipynb #b1ca0c0e
 Queues = dict[str, list[Route]]
 
 
@@ -57,7 +58,10 @@ def _wish(settings: Settings) -> _Wish:
     status, directed = settings.graph.stat(), {"auto": None, "yes": True, "no": False}[settings.directed]
     # A route that filled its piece would have no side branches.
     moves = min(5 if settings.small_graphs else 8, max(2 * settings.subgraph_nodes // 3, 2))
-    given = (settings.start, settings.goal, settings.subgraph_nodes, moves, settings.seed)
+    start, goal = (
+        unicodedata.normalize("NFC", label) for label in (settings.start, settings.goal)
+    )  # as the file's are
+    given = (start, goal, settings.subgraph_nodes, moves, settings.seed)
     return _Wish(settings.graph, (status.st_mtime_ns, status.st_size), directed, *given)
 
 

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['GraphFile', 'read_graph', 'as_json', 'summary', 'headline', 'describe_file']
 
-# %% ../../nbs/tasks/graph_files.ipynb #b92e76a7
+# %% ../../nbs/tasks/graph_files.ipynb #63756354
 import json
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,7 +63,7 @@ def _listings(text: str, suffix: str) -> list[Listing]:
     value = decode(text, match.end())
     return read_questions(value) or [read_value(value)]
 
-# %% ../../nbs/tasks/graph_files.ipynb #1dc00da3
+# %% ../../nbs/tasks/graph_files.ipynb #d35ab71b
 @dataclass(frozen=True)
 class GraphFile:
     """What was read. `edges` have no loops and no repeats. `notes` say what was dropped or had to be decided.
@@ -97,7 +98,8 @@ def _lookalikes(nodes: tuple[str, ...]) -> list[str]:
     "A note if two labels may be one node, spelled in two ways."
     first: dict[str, str] = {}
     for node in nodes:
-        other = first.setdefault(" ".join(node.casefold().split()).removesuffix(".0"), node)
+        plain = " ".join(unicodedata.normalize("NFKC", node).casefold().split())
+        other = first.setdefault(plain.removesuffix("e+00").removesuffix(".0").removesuffix("."), node)
         if other != node:
             return [f"Labels as alike as {shown(other)} and {shown(node)} are still different nodes."]
     return []
@@ -163,7 +165,7 @@ def _questions(name: str, listings: list[Listing], directed: bool | None) -> Gra
 
 def read_graph(path: Path | str, directed: bool | None = None) -> GraphFile:
     "The graph in a file, or in standard input for `-`. With `directed` None, it is directed if the file says so."
-    text, name = read_text(path).replace("\ufeff", ""), file_name(path)
+    text, name = unicodedata.normalize("NFC", read_text(path).replace("\ufeff", "")), file_name(path)
     try:
         listings = _listings(text, Path(path).suffix.lower())
         return _questions(name, listings, directed) if listings[0].ends else _settle(name, listings[0], directed)

@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['decode', 'read_value', 'read_questions']
 
-# %% ../../nbs/tasks/graph_json.ipynb #4597e27f
+# %% ../../nbs/tasks/graph_json.ipynb #fdfad184
 import ast
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from ..errors import InputError
@@ -55,7 +57,7 @@ def decode(text: str, start: int = 0) -> Any:
         raise InputError(f"line {error.lineno}, column {error.colno}: not valid JSON ({cause})") from None
     return values[0] if len(values) == 1 else values
 
-# %% ../../nbs/tasks/graph_json.ipynb #c79f600a
+# %% ../../nbs/tasks/graph_json.ipynb #c9ca8346
 _EDGE_LISTS = ("edges", "links", "arcs", "edge_list", "edgelist", "connections")
 _ENDS = (("source", "target"), ("from", "to"), ("src", "dst"), ("u", "v"), ("node1", "node2"), ("start", "end"))
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "none": None}
@@ -76,7 +78,7 @@ def _node(value: Any, what: str) -> str:
         value = f"({', '.join(value)})"
     if not isinstance(value, str) or not value.strip():
         raise InputError(f"{what} has no name, or one that is neither text nor a number")
-    return value.strip()
+    return unicodedata.normalize("NFC", value.strip())
 
 
 def _link(value: Any, number: int) -> Link:
@@ -169,7 +171,7 @@ def read_value(value: Any) -> Listing:
         raise InputError("found no edges or links")
     return _from_list(value) if isinstance(value, list) else _from_object(value)
 
-# %% ../../nbs/tasks/graph_json.ipynb #e0d563a1
+# %% ../../nbs/tasks/graph_json.ipynb #45e76d7f
 _NL_NODES = re.compile(r"numbered from (\d{1,3}) to (\d{1,3})\b", re.I)
 _NL_EDGE = re.compile(r"edge between node (\d+) and node (\d+) with weight (\d+(?:\.\d+)?)", re.I)
 _NL_ENDS = re.compile(r"shortest path from node (\d+) to node (\d+)", re.I)
@@ -195,10 +197,11 @@ def read_questions(value: Any) -> list[Listing]:
         named = {"0": value} if isinstance(value.get("question"), str) else value
     else:
         named = dict(enumerate(value)) if isinstance(value, list) else {}
-    first = next(iter(named.values()), None)
-    if not (isinstance(first, dict) and isinstance(_fields(first).get("question"), str)):
+    first = [_fields(record).get("question") for record in islice(named.values(), 9) if isinstance(record, dict)]
+    if not any(isinstance(question, str) and question.split()[1:] for question in first):
         return []
     texts = {
         name: _fields(record).get("question") if isinstance(record, dict) else "" for name, record in named.items()
     }
-    return [_question(shown(name), str(text)) for name, text in texts.items()]
+    in_order = sorted(texts, key=lambda name: (len(str(name)), str(name)))
+    return [_question(shown(name), " ".join(str(texts[name]).split())) for name in in_order]

@@ -5,36 +5,45 @@
 # %% auto #0
 __all__ = ['Row', 'labelled_matrix', 'read_matrix']
 
-# %% ../../nbs/tasks/graph_matrices.ipynb #e1a5ce4b
+# %% ../../nbs/tasks/graph_matrices.ipynb #3ede3c69
+import re
 from collections.abc import Sequence
 
 from ..errors import InputError
 from .graph_listing import NO_VALUE, NUMBER, Listing, check_size, read_weights, shown
 
-# %% ../../nbs/tasks/graph_matrices.ipynb #6e7e43f6
+# %% ../../nbs/tasks/graph_matrices.ipynb #17909175
 Row = tuple[int, list[str]]  # a line's number, and its cells
 _NO_EDGE = NO_VALUE | {"0", "inf", "infinity", "∞", "false", "."}
 _MARKS = {"true": "1", "x": "1"}
+_ZERO, _ONE = re.compile(r"-?0+(?:[.,]0*)?(?:[eE][-+]?0+)?"), re.compile(r"1(?:[.,]0*)?(?:[eE]\+?0+)?|true|x", re.I)
 
 
 def _is_empty(cell: str) -> bool:
-    return (
-        cell.lower() in _NO_EDGE or not cell.lower().partition("e")[0].strip("0.,+-") and bool(NUMBER.fullmatch(cell))
-    )
+    return cell.lower() in _NO_EDGE or bool(_ZERO.fullmatch(cell))
 
 
-def _holds_values(rows: Sequence[Row]) -> bool:
+def _odd_cells(rows: Sequence[Row]) -> set[str]:
+    "The cells that are no values."
     cells = set().union(*(cells for _, cells in rows))
-    return all(NUMBER.fullmatch(cell) or cell.lower() in _NO_EDGE or cell.lower() in _MARKS for cell in cells)
+    return {cell for cell in cells if not (NUMBER.fullmatch(cell) or _is_empty(cell) or cell.lower() in _MARKS)}
+
+
+def _holds_values(rows: Sequence[Row], odd_share: float = 0.07) -> bool:
+    "A few damaged cells do not make a matrix something else. They are refused when it is read."
+    odd = _odd_cells(rows)
+    return not odd or sum(c in odd for _, cells in rows for c in cells) <= odd_share * sum(len(c) for _, c in rows)
+
+
+def _is_binary(rows: Sequence[Row]) -> bool:
+    cells = set().union(*(cells for _, cells in rows)) - _odd_cells(rows)
+    return all(_is_empty(cell) or _ONE.fullmatch(cell) for cell in cells)
 
 
 def _looks_like_one(rows: Sequence[Row]) -> bool:
     "Whether the diagonal is empty or all values are 0 or 1, which a list of edges hardly ever manages."
-    diagonal = all(_is_empty(cells[i]) for i, (_, cells) in enumerate(rows) if i < len(cells))
-    return diagonal or all(
-        _is_empty(cell) or cell.rstrip("0").rstrip(".,") == "1" and cell[1:2] != "0"
-        for cell in set().union(*(cells for _, cells in rows))
-    )
+    diagonal = {cells[i] for i, (_, cells) in enumerate(rows) if i < len(cells)} - _odd_cells(rows)
+    return all(map(_is_empty, diagonal)) or _is_binary(rows)
 
 
 def _listing(names: Sequence[str], columns: Sequence[str], rows: Sequence[Row], notes: list[str], mark: str) -> Listing:
@@ -56,7 +65,7 @@ def _listing(names: Sequence[str], columns: Sequence[str], rows: Sequence[Row], 
     notes += ["The matrix is not symmetric; each entry is an edge from its row to its column."] if directed else []
     return Listing("adjacency matrix", edges, weights, list(names), directed, notes=notes)
 
-# %% ../../nbs/tasks/graph_matrices.ipynb #2f197e75
+# %% ../../nbs/tasks/graph_matrices.ipynb #4fb3ff50
 def _square(rows: Sequence[Row], size: int) -> bool:
     return len(rows) == size and all(len(cells) == size for _, cells in rows)
 
@@ -81,9 +90,11 @@ def _margins(rows: Sequence[Row]) -> tuple[list[str], list[str], list[Row]]:
 def labelled_matrix(rows: Sequence[Row], notes: list[str], mark: str = ".") -> Listing | None:
     "The graph, if the first row and the first column name the same nodes."
     names, columns, body = _margins(rows)
+    spelled = {name.casefold(): name for name in names}
+    columns = [name if name in names else spelled.get(name.casefold(), name) for name in columns]
     if not (len(set(names)) == len(names) > 1 and sorted(names) == sorted(columns)):
         return None
-    if not _holds_values(body) and not _looks_like_one(body):
+    if not _holds_values(body, 0.4):
         return None  # an adjacency list whose first node has all the others for neighbours
     if all(map(NUMBER.fullmatch, rows[0][1])):  # the margins of any symmetric matrix agree
         if len(names) < 3 or not (_counts_up(names, 0) or _counts_up(names, 1)) or not _looks_like_one(body):
@@ -109,13 +120,15 @@ def _labelled_once(rows: Sequence[Row], notes: list[str], mark: str) -> Listing 
 def _check_margins(rows: Sequence[Row]) -> None:
     "Refuse what has labels and values as a matrix does, and is none."
     names, columns, body = _margins(rows)
-    distinct = len(set(names)) == len(names) > 1 and len(set(columns)) == len(columns) > 2
-    if distinct and not all(map(NUMBER.fullmatch, rows[0][1])) and _holds_values(body):
-        words = not any(map(NUMBER.fullmatch, (*names, *columns)))
-        if words or len(set(names) & set(columns)) > 1 and not NUMBER.fullmatch(columns[0]) or _looks_like_one(body):
-            odd = [name for name in (*names, *columns) if (name in names) != (name in columns)] or columns
-            cause = f"the matrix's rows and columns must name the same nodes; see {shown(odd[0])}"
-            raise InputError(f"line {rows[0][0]}: {cause}")
+    if len(set(columns)) < max(len(columns), 3) or all(map(NUMBER.fullmatch, rows[0][1])):
+        return
+    words = not any(map(NUMBER.fullmatch, (*names, *columns)))
+    cornered = not rows[0][1][0] and (len(columns) > 3 or len(names) < 4)  # else it may be edges beside pandas' index
+    shared = len(set(names) & set(columns)) > 1 and (words or cornered) and _holds_values(body, 0.5)
+    if shared or len(set(names)) == len(names) > 1 and not _odd_cells(body) and (words or _looks_like_one(body)):
+        odd = [name for name in (*names, *columns) if (name in names) != (name in columns)] or columns
+        cause = f"the matrix's rows and columns must name the same nodes, once each; see {shown(odd[0])}"
+        raise InputError(f"line {rows[0][0]}: {cause}")
 
 
 def read_matrix(rows: Sequence[Row], notes: list[str], mark: str = ".") -> Listing | None:
@@ -125,14 +138,14 @@ def read_matrix(rows: Sequence[Row], notes: list[str], mark: str = ".") -> Listi
         return None
     if found := labelled_matrix(rows, notes, mark) or _labelled_once(rows, notes, mark):
         return found
-    if not _holds_values(rows) or not rows[0][1][0] and _counts_up(rows[0][1][1:], 0):
+    if not _holds_values(rows) or not rows[0][1][0] and len(set(rows[0][1])) == size:
         _check_margins(rows)
         return None
     if _square(rows, size) and (_looks_like_one(rows) or size > 4):
         numbers = [str(number) for number in range(size)]
         notes.append("The matrix has no labels; its nodes are numbered from 0.")
         return _listing(numbers, numbers, rows, notes, mark)
-    if min(len(rows), size) > 2 + (size == 3) and _looks_like_one(rows):
+    if len(rows) > 2 and (size > 3 and _looks_like_one(rows) or size == 3 and _is_binary(rows)):
         _check_rows(rows, len(rows[0][1]))
         raise InputError(f"the matrix has {len(rows)} rows and {size} columns; it must be square")
     return None

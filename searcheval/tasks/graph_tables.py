@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_rows']
 
-# %% ../../nbs/tasks/graph_tables.ipynb #bea7725f
+# %% ../../nbs/tasks/graph_tables.ipynb #aa5c31b2
 import re
 from collections.abc import Sequence
 from itertools import pairwise, product
@@ -22,11 +22,20 @@ from searcheval.tasks.graph_headers import (
     split_top,
     weight_column,
 )
-from .graph_lines import ARROW, QUOTED, TITLE_LINES, Table, read_table, stated_direction, words
+from searcheval.tasks.graph_lines import (
+    ARROW,
+    QUOTED,
+    SHEET_ERRORS,
+    TITLE_LINES,
+    Table,
+    read_table,
+    stated_direction,
+    words,
+)
 from .graph_listing import NO_VALUE, NUMBER, Listing, check_size, read_weights, shown
 from .graph_matrices import Row, labelled_matrix, read_matrix
 
-# %% ../../nbs/tasks/graph_tables.ipynb #45f5ef34
+# %% ../../nbs/tasks/graph_tables.ipynb #e183e694
 _ONE_WAY = {
     "type": {"directed": True, "undirected": False, "mutual": False},
     "directed": {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
@@ -67,6 +76,12 @@ def _edge_list(rows: list[Row], ends: tuple[int, int], weight: int | None, table
         if "" in labels:
             line, cells = rows[labels.index("")]
             raise InputError(f"line {line}: the edge {shown(table.separator.join(cells))} has no {name}")
+        if errors := SHEET_ERRORS.intersection(labels):
+            raise InputError(f"line {rows[labels.index(min(errors))][0]}: {min(errors)} is a spreadsheet's error")
+    for own, other in ((sources, targets), (targets, sources)):
+        if all(label.endswith(".0") and label[:-2].isdecimal() for label in own) and all(map(str.isdecimal, other)):
+            table.notes.append(f"One column has whole numbers as decimals; {shown(own[0])} is the node {own[0][:-2]}.")
+            own[:] = [label[:-2] for label in own]
     cells = [] if weight is None else _column(rows, weight)
     weights = read_weights(cells, [line for line, _ in rows], "line", table.notes, _mark(table))
     return Listing("edge list", list(zip(sources, targets, strict=True)), weights, notes=table.notes)
@@ -78,6 +93,12 @@ def _under_header(header: list[str], rows: list[Row], table: Table) -> Listing:
         header = ["", *header]  # R gives the row names no heading
     indexed = len(header) > 2 and _is_index(_column(rows, 0)) and re.match(r"$|unnamed|id$|index$|#", header[0], re.I)
     ends = end_columns(header) or ((1, 2) if indexed else (0, 1))
+    if weights := [header[at] for at in ends if header[at].lower() == "weight"]:
+        raise InputError(f"needs two columns of nodes before {shown(weights[0])}, or columns called source and target")
+    if rows[1:] and {*_column(rows[:1], ends[0]), *_column(rows[:1], ends[1])} <= {"", "-"}:
+        units = not any(map(NUMBER.fullmatch, rows[0][1]))
+        _skip(rows[:units], "a row of units", table)
+        rows = rows[units:]
     rows = _without_footer(rows, ends, table)
     for line, cells in rows:
         if any(cells[len(header) :]):
@@ -279,7 +300,7 @@ def _colons(table: Table) -> Listing:
     ]
     return _adjacency_list(cells[lists_neighbours(cells[0][1]) :], table)
 
-# %% ../../nbs/tasks/graph_tables.ipynb #88b459f5
+# %% ../../nbs/tasks/graph_tables.ipynb #af2ac4cc
 def _as_matrix(table: Table, suffix: str) -> Listing | None:
     "The matrix, perhaps below a title."
     rows = table.rows
@@ -289,10 +310,12 @@ def _as_matrix(table: Table, suffix: str) -> Listing | None:
     first = next(at for at, (_, cells) in enumerate(rows) if at >= TITLE_LINES or abs(len(cells) - width) <= 1)
     while first < min(TITLE_LINES, len(rows) - 2) and filled(rows[first][1]) == 1 and rows[first][1][0][:1].isalpha():
         first += 1
-    titles, rows = rows[:first], rows[first:]
-    if _is_mutual(rows):
+    if _is_mutual(rows[first:]):
         return None
-    found = labelled_matrix(rows, table.notes, _mark(table))
+    if not (found := labelled_matrix(rows[first:], table.notes, _mark(table))) and len(rows) > first + 3:
+        found = labelled_matrix(rows[first + 1 :], table.notes, _mark(table))  # below a line of headings
+        first += bool(found)
+    titles, rows = rows[:first], rows[first:]
     header = end_columns(rows[0][1], by_pairing=len(rows[0][1]) < 3)
     found = found or (None if header else read_matrix(rows, table.notes, _mark(table)))
     if found and (numbers := [line for line, cells in titles if cells[1:] and all(map(NUMBER.fullmatch, cells))]):

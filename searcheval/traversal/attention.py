@@ -5,6 +5,12 @@
 # %% auto #0
 __all__ = ['attention_finding', 'where', 'against_dilution']
 
+# %% ../../nbs/traversal/attention.ipynb #4fe9c004
+import pandas as pd
+
+from ..store.folder import Tables
+from ..views.prose import number, pick, with_interval
+
 # %% ../../nbs/traversal/attention.ipynb #5b583d25
 def attention_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."

@@ -5,8 +5,28 @@
 # %% auto #0
 __all__ = ['exploration_rows', 'criteria_study', 'criteria_finding']
 
-# %% ../../nbs/traversal/criteria.ipynb #14e27ae6
+# %% ../../nbs/traversal/criteria.ipynb #7c909cab
 from collections.abc import Sequence
+
+import pandas as pd
+
+from ..model.run import Run
+from ..stats.estimates import summarize
+from ..stats.verdicts import NOT_MEASURABLE, judge
+from ..store.folder import Tables
+from searcheval.traversal.grades import (
+    MET,
+    NOT_MET,
+    PARTLY,
+    backtracking_rows,
+    criteria_evidence,
+    grade_tables,
+    replay_rows,
+)
+from .observations import observations
+from .signatures import exploration_signature, read
+from .trials import Attempt, attempts, trials
+from ..views.prose import pick, with_interval
 
 # %% ../../nbs/traversal/criteria.ipynb #a52775f9
 def exploration_rows(of: Sequence[Attempt], seed: int) -> pd.DataFrame:

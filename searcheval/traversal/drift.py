@@ -6,8 +6,38 @@
 __all__ = ['estimate_row', 'sweep_row', 'read_trials', 'step_table', 'threshold_sweep', 'variant_sweep', 'crossing_rates',
            'regression_tables', 'without_size', 'drift_claims', 'drift_tables', 'drift_study', 'drift_finding']
 
-# %% ../../nbs/traversal/drift.ipynb #0cf0581b
+# %% ../../nbs/traversal/drift.ipynb #284d07c4
 from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..model.run import Run
+from ..stats.estimates import Estimate, summarize
+from ..stats.verdicts import ALPHA, CONTRADICTED, INCONCLUSIVE, judge
+from ..store.folder import Tables
+from .observations import Observation, observations
+from .onsets import aucs, before_the_choice, coefficients, onset_evidence, onset_rows
+from searcheval.traversal.precedence import (
+    PAPER_THRESHOLD,
+    PAPER_THRESHOLDS,
+    QUANTILES,
+    REFERENCES,
+    Curves,
+    Tracks,
+    crossings,
+    dev_quantile,
+    dev_threshold,
+    headline_level,
+    join_tracks,
+    pairings,
+    precedence,
+    precedence_evidence,
+    track,
+    varies,
+)
+from ..views.prose import count, number, pick, with_interval
 
 # %% ../../nbs/traversal/drift.ipynb #90cf869d
 def estimate_row(estimate: Estimate) -> dict[str, Any]:

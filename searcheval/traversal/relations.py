@@ -6,7 +6,7 @@
 __all__ = ['NAMES', 'vector_table', 'relation_vector', 'view_table', 'draw_view', 'relations_study', 'readable',
            'relations_finding']
 
-# %% ../../nbs/traversal/relations.ipynb #f177e55e
+# %% ../../nbs/traversal/relations.ipynb #e968f784
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import combinations, groupby, islice
@@ -18,6 +18,29 @@ from jaxtyping import Float
 from plotly.subplots import make_subplots
 
 from ..errors import InputError, one_of
+from ..model.run import Run
+from ..stats.estimates import Estimate, summarize
+from ..stats.verdicts import SUPPORTED, judge, require
+from ..store.folder import Tables
+from ..store.own_graph import LABELS_COULD_PASS, unless_labels_recur
+from .observations import Observation, observations
+from .relation_labels import RELATIONS, true_relations
+from searcheval.traversal.relation_measures import (
+    Cosines,
+    Findings,
+    chosen_scores,
+    estimate_r2,
+    measure_relations,
+    outcome_table,
+    readings,
+    relation_evidence,
+    scenes,
+    success_evidence,
+    surface_scores,
+)
+from .trials import attempts, trials
+from ..views.figures import GREY, THEME
+from ..views.prose import number, pick, with_interval
 
 # %% ../../nbs/traversal/relations.ipynb #ce35c02c
 NAMES = {

@@ -8,7 +8,7 @@ __all__ = ['FORMS', 'cosines', 'similarities', 'Geometry', 'geometries', 'surfac
            'permuted_means', 'relabelled', 'control_table', 'swap_alignments', 'swap_table', 'step_rsa', 'rsa_evidence',
            'rsa_claims', 'rsa_study', 'rsa_finding']
 
-# %% ../../nbs/traversal/rsa.ipynb #c1b863b1
+# %% ../../nbs/traversal/rsa.ipynb #fda7cc67
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -24,6 +24,35 @@ from jaxtyping import Float
 from ..model.capture import Read
 from ..model.models import Model
 from ..model.programs import Program, observe
+from ..model.run import Run
+from searcheval.stats.alignment import (
+    alignment,
+    kind_confounds,
+    matrix_confound,
+    node_permutations,
+    pairs,
+    permuted_alignment,
+    permuted_ranks,
+)
+from ..stats.estimates import also_against, estimate_mean, summarize
+from ..stats.verdicts import judge, require
+from ..store.folder import Tables
+from ..store.own_graph import unless_labels_recur
+from ..store.results import Result
+from ..store.settings import Settings
+from ..tasks.graphs import NOUNS, make_labels, reorder, swap_edges
+from ..tasks.task import Task, distances, relabel
+from searcheval.traversal.forks import (
+    Forks,
+    forks_of,
+    histories,
+    node_sequences,
+    shared_sentences,
+    step_sequences,
+    text_distances,
+)
+from .trials import Attempt, attempts, make_trial, trials
+from ..views.prose import number, pick, with_interval
 
 # %% ../../nbs/traversal/rsa.ipynb #5de31b8a
 def cosines(states: Float[torch.Tensor, "read width"]) -> Float[torch.Tensor, "read read"]:
