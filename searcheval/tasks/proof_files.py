@@ -6,7 +6,7 @@
 __all__ = ['FILE_LIMIT', 'THEORIES', 'PROBLEMS', 'read_items', 'split_of', 'kind_of', 'files_in', 'data_files', 'proof_record',
            'read_proofs', 'print_proofs']
 
-# %% ../../nbs/tasks/proof_files.ipynb #0e54c4fe
+# %% ../../nbs/tasks/proof_files.ipynb #fa593c90
 import json
 import re
 import sys
@@ -21,9 +21,9 @@ from .chainer import WORLDS
 from .dag import Proof
 from .files import file_name, read_text
 from .proof_records import UNPARSED, Item, Skips, Theory, proofs_of, read_item
-from .records import _records
+from .record_files import records_in
 
-# %% ../../nbs/tasks/proof_files.ipynb #12768b4b
+# %% ../../nbs/tasks/proof_files.ipynb #9cd44e3e
 FILE_LIMIT = 2**30
 _FIELDS = "a theory, a word problem or a DAG"
 
@@ -33,11 +33,11 @@ def read_items(path: Path | str, world: str | None = None) -> list[Item]:
     name, items = file_name(path), []
     text = read_text(path, FILE_LIMIT)
     try:
-        for line, record in _records(text):
+        for place, record in records_in(text):
             try:
-                items.append(read_item(record, line, f"{name}, line {line}"))
+                items.append(read_item(record, name, place))
             except InputError as error:
-                raise InputError(f"line {line}: {error}") from None
+                raise InputError(f"{place}: {error}") from None
     except InputError as error:
         raise InputError(f"{name}, {error}") from None
     if not items:
@@ -51,7 +51,7 @@ def _in_world(theory: Theory, world: str, own: str) -> Theory:
     questions = theory.questions if world == own else tuple(replace(q, label="", gold="") for q in theory.questions)
     return replace(theory, world=world, questions=questions)
 
-# %% ../../nbs/tasks/proof_files.ipynb #bec652d4
+# %% ../../nbs/tasks/proof_files.ipynb #76de1a45
 THEORIES, PROBLEMS = "proofs", "word problems"
 _SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|dev|val(?:id(?:ation)?)?|test)(?![a-z])")
 _HEAD = 2**18
@@ -76,6 +76,10 @@ def kind_of(path: Path) -> str:
     if fields & {b"context", b"theory", b"triples"}:
         return THEORIES
     return PROBLEMS if fields >= {b"question", b"answer"} and b"####" in head else ""
+
+
+def _kind_of_item(item: Item) -> str:
+    return THEORIES if isinstance(item, Theory) or isinstance(item.answer, bool) else PROBLEMS
 
 
 def _preference(name: str, files: Sequence[Path]) -> tuple[Any, ...]:
@@ -105,10 +109,7 @@ def data_files(data: Sequence[Path], kind: str) -> list[Path]:
     for path in (Path(path).expanduser() for path in data):
         if path.is_dir():
             files += files_in(path).get(kind, [])
-        elif not (found := kind_of(path)):
-            read_items(path)  # says what is wrong with it
-            raise InputError(f"{path}: its first {_HEAD // 1024} KiB do not show {_FIELDS}")
-        elif found == kind:
+        elif (kind_of(path) or _kind_of_item(read_items(path)[0])) == kind:
             files.append(path)
     return list({path.resolve(): path for path in files}.values())
 

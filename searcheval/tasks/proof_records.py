@@ -228,20 +228,20 @@ def _given(record: Record, name: str) -> Proof:
     query = _text(record, "query") if isinstance(answer, bool) else str(record.get("query") or "")
     return Proof(name, _group(theory), theory, query, answer, nodes, edges, origin, flagged)
 
-# %% ../../nbs/tasks/proof_records.ipynb #62f8851f
+# %% ../../nbs/tasks/proof_records.ipynb #a54c303c
 Item = Theory | Problem | Proof
 
 
-def read_item(record: dict[str, Any], line: int, place: str) -> Item:
+def read_item(record: dict[str, Any], file: str, place: str) -> Item:
     "What a record holds, told by its fields."
     fields = _fields(record, "a record")
-    name = str(given if (given := _first(fields, "id")) is not None else f"line-{line}")
+    name = str(given if (given := _first(fields, "id")) is not None else place.replace(" ", "-"))
     if "nodes" in fields or "edges" in fields:
         return _given(fields, name)
     if {"allinferences", "abductions"} & fields.keys() and "questions" not in fields:
         raise InputError("ProofWriter's staged and abduction files have no questions; use meta-train, -dev or -test")
     if {"context", "theory", "triples"} & fields.keys():
-        return _theory(fields, name, place)
+        return _theory(fields, name, f"{file}, {place}")
     if "question" in fields and "####" in str(fields.get("answer")):
         question = _text(fields, "question")
         return Problem(name, _group(question), question, _text(fields, "answer"))
