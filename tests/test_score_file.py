@@ -110,7 +110,7 @@ def test_a_bad_record_is_refused_before_any_result(saved, change, cause):
     ("data", "cause"),
     [
         ("", "no records"),
-        ("edges,start\n1,2\n", "line 1: expected a JSON object"),
+        ("graph,start\n1,2\n", "line 1: expected a JSON object"),
         (LINES[:-9], "line 2: not valid JSON"),
         (LINES[1:], "line 1: expected a JSON object"),
         (LINES.replace("}\n", "\n", 1), "line 1: not valid JSON"),

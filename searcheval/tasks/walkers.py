@@ -58,11 +58,11 @@ def baseline(task: Task, walker: str, walks: int = 200, seed: int | str = 0) -> 
         "coverage": _mean(score.coverage for score in scores),
     }
 
-# %% ../../nbs/tasks/walkers.ipynb #5982df2d
+# %% ../../nbs/tasks/walkers.ipynb #604e81b9
 def label_prefix_chance(task: Task) -> float:
     "The exact chance of the label walker's `prefix3`. Where fewer moves solve the task, it must finish in those."
     moves = min(_moves_needed(task), 3)
     paths: list[Path] = [(task.start,)]
     for _ in range(moves):
         paths = [(*path, node) for path in paths for node in task.graph[path[-1]] if node not in path]
-    return sum(moves == 3 or task.is_finished(path) for path in paths) / len(task.nodes) ** moves
+    return sum(moves == 3 or bool(score_path(task, path).prefix3) for path in paths) / len(task.nodes) ** moves
