@@ -74,7 +74,7 @@ def outcomes(comparisons: Comparisons) -> pd.DataFrame:
         rows.append((name, change.value, change.low, change.high, change.n, p_change[name], p_null[name], outcome))
     return pd.DataFrame(rows, columns=["remedy", "estimate", "low", "high", "n", "p_change", "p_null", "outcome"])
 
-# %% ../../nbs/traversal/remedies.ipynb #03fcfd4f
+# %% ../../nbs/traversal/remedies.ipynb #104d28a4
 FLOORS = (0.1, 0.3, 0.6)
 _FORCING_SCORE = "p_valid_next"
 
@@ -100,7 +100,7 @@ def _loop_rows(trial: Trial, walk: Result) -> list[dict[str, Any]]:
 
 def forced_table(run: Run, of: Sequence[Trial], floors: tuple[float, ...], targets: tuple[str, ...]) -> pd.DataFrame:
     "A row for each late step of each trial, untreated and under each floor on each target."
-    steps, seed = run.settings.steered_steps, run.settings.seed
+    steps, seed = run.settings.forced_steps, run.settings.seed
     jobs = [Force(t.walk, late_steps(t.walk, steps), floors, targets, f"{seed} {t.graph}") for t in of]
     results = zip(of, run.measure(forced_steps, jobs, "attention forcing"), strict=True)
     return pd.DataFrame(row for trial, result in results for row in case_rows(trial, result["cases"]))
