@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHECKPOINT', 'Run', 'report', 'train', 'train_control']
 
-# %% ../../nbs/model/control.ipynb #d5790351
+# %% ../../nbs/model/control.ipynb #f9286b12
 import json
 import time
 from collections import Counter
@@ -32,7 +32,7 @@ from searcheval.model.control_data import (
 from .control_network import STEPS, Recipe, for_any_text, make_student, plain_copy
 from .control_scores import TEST_SIZES, evaluate, held_out_tasks, share_right
 from .control_steps import compiles, has_bfloat16, make_optimizers, train_step
-from ..tasks.graphs import FAMILIES
+from ..tasks.graphs import BUILT_IN
 from ..tasks.scoring import Score
 from ..tasks.suites import make_suite
 from ..tasks.task import Task
@@ -95,7 +95,7 @@ def _publish(folder: Path, model: LlamaForCausalLM, card: dict[str, Any]) -> Non
         for file in Path(staging).iterdir():
             file.replace(folder / file.name)
 
-# %% ../../nbs/model/control.ipynb #72fcbfcd
+# %% ../../nbs/model/control.ipynb #8a913c76
 def _best(run: Run) -> dict[str, float]:
     return max(run.curve, key=lambda point: (point["dev_right"], point["step"]))
 
@@ -105,7 +105,7 @@ def _card(model: LlamaForCausalLM, recipe: Recipe, run: Run) -> dict[str, Any]:
     cost = {"tokens": run.tokens, "cpu_minutes": round(run.cpu_seconds / 60, 1), "parameters": model.num_parameters()}
     software = {"torch": torch.__version__, "bfloat16": has_bfloat16(), "compiled": compiles(recipe)}
     return {
-        "trained_for": scope | {"max_nodes": MAX_NODES, "topologies": list(FAMILIES)},
+        "trained_for": scope | {"max_nodes": MAX_NODES, "topologies": list(BUILT_IN)},
         "recipe": asdict(recipe) | cost | software | {"kept_step": _best(run)["step"]},
         "curve": run.curve,
     }
@@ -124,7 +124,7 @@ def report(model: LlamaForCausalLM, n: int) -> dict[str, Any]:
         row = {"topology": topology, "nodes": nodes, "moves": TEST_SIZES[topology, nodes], "n": n, "graphs": graphs}
         one_shot, zero_shot = (share_right(evaluate(model, tasks, shots)) for shots in (1, 0))
         test.append(row | {"whole_trace_right": one_shot, "whole_trace_right_zero_shot": zero_shot})
-    for topology in FAMILIES:
+    for topology in BUILT_IN:
         scores = evaluate(model, list(make_suite("long", n, [topology]).values()))
         outcomes = dict(Counter(trace.outcome for trace in scores).most_common())
         long.append({"topology": topology, "n": n, "outcomes": outcomes, "first_errors": _first_errors(scores)})

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #a12935ac
+# %% ../../nbs/model/run.ipynb #66294ab2
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,18 +13,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
+import networkx as nx
+
 from ..errors import InputError
 from .models import CONTROL, CONTROL_FOLDER, Model, load_model
 from .programs import Job, Measure, stored
 from ..stats.verdicts import withhold
 from ..store.fingerprint import fingerprint
 from ..store.folder import RunFolder, Tables
+from ..store.own_graph import graph_note
 from ..store.parameters import Overrides, resolve
 from ..store.results import Result, Store
 from ..store.settings import OWN_GRAPH, Settings, parse_assignments
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #487dd17d
+# %% ../../nbs/model/run.ipynb #bcbf4199
 _OTHER_PROMPTS = ("regimes", "hybrid", "dags")
 
 
@@ -57,7 +60,7 @@ class Run:
 
     def study(self, chapter: str, study: Callable[["Run"], Tables]) -> Tables:
         "Carry out a chapter's study, keep its tables, and return them as they were kept."
-        self.folder.open(self.settings.recorded(), self.model.describe())
+        self.folder.open(self.settings.recorded(), self.model.describe(), graph_note(self.settings))
         started = time.perf_counter()
         tables = study(self)
         if "claims" in tables and (limit := outside_training(self.settings, chapter)):
@@ -107,7 +110,7 @@ def open_run(
     out: str | Path | None = None,
     settings: Overrides = None,
     *,
-    graph: str | Path | None = None,
+    graph: str | Path | nx.Graph | None = None,
     traces: str | Path | None = None,
     data: str | Path | Sequence[str | Path] | None = None,
 ) -> Run:

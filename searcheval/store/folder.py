@@ -22,7 +22,7 @@ from ..errors import InputError
 from ..stats.claims import CLAIMS
 from .results import read_record, write_atomically
 
-# %% ../../nbs/store/folder.ipynb #70ec430d
+# %% ../../nbs/store/folder.ipynb #de8c8301
 RUN_FORMAT = 1
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
@@ -56,8 +56,8 @@ class RunFolder:
                     f"{self.path} holds a run with {key} = {was[key]!r}, not {value!r}; use another folder"
                 )
 
-    def open(self, settings: Mapping[str, Any], model: Mapping[str, Any]) -> None:
-        "Start a run here, or check that the run already here is this one."
+    def open(self, settings: Mapping[str, Any], model: Mapping[str, Any], graph: str = "") -> None:
+        "Start a run here, or check that the run already here is this one. `graph` describes a user's own."
         self.check_settings(settings)
         if (self.path / "manifest.json").exists():
             was = self.manifest["model"]
@@ -65,7 +65,9 @@ class RunFolder:
             if was["identity"] == model["identity"]:
                 return
             self._set_aside(was["identity"])
-        self._write({"format": RUN_FORMAT, "settings": dict(settings), "model": dict(model), "chapters": {}})
+        self._write(
+            {"format": RUN_FORMAT, "settings": dict(settings), "model": dict(model), "graph": graph, "chapters": {}}
+        )
 
     def _set_aside(self, identity: str) -> None:
         aside = self.path / "superseded" / f"{time.strftime('%Y%m%d-%H%M%S')}-{identity[:8]}"

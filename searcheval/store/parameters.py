@@ -5,19 +5,22 @@
 # %% auto #0
 __all__ = ['PARAMETERS', 'Overrides', 'resolve', 'folder_name']
 
-# %% ../../nbs/store/parameters.ipynb #12d811fe
+# %% ../../nbs/store/parameters.ipynb #f82d178e
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+import networkx as nx
+
 from ..errors import one_of
 from .fingerprint import fingerprint
 from .folder import RunFolder
+from .own_graph import graph_file
 from .settings import Settings, load_settings, parse_assignments
 
-# %% ../../nbs/store/parameters.ipynb #7ce86516
+# %% ../../nbs/store/parameters.ipynb #e18f18a7
 PARAMETERS = ("model", "revision", "topology", "profile", "out", "settings", "graph", "traces", "data")
 Overrides = str | list[str] | Mapping[str, object] | None
 _ASSIGNED = re.compile(r"^([^\s#=]+) = ", re.M)
@@ -39,12 +42,16 @@ def resolve(
     out: str | Path | None = None,
     settings: Overrides = None,
     *,
-    graph: str | Path | None = None,
+    graph: str | Path | nx.Graph | None = None,
     traces: str | Path | None = None,
     data: str | Path | Sequence[str | Path] | None = None,
 ) -> tuple[Settings, RunFolder]:
     "The settings that a chapter's parameters stand for, and the folder of that run."
     _check_injected()
+    if graph is not None and not isinstance(graph, str | Path):
+        graph = graph_file(
+            graph, load_settings(**parse_assignments(settings) | {"graph": "", "start": "", "goal": ""}).store
+        )
     named = {"model": model, "revision": revision, "topologies": topology, "profile": profile}
     named |= {"graph": graph, "traces": traces, "data": data}
     resolved = load_settings(**parse_assignments(settings) | {k: v for k, v in named.items() if v not in (None, "")})

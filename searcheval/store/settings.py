@@ -23,7 +23,7 @@ from ..tasks.graphs import FAMILIES
 from ..tasks.prompts import PHRASINGS, TEMPLATE, check_template
 from ..tasks.task import OBJECTIVES
 
-# %% ../../nbs/store/settings.ipynb #3abb06c3
+# %% ../../nbs/store/settings.ipynb #68c4e45f
 @dataclass(frozen=True)
 class Settings:
     "The resolved settings of one run. `template` holds the template's text."
@@ -64,6 +64,7 @@ class Settings:
     choice_tokens: int
     rotations: int
     remedy_graphs: int
+    forced_steps: int
     edit_graphs: int
     random_sets: int
     steering_scales: int
@@ -219,7 +220,7 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         return base / Path(text).expanduser()
     return text if kind is str else _number(key, kind, text)
 
-# %% ../../nbs/store/settings.ipynb #de71e5b9
+# %% ../../nbs/store/settings.ipynb #660d4e9f
 def _as_text(value: object) -> str:
     return "\n".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
 
@@ -260,6 +261,8 @@ def load_settings(**given: object) -> Settings:
         if chosen.get("topologies", OWN_GRAPH) != OWN_GRAPH:
             raise InputError("a graph of your own takes the place of the topologies; give one or the other")
         values["topologies"] = "all"
+    elif given_end := [key for key in ("start", "goal") if values.get(key)]:
+        raise InputError(f"{given_end[0]} names a node in a graph of your own, and no graph was given")
     read = {k: _convert(k, kinds[k], text, Path.cwd() if k in chosen else home) for k, text in values.items()}
     return Settings(**read | ({"topologies": (OWN_GRAPH,)} if read.get("graph") else {}))
 

@@ -14,7 +14,7 @@ from ..store.folder import RunFolder
 from .chapters import chapter_pages, diagnosis, executed_notebook
 from ..views.prose import count, number, pick
 
-# %% ../../nbs/index.ipynb #599fa1f7
+# %% ../../nbs/index.ipynb #7dc1021c
 def answer(claims: pd.DataFrame) -> str:
     "What the verdicts say of the walk and of the map, in plain words."
     walk, aligned, text = (pick(claims, id=name) for name in ("behaviour.prefix", "rsa.alignment", "rsa.text"))
@@ -83,7 +83,8 @@ def provenance(manifest: Mapping[str, Any]) -> pd.DataFrame:
         "model": f"{model['name']} {model['revision'] or model['identity'][:12]}",
         "arithmetic": f"{model['dtype']} on {', '.join(sorted({entry['device'] for entry in chapters.values()}))}",
         "prompt": f"{switches}, {count(settings['shots'], 'worked example')}",
-        "graphs": f"{suites}, in {count(settings['phrasings'], 'phrasing')} each",
+        "graphs": "at most " * bool(settings.get("graph"))
+        + f"{suites}, in {count(settings['phrasings'], 'phrasing')} each",
         "graph file": settings.get("graph"),
         "proof data": ", ".join(settings.get("data", ())) or any(c.startswith("dags/") for c in chapters) * "generated",
     }

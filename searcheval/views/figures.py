@@ -6,8 +6,8 @@
 __all__ = ['TOPOLOGY_COLOURS', 'GREY', 'THEME', 'blank_figure', 'curves', 'intervals', 'shares', 'heatmap', 'edge_table',
            'draw_graph']
 
-# %% ../../nbs/views/figures.ipynb #e7ae1755
-from collections.abc import Sequence
+# %% ../../nbs/views/figures.ipynb #f97b3f36
+from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import pairwise
 from typing import Any
@@ -144,12 +144,28 @@ def heatmap(
         type="category", showgrid=False, tickangle=0 if max(map(len, x)) < 3 else None
     ).update_yaxes(type="category", autorange="reversed", showgrid=False)
 
-# %% ../../nbs/views/figures.ipynb #91c5ee1a
+# %% ../../nbs/views/figures.ipynb #0d55812d
 def edge_table(task: Task, path: Sequence[str]) -> pd.DataFrame:
     "The task's edges, with those on `path` marked."
-    on_path = {frozenset(move) for move in pairwise(path)}
-    rows = [(u, v, frozenset((u, v)) in on_path) for u, v, _ in task.edges]
-    return pd.DataFrame(rows, columns=["u", "v", "on_path"]).assign(start=path[0], end=path[-1])
+    on_path = {*pairwise(path), *(() if task.directed else pairwise(path[::-1]))}
+    rows = [(u, v, (u, v) in on_path, float(weight)) for u, v, weight in task.edges]
+    edges = pd.DataFrame(rows, columns=["u", "v", "on_path", "weight"])
+    return edges.assign(start=path[0], end=path[-1], directed=task.directed)
+
+
+def _mark_edges(figure: go.Figure, edges: pd.DataFrame, places: Mapping[str, np.ndarray]) -> None:
+    "Arrowheads and weights, where the graph has them. Both sit nearer the far end, so that opposite arcs stay apart."
+    weighted = (edges.get("weight", 1) != np.ones(len(edges))).any()
+    for edge in edges.to_dict("records"):
+        tail, head = places[edge["u"]], places[edge["v"]]
+        if edge.get("directed"):
+            (ax, ay), (x, y) = (tail + share * (head - tail) for share in (0.7, 0.85))
+            figure.add_annotation(x=x, y=y, ax=ax, ay=ay, axref="x", ayref="y", arrowhead=2, arrowcolor=GREY, text="")
+        if weighted:
+            x, y = tail + (0.6 if edge["directed"] else 0.5) * (head - tail)
+            figure.add_annotation(
+                x=x, y=y, text=f"{edge['weight']:.3g}", showarrow=False, font_size=10, bgcolor="white"
+            )
 
 
 def draw_graph(edges: pd.DataFrame) -> go.Figure:
@@ -169,6 +185,7 @@ def draw_graph(edges: pd.DataFrame) -> go.Figure:
             for k in (0, 1)
         )
         figure.add_scatter(x=x, y=y, mode="lines", line=line, name=name, hoverinfo="skip", showlegend=on_path)
+    _mark_edges(figure, edges, places)
     roles = {edges["start"].iloc[0]: ("start", "#56B4E9"), edges["end"].iloc[0]: ("end", "#CC79A7")}
     for node, (x, y) in places.items():
         name, colour = roles.get(node, ("", "#444444"))

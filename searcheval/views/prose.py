@@ -70,7 +70,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #d5fbea80
+# %% ../../nbs/views/prose.ipynb #3c3a686f
 def _table(header: list[str], rows: list[list[str]], kind: str = "") -> HTML:
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
@@ -146,7 +146,10 @@ def describe_run(manifest: Mapping[str, Any], data: str = "") -> str:
     }
     few = settings["test_proofs"] < 400 if data else settings["long_graphs"] < 40
     subject = f"data **{literal(data)}**" if data else f"topology **{', '.join(settings['topologies'])}**"
+    note = "" if data else manifest.get("graph", "")
     return (
-        f"Model **{_name(model['name'])}** ({model['dtype']}), {subject}, "
+        f"Model **{_name(model['name'])}** ({model['dtype']}), {'your own graph' if note else subject}, "
         f"profile **{literal(settings['profile'])}**.{caveats.get(settings['profile'], '') * few}"
+        + f"\n\n{literal(note)}"
+        * bool(note)
     )
