@@ -17,9 +17,9 @@ import numpy as np
 from jaxtyping import Float
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
-from .rebuilding import GRID, mean_f1, rebuild
 
 from .fitting import Fitted, as_depths
+from .rebuilding import GRID, mean_f1, rebuild
 from .states import context, statement_states
 from .training import Probes, read
 from ..errors import InputError
