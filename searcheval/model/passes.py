@@ -20,7 +20,7 @@ from transformers import AttentionInterface, DynamicCache
 
 from .tree import Tree
 
-# %% ../../nbs/model/passes.ipynb #15fec392
+# %% ../../nbs/model/passes.ipynb #cdda86f6
 def layer_windows(config: Any) -> list[int | None]:
     "The sliding window of each layer, or None where attention is unlimited."
     window = getattr(config, "sliding_window", None)
@@ -44,7 +44,7 @@ class Piece:
     @cached_property
     def columns(self) -> Int[Tensor, "column"]:
         "All slots so far, or only those in sight if other forks take up so many that a copy pays."
-        in_sight = torch.from_numpy(self.tree.sees(self.start, self.stop).any(0).nonzero()[0])
+        in_sight = torch.from_numpy(self.tree.sees(self.start, self.stop).any(0).nonzero()[0])  # type: ignore[misc]
         return in_sight if len(in_sight) < self.stop * (0.8 if len(self) >= 16 else 0.3) else torch.arange(self.stop)
 
     @cached_property

@@ -140,7 +140,7 @@ def _read_ini(path: Path) -> ConfigParser:
         section.update({key: value.strip("\"'") for key, value in section.items()})  # quotes, as other formats have
     return ini
 
-# %% ../../nbs/store/settings.ipynb #5c770273
+# %% ../../nbs/store/settings.ipynb #045283d2
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 OWN_GRAPH = "custom"  # the topology of a run on the user's graph
 _NAMES: dict[str, tuple[str, Collection[str]]] = {
@@ -210,6 +210,8 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         text = {True: "yes", False: "no", None: text}[ConfigParser.BOOLEAN_STATES.get(text.lower())]
     if key in _CHOICES:
         return one_of(key if key == "dtype" else f"value of {key}", text.lower(), _CHOICES[key])
+    if key == "endpoint" and set(text) & set("@?#"):
+        raise InputError("endpoint is recorded, so it takes no password or query; put the key in SEARCHEVAL_API_KEY")
     if key == "data":
         return _paths(key, text, base)
     if kind == Path | None:
@@ -220,7 +222,7 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         return base / Path(text).expanduser()
     return text if kind is str else _number(key, kind, text)
 
-# %% ../../nbs/store/settings.ipynb #660d4e9f
+# %% ../../nbs/store/settings.ipynb #03f1ed37
 def _as_text(value: object) -> str:
     return "\n".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
 
@@ -264,7 +266,9 @@ def load_settings(**given: object) -> Settings:
     elif given_end := [key for key in ("start", "goal") if values.get(key)]:
         raise InputError(f"{given_end[0]} names a node in a graph of your own, and no graph was given")
     read = {k: _convert(k, kinds[k], text, Path.cwd() if k in chosen else home) for k, text in values.items()}
-    return Settings(**read | ({"topologies": (OWN_GRAPH,)} if read.get("graph") else {}))
+    if read.get("graph"):
+        read["topologies"] = (OWN_GRAPH,)
+    return Settings(**read)
 
 
 def parse_assignments(assignments: str | list[str] | Mapping[str, object] | None) -> dict[str, object]:
