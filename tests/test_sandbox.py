@@ -5,11 +5,14 @@ import io
 import threading
 from random import Random
 
+import nbclient
+import nbformat
 import psutil
 import pytest
 from textbook import PLAIN, PROGRAMS
 
 from searcheval.errors import InputError
+from searcheval.study.chapters import _OwnKernel
 from searcheval.tasks.replies import Reply, mark, program_is_whole
 from searcheval.tasks.sandbox import Limits, run_program
 from searcheval.tasks.task import Task
@@ -57,6 +60,7 @@ FAILURES = {
     "error": [
         "x = = 1",
         "return 3",
+        "import sys\nsys.exit(1)",
         "print(bfs(graph))",
         "[].get(1)",
         "{}['A']",
@@ -191,3 +195,13 @@ def test_a_program_is_whole_only_once_something_calls_it():
     function = "```python\ndef main():\n    print(1)\n"
     assert not program_is_whole(function + "main()\n") and not program_is_whole(function + "```\n")
     assert program_is_whole(function + "main()\n```\n") and program_is_whole(function + "```\n```python\nmain()\n```\n")
+
+
+def test_it_works_inside_a_jupyter_kernel():
+    lines = [
+        "from searcheval.tasks.sandbox import Limits, run_program",
+        "print([run_program(p, Limits(seconds=0.5)).status for p in ('print(7)', 'while 1: pass', 'open(\"a\")')])",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("\n".join(lines))])
+    (output,) = nbclient.execute(notebook, kernel_manager_class=_OwnKernel).cells[0].outputs
+    assert output.text == "['finished', 'limit', 'denied']\n"

@@ -13,7 +13,7 @@ import sys
 from functools import cache
 from importlib import import_module
 
-# %% ../../nbs/tasks/dialect.ipynb #3dc875fd
+# %% ../../nbs/tasks/dialect.ipynb #2c75940c
 _BRIDGE = """
 from collections import deque
 from itertools import chain
@@ -50,7 +50,7 @@ def truth(value):
     return value.__bool__() if hasattr(value, "__bool__") else size(value) if hasattr(value, "__len__") else value
 
 def leave(status=None):
-    raise SystemExit
+    raise SystemExit(str(status or ""))
 
 def ignore(value):
     return None

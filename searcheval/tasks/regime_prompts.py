@@ -84,11 +84,12 @@ def json_prompt(task: Task, phrasing: int, shots: int) -> str:
     )
     return _prompt(instructions, _examples(task, shots, write_json), task, phrasing)
 
-# %% ../../nbs/tasks/regime_prompts.ipynb #d955dc72
+# %% ../../nbs/tasks/regime_prompts.ipynb #35e2b16e
 def program_prompt(task: Task, phrasing: int) -> str:
     return (
         f"{state_task(task, phrasing)}\n\nWrite a Python program that answers this. A path may not visit a place "
-        "twice. Put the graph in the program, use only the standard library, and print the path as a list of names."
+        "twice. Write the graph above into the code as a dictionary, since nothing is passed to it. Use only the "
+        "standard library, and print the path as a list of names."
     )
 
 

@@ -85,7 +85,7 @@ def _status(said: str, source: str) -> str:
         return "unsupported" if exists(module, name or "") else "error"
     return "unsupported" if _is_gap(said, source) else "error"
 
-# %% ../../nbs/tasks/sandbox.ipynb #bd2b5468
+# %% ../../nbs/tasks/sandbox.ipynb #3648dc47
 class _Screen:
     "Keeps what is printed to standard output, up to a limit on both streams together."
 
@@ -144,7 +144,7 @@ def run_program(source: str, limits: Limits = LIMITS) -> Execution:
             status, said = "limit", "out of time" if crash.timed_out else "the sandbox's worker died"
         except MontyError as error:
             cause = error.exception()
-            if isinstance(cause, SystemExit):
+            if isinstance(cause, SystemExit) and not cause.code:
                 return Execution("finished", screen.text)
             said = f"{type(cause).__name__}: {str(cause)[:200]}"
             status = _status(said, source)

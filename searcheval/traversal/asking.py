@@ -76,9 +76,11 @@ def question_of(run: Run, trial: Trial) -> Question:
         trial.task, trial.phrasing, seed, given.shots, given.template, given.token_factor, thinking, given.stop_at_error
     )
 
-# %% ../../nbs/traversal/asking.ipynb #bc7e31b3
+# %% ../../nbs/traversal/asking.ipynb #b33b99de
 _BUDGETS = 4
+_STRETCH = 32  # tokens between two looks at a line that does not end
 _LAST_LINE = re.compile(r"^\W*(?:path|task|example)\b.*\n\s*\Z", re.I | re.M)
+_MOVE = re.compile(r"\b(?:next|path)\b.*\n\s*\Z", re.I)  # parsing after every line would cost more than a small model
 
 
 def _budget(model: Model, question: Question, correct: str = "") -> int:
@@ -105,7 +107,8 @@ def _ending(question: Question, rule: str, text: str) -> str:
     "Why writing should end here, if it should."
     if _is_complete(question.task, rule, text):
         return "end"
-    return "stopped" if question.stop_at_error and _has_failed(question.task, rule, text) else ""
+    due = question.stop_at_error and (_MOVE.search(text[-2000:]) or repeats_itself(text))
+    return "stopped" if due and _has_failed(question.task, rule, text) else ""
 
 
 def _is_under_way(task: Task, rule: str, text: str) -> bool:
@@ -124,12 +127,15 @@ def reply(
     def should_end(before: str, written: str) -> bool:
         return bool(_ending(question, rule, before + written))
 
-    for turn in range(_BUDGETS):
-        room, stop = min(budget, model.context - len(tokens.ids)), partial(should_end, tokens.text[start:])
-        tokens, cut = yield from write(model, tokens, room, stop, temperature, question.seed * _BUDGETS + turn)
-        if not (cut and _is_under_way(question.task, rule, tokens.text[start:])):
+    text, read = tokens.text[start:], len(tokens.ids)
+    while cut and not (question.stop_at_error and repeats_itself(text)):
+        spent = len(tokens.ids) - read
+        allowed = budget * (_BUDGETS if spent >= budget and _is_under_way(question.task, rule, text) else 1)
+        if (room := min(_STRETCH, allowed - spent, model.context - len(tokens.ids))) <= 0:
             break
-    text, read = tokens.text[start:], len(asked.tokens.ids)
+        seed = crc32(f"{question.seed} {spent}".encode())
+        tokens, cut = yield from write(model, tokens, room, partial(should_end, text), temperature, seed)
+        text = tokens.text[start:]
     ending = "budget" if cut else _ending(question, rule, text) or "end"
     return Reply(prompt, text, rule, ending, read, len(tokens.ids) - read)
 
@@ -167,7 +173,7 @@ def program_of_thought(model: Model, question: Question) -> Program[Reply]:
     prompt = program_prompt(question.task, question.phrasing)
     return reply(model, question, prompt, "program", write_program(question.task))
 
-# %% ../../nbs/traversal/asking.ipynb #2b1dd727
+# %% ../../nbs/traversal/asking.ipynb #565b2740
 CHECK = "Check: is {path} the start of a best path, with an edge for every move? Answer yes or no:"
 _VERDICTS = (" yes", " Yes", " no", " No")
 
@@ -181,8 +187,10 @@ class _Branch:
 
 
 def _has_moved(task: Task, written: str) -> bool:
+    if not _MOVE.search(written[-2000:]):
+        return repeats_itself(written)
     trace = parse(written, task, truncated=True)
-    return any(step.next for step in trace.steps) or bool(trace.answer) or repeats_itself(written)
+    return any(step.next for step in trace.steps) or bool(trace.answer)
 
 
 def _valued(model: Model, branch: _Branch) -> Program[tuple[_Branch, int]]:
