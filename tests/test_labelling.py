@@ -1,0 +1,163 @@
+"""DAGs from an OpenAI-compatible endpoint, against a server of our own on the loopback address."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from searcheval.dags.labelling import Labeller
+from searcheval.errors import InputError
+from searcheval.store.results import Store
+from searcheval.tasks.proof_records import Skips
+from searcheval.tasks.proof_sets import problem_splits
+from searcheval.tasks.word_problems import Problem
+
+KEY = "made-up-key-for-tests"
+PROBLEM = Problem("1", "1", "Ana has 3 pears and buys 4. How many has she?", "3+4=<<3+4=7>>7\n#### 7")
+
+
+def completion(content):
+    return 200, json.dumps({"choices": [{"message": {"content": content}}]})
+
+
+def dag(edges=((0, 1), (1, 2)), answer="7"):
+    return completion(json.dumps({"nodes": ["A fact.", "A step.", f"It is {answer}."], "edges": edges}))
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.seen.append((self.path, self.headers["Authorization"], asked))
+        reply = self.server.script.pop(0) if self.server.script else self.server.otherwise(asked)
+        if reply == "hang":
+            self.server.done.wait()
+        if reply in ("hang", "drop"):
+            return
+        self.send_response(reply[0])
+        for name, value in reply[2:]:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(reply[1].encode())
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 32
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("SEARCHEVAL_API_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Server(("127.0.0.1", 0), Handler) as own:
+        own.script, own.seen, own.done = [], [], threading.Event()
+        own.otherwise = lambda asked: dag(answer=asked["messages"][0]["content"].rpartition("#### ")[2])
+        own.url = f"http://127.0.0.1:{own.server_port}/v1"
+        threading.Thread(target=own.serve_forever, args=(0.01,), daemon=True).start()
+        yield own
+        own.done.set()
+        own.shutdown()
+
+
+@pytest.fixture
+def label(server, tmp_path):
+    def one(*script, **options):
+        server.script, skips = list(script), Skips()
+        (found,) = Labeller(server.url, "big", Store(tmp_path), **{"pause": 0} | options)([[PROBLEM]], skips)
+        return found, skips.counts
+
+    return one
+
+
+def test_a_reply_is_marked_and_asked_for_once(server, label):
+    (proof,), _ = label()
+    assert (proof.origin, proof.depth, proof.theory) == ("model-labelled", 2, PROBLEM.question)
+    assert label()[0] == [proof]
+    ((path, authorization, asked),) = server.seen
+    assert (path, authorization, asked["model"]) == ("/v1/chat/completions", f"Bearer {KEY}", "big")
+
+
+@pytest.mark.parametrize(
+    ("reply", "fault"),
+    [
+        (completion('{"nodes": ["a", '), "not valid JSON"),
+        (completion("I would rather not."), "no JSON object"),
+        (completion(None), "no JSON object"),
+        (completion('{"nodes": 3}'), "must be lists"),
+        (dag([(0, 1), (1, 0), (1, 2)]), "cycle"),
+        (dag([(0, 1), (0, 2)]), "one sink"),
+        (dag([(1, 2), (2, 3)]), "does not exist"),
+        (dag(answer="17"), "final answer"),
+    ],
+)
+def test_a_bad_reply_is_sent_back_once_and_then_counted(server, label, reply, fault):
+    found, skipped = label(reply, reply)
+    assert not found and fault in next(iter(skipped)) and fault in server.seen[1][2]["messages"][-1]["content"]
+    assert label() == ([], skipped) and len(server.seen) == 2
+
+
+def test_a_corrected_reply_is_used(label):
+    assert len(label(dag([(0, 0)]))[0]) == 1
+
+
+def test_passing_failures_are_tried_again(server, label, monkeypatch):
+    waits = []
+    monkeypatch.setattr("tenacity.nap.time.sleep", waits.append)
+    limited = [(429, "slow down", ("Retry-After", seconds)) for seconds in ("7", "99999")]
+    assert label(*limited, (503, ""), (200, "<html>"), "drop", pause=1)[0]
+    assert waits == [7, 60, 4, 8, 16] and len(server.seen) == 6
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [("hang", "no reply in 0.2 s"), ((429, "quota"), "HTTP 429"), ((200, "x" * 2**21), "over")],
+    ids=range(3),
+)
+def test_a_lasting_failure_stops_the_run_and_is_not_kept(label, reply, cause):
+    with pytest.raises(InputError, match=f"2 tries.*{cause}.*resume"):
+        label(reply, reply, attempts=2, timeout=0.2 if reply == "hang" else 60)
+    assert label()[0]
+
+
+def test_the_key_is_never_shown_or_stored(server, label, tmp_path):
+    with pytest.raises(InputError, match="401.*SEARCHEVAL_API_KEY") as caught:
+        label((401, f"bad key {KEY}"))
+    assert KEY not in str(caught.value) and len(server.seen) == 1
+    label(completion(f"Your key is {KEY}"))
+    assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_another_services_key_is_not_sent_and_redirects_are_not_followed(server, label, monkeypatch):
+    monkeypatch.delenv("SEARCHEVAL_API_KEY")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with pytest.raises(InputError, match="307"):
+        label((307, "", ("Location", f"{server.url}/elsewhere")))
+    assert [authorization for _, authorization, _ in server.seen] == [None]
+
+
+def test_a_stopped_run_resumes_where_it_was(server, tmp_path):
+    labeller, answer = Labeller(server.url, "big", Store(tmp_path), attempts=1), server.otherwise
+    server.otherwise = lambda asked: answer(asked) if len(server.seen) <= 8 else (500, "")
+    with pytest.raises(InputError, match="resume"):
+        problem_splits([], 24, 0, 2, labeller)
+    server.otherwise, server.seen = answer, []
+    splits = problem_splits([], 24, 0, 2, labeller)
+    assert len(server.seen) == 24 - 8 and [proof.id for proof in splits.test] == [
+        f"generated-test-{n}" for n in range(6)
+    ]
+
+
+def test_an_unusable_address_is_refused_before_any_request(server, tmp_path):
+    secret = server.url.replace("//", "//me:secret@")
+    for url, model, cause in [
+        (secret, "big", "no password"),
+        (server.url[7:], "big", "http or"),
+        (server.url, "", "endpoint_model"),
+    ]:
+        with pytest.raises(InputError, match=cause) as caught:
+            Labeller(url, model, Store(tmp_path))
+        assert "secret" not in str(caught.value)
+    assert not server.seen
