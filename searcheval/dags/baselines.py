@@ -5,6 +5,18 @@
 # %% auto #0
 __all__ = ['PAPERS_BASELINES', 'baselines_study', 'baselines_finding']
 
+# %% ../../nbs/dags/baselines.ipynb #1f178d39
+import pandas as pd
+
+from .drawing import example_proof, listed, shortcut_warning, stated
+from .fitting import CONDITIONS, data_table, fit, run_splits
+from .rivals import against_baselines, leads, method_scores, method_summary, verbatim_depths
+from .scores import METRICS, by_layer, chance
+from ..model.run import Run
+from ..stats.verdicts import judge
+from ..store.folder import Tables
+from ..views.prose import pick
+
 # %% ../../nbs/dags/baselines.ipynb #716dcced
 PAPERS_BASELINES = ("node only", "bag of words", "shuffled labels")
 

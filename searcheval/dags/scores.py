@@ -68,7 +68,7 @@ def pair_accuracy(guess: Guess, gold: Guess) -> Float[np.ndarray, "..."]:
         return np.full(guess.shape[:-1], np.nan)
     return (1 + np.sign(guess[..., higher] - guess[..., lower])).mean(-1) / 2
 
-# %% ../../nbs/dags/scores.ipynb #31058cad
+# %% ../../nbs/dags/scores.ipynb #6c623139
 METRICS = {"depth": "depth (Spearman ρ)", "distance": "distance (Spearman ρ)", "adjacency": "adjacency (AP)"}
 Columns = Mapping[str, np.ndarray]
 
@@ -76,7 +76,7 @@ Columns = Mapping[str, np.ndarray]
 def depth_scores(guess: Guess, proof: Proof) -> Columns:
     "The scores of guessed depths. `depth_derived` leaves out the leaves."
     gold, nodes = proof.depths().astype(float), np.arange(len(proof.nodes))
-    leaf = np.array([not proof.premises(node) for node in nodes])
+    leaf = np.array([not proof.premises(node) for node in range(len(nodes))])
     return {
         "depth": spearman(guess, gold),
         "depth_tied": spearman(guess, gold, keep_ties=True),
