@@ -11,7 +11,7 @@ book: install quarto
 	$(BIN)/searcheval run $(ARGS)
 
 test: install quarto lint notebooks
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 install: .venv/.installed
 

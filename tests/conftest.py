@@ -44,3 +44,11 @@ def finished_run(tmp_path_factory):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return folder / "run", done.stdout
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep on one worker the tests that share a fixture: those of the finished run, and otherwise each file's."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("finished" if "finished_run" in item.fixturenames else item.path.stem))
+    items.sort(key=lambda item: "finished_run" not in item.fixturenames)  # the longest group starts first

@@ -27,7 +27,7 @@ from ..store.results import Result, Store
 from ..store.settings import OWN_GRAPH, Settings, parse_assignments
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #bcbf4199
+# %% ../../nbs/model/run.ipynb #7f313f82
 _OTHER_PROMPTS = ("regimes", "hybrid", "dags")
 
 
@@ -87,11 +87,22 @@ class _NoModel:
         raise InputError(f"{self.name} holds answers but no model, so only the chapter behaviour can report on it")
 
 
+_latest: dict[str, Model] = {}
+
+
+def _reused(model: Model) -> Model:
+    "The last model that was opened, if `model` is the same one. Chapters in one process then load it once."
+    key = fingerprint(model.describe(), str(model.device))
+    if key not in _latest:
+        _latest.clear()
+    return _latest.setdefault(key, model)
+
+
 def model_of(settings: Settings) -> Model:
     "The model that `settings` name."
     if settings.traces:
         return cast(Model, _NoModel(settings))
-    return load_model(
+    model = load_model(
         settings.model,
         settings.revision,
         device=settings.device,
@@ -100,6 +111,7 @@ def model_of(settings: Settings) -> Model:
         thinking=settings.thinking,
         trust_remote_code=settings.trust_remote_code,
     )
+    return _reused(model)
 
 
 def open_run(
