@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAPPED', 'patching_evidence', 'mended_and_spoiled', 'patching_study', 'patching_finding']
 
-# %% ../../nbs/traversal/patching.ipynb #c26c2ffa
+# %% ../../nbs/traversal/patching.ipynb #c2cb661a
 import pandas as pd
 
 from ..model.run import Run
@@ -29,13 +29,13 @@ from searcheval.traversal.patches import (
     paper_blocks,
     patched_trial,
 )
-from .treatments import change_table, gain_evidence, step_table, trace_table, trial_seed
+from .treatments import change_table, gain_evidence, headroom, step_table, trace_table, trial_seed
 from .trials import Trial, trials
 from ..views.prose import number, pick, with_interval
 
 MAPPED = (OWN, ALIGNED)
 
-# %% ../../nbs/traversal/patching.ipynb #059c4d28
+# %% ../../nbs/traversal/patching.ipynb #8b7b2d85
 def patching_evidence(steps: pd.DataFrame, resamples: int) -> tuple[Evidence, Evidence]:
     "Our evidence, from every late step, and the paper's, from the failed ones of trials with a legal early move."
     paired = changes(steps, "valid")
@@ -103,7 +103,7 @@ def patching_finding(tables: Tables) -> str:
     shown = "is shown" if pick(tables["claims"], id="patching.own")["verdict"] == SUPPORTED else "is not shown"
     return (
         f"Early attention **{shown} to repair late steps**. Untreated, {number(own['before'], True)} of late moves are "
-        f"legal. The patch changes that share by {with_interval(own)}, and a shuffled donor by "
-        f"{number(shuffled['estimate'])}. Moved to the late step's own current and frontier nodes, the same attention "
-        f"changes it by {with_interval(aligned)}."
+        f"legal.{headroom('patching.own', own['before'])} The patch changes the share by {with_interval(own)}, and "
+        f"a shuffled donor by {number(shuffled['estimate'])}. Moved to the late step's own current and frontier nodes, "
+        f"the same attention changes it by {with_interval(aligned)}."
     )

@@ -6,7 +6,7 @@
 __all__ = ['RANDOM', 'NEGATED', 'NO_VECTOR', 'steering_evidence', 'steered_steps', 'steering_study', 'steering_finding',
            'in_points']
 
-# %% ../../nbs/traversal/steering.ipynb #ab3caacd
+# %% ../../nbs/traversal/steering.ipynb #ed05af70
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,13 +28,13 @@ from searcheval.traversal.steers import (
     spread_steps,
     steered_trial,
 )
-from .treatments import change_table, gain_evidence, step_table, trace_table, trial_seed
+from .treatments import change_table, gain_evidence, headroom, step_table, trace_table, trial_seed
 from .trials import Trial, trials
 from ..views.prose import number, pick, with_interval
 
 RANDOM, NEGATED = "a random direction", "the negated vector"
 
-# %% ../../nbs/traversal/steering.ipynb #c6e04ec3
+# %% ../../nbs/traversal/steering.ipynb #59770f50
 NO_VECTOR = "there is no path vector: it takes an inner layer, and a dev graph with unnamed nodes on and off the path"
 _FIELDS = {"repeats": bool, "on_path": float, "off_path": float}
 
@@ -122,8 +122,9 @@ def steering_finding(tables: Tables) -> str:
     )
     return (
         f"The path vector **{valid} to make moves legal more often**. Untreated, {number(steered['before'], True)} are "
-        f"legal. The vector changes that share by {with_interval(steered)}, and a random direction by "
-        f"{number(random['estimate'])}. It {attention} to draw attention to the path, where the change is "
+        f"legal.{headroom('steering.valid', steered['before'])} The vector changes the share by "
+        f"{with_interval(steered)}, and a random direction by {number(random['estimate'])}. The vector {attention} to "
+        "draw attention to the path, where the change is "
         f"{in_points(pick(tables['attention'], condition=name, measure='on_path'))}."
     )
 

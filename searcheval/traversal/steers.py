@@ -6,7 +6,7 @@
 __all__ = ['LINE_TOKENS', 'MORE_REPETITION', 'PathVector', 'path_vector', 'random_like', 'repeats', 'Push', 'Steering',
            'described_keys', 'steered_step', 'steered_trial', 'spread_steps', 'scales', 'scale_name', 'best_scale']
 
-# %% ../../nbs/traversal/steers.ipynb #5d3c6fa4
+# %% ../../nbs/traversal/steers.ipynb #5f7d3d79
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ from ..stats.probes import Examples, ForwardProbe
 from ..store.results import Result
 from ..tasks.labels import labels_of, read_list
 from ..tasks.planner import optimal_paths
-from .effects import UNTREATED, changes
+from .effects import UNTREATED
 from .observations import observations, query_sequence
 from .relation_measures import MeanDifference, readings
 
@@ -153,7 +153,7 @@ def spread_steps(walk: Walk, count: int) -> tuple[int, ...]:
     moves = len(walk.path) - 1
     return tuple(sorted({1 + moves * (2 * part + 1) // (2 * count) for part in range(count)}))
 
-# %% ../../nbs/traversal/steers.ipynb #256263ec
+# %% ../../nbs/traversal/steers.ipynb #c0b47168
 MORE_REPETITION = 0.1
 
 
@@ -167,10 +167,9 @@ def scale_name(scale: float) -> str:
 
 
 def best_scale(steps: pd.DataFrame, among: Sequence[float]) -> float:
-    "From a table of steps under each scale, and untreated."
-    gain, probability, repetition = (
-        changes(steps, value).groupby(["condition", "graph"])["change"].mean().groupby("condition").mean().round(9)
-        for value in ("valid", "p_valid_next", "repeats")
-    )
-    calm = [scale for scale in among if repetition.get(scale_name(scale), np.inf) <= MORE_REPETITION]
-    return max(calm, key=lambda scale: (gain[scale_name(scale)], probability[scale_name(scale)]), default=min(among))
+    "From a table that has the same steps under each scale, and untreated."
+    by_graph = steps.groupby(["condition", "graph"])[["valid", "p_valid_next", "repeats"]].mean()
+    means = by_graph.groupby("condition").mean().reindex([UNTREATED, *map(scale_name, among)]).to_numpy(float)
+    gains = dict(zip(among, (means[1:] - means[0]).round(9).tolist(), strict=True))
+    calm = [scale for scale, (_, _, repetition) in gains.items() if repetition <= MORE_REPETITION]
+    return max(calm, key=lambda scale: gains[scale][:2], default=min(among))
