@@ -1,7 +1,8 @@
+import cProfile
 import json
 import re
-import time
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from searcheval.tasks.graphs import make_task
 from searcheval.tasks.parser import parse
 from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.prompts import build_prompt, write_scratchpad, write_step
+from searcheval.tasks.records import read_answers
 from searcheval.tasks.scoring import score
 from searcheval.tasks.task import Task, relabel
 
@@ -257,28 +259,45 @@ def test_any_text_can_be_read_and_scored(text, truncated):
     assert result.valid or result.outcome not in ("optimal", "suboptimal")
 
 
-@pytest.mark.parametrize(
-    "unit", [" ", "\n", "*", "(", "1, ", "1", "|", "Next: ", "Path: 1, 2\n", "best path ", "<think>"]
-)
-def test_long_repetition_is_read_quickly(unit):
-    began = time.process_time()
-    score(NUMBERS, "Current: 1\nNext: " + unit * (30_000 // len(unit)))
-    assert time.process_time() - began < 3
+UNITS = [" ", "\n", "*", "(", "1, ", "1", "|", "Next: ", "Path: 1, 2\n", "best path ", "<think>", "go to 3, "]
+UNITS += ["1 → 3 → 2 or ", "Path 1: 1, 2 is the best. ", "no path ", "2 ← 1 wait "]
 
 
-def nlgraph_task(question):
-    edges = [(u, v, int(w)) for u, v, w in re.findall(r"node (\d+) and node (\d+) with weight (\d+)", question)]
-    start, goal = re.search(r"from node (\d+) to node (\d+)", question).groups()
-    return Task(tuple(sorted({end for edge in edges for end in edge[:2]})), tuple(edges), start, goal)
+@pytest.mark.parametrize("unit", UNITS)
+def test_work_grows_in_proportion_to_repetition(unit):
+    def calls(length):
+        with cProfile.Profile() as profile:
+            score(NUMBERS, unit * (length // len(unit)))
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(2000) < 5 * calls(500)
 
 
 # Model-labelled: the lines of the file (from 0) whose output states a path in other words than the usual ones.
 OTHER_WORDS = {1: "042", 6: "102", 18: "150", 19: "123", 31: "5201", 34: "240", 37: "754", 43: "540", 51: "624"}
 
 
-@pytest.mark.skipif(not OUTPUTS.exists(), reason="NLGraph's model outputs are not in ../shared")
-def test_real_answers():
-    for line, record in enumerate(map(json.loads, OUTPUTS.read_text().splitlines())):
-        usual = re.findall(r"path from node \d+ to node \d+ is [\[*]*(\d+(?:, ?\d+)+)[\]*]* with", record["output"])
-        stated = tuple(re.findall(r"\d+", usual[-1]) if usual else OTHER_WORDS.get(line, "")) or None
-        assert parse(record["output"], nlgraph_task(record["question"])).answer == stated, line
+def stated_path(line, text):
+    usual = re.findall(r"path from node \d+ to node \d+ is [\[*]*(\d+(?:, ?\d+)+)[\]*]* with", text)
+    return tuple(re.findall(r"\d+", usual[-1]) if usual else OTHER_WORDS.get(line, "")) or None
+
+
+@pytest.fixture(scope="module")
+def logged():
+    if not OUTPUTS.exists():
+        pytest.skip("NLGraph's model outputs are not in ../shared")
+    return read_answers(OUTPUTS)
+
+
+def test_real_answers(logged):
+    stated = [stated_path(line, answer.text) for line, answer in enumerate(logged)]
+    assert (len(stated), stated.count(None)) == (300, 69)
+    assert [parse(answer.text, answer.task).answer for answer in logged] == stated
+
+
+def test_cutting_a_real_answer_invents_no_path(logged):
+    rng = Random(0)
+    for line, answer in enumerate(logged):
+        for truncated in (True, False):
+            text = answer.text[: rng.randrange(len(answer.text))]
+            assert parse(text, answer.task, truncated).answer in (None, stated_path(line, answer.text)), text

@@ -4,11 +4,13 @@ import json
 import subprocess
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from searcheval.errors import InputError
 from searcheval.tasks.files import read_text
-from searcheval.tasks.records import score_file, score_record
+from searcheval.tasks.records import score_file, score_record, score_table
 
 GOOD = {"edges": [["Zoë", 1], [1, 2]], "start": "Zoë", "goal": 2, "text": "Path: Zoë, 1, 2"}
 WRONG = GOOD | {"text": "Path: Zoë, 2", "id": 7}
@@ -118,11 +120,13 @@ def test_a_bad_record_is_refused_before_any_result(saved, change, cause):
         (LINES + "[]\n" + LINES, "line 3: expected a JSON object"),
         ("not json\n" * 9 + LINES, "line 1: expected a JSON object"),
         (json.dumps([GOOD, WRONG])[:-1], "not closed"),
+        ('edges,start,text\n"[[1, 2]]",1,Path: 1, 2\n', "line 2: 4 cells under a header of 3"),
+        ('edges,start,text\n"[[1, 2]]",1,"Path: 1', "line 2: not a valid row"),
         ('{"start": 1}', "line 1: no 'edges'"),
         ('{"edges": ' + "[" * 100_000, "line 1"),
         (gzip.compress(LINES.encode(), mtime=0), "not (a )?text"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_bad_file_is_refused(saved, data, cause):
     with pytest.raises(InputError, match=f"traces.jsonl.*{cause}"):
@@ -133,6 +137,54 @@ def test_read_text_names_what_is_wrong(saved, tmp_path):
     for path, cause in ((tmp_path / "absent", "no such file"), (tmp_path, "folder"), (saved("x" * 11), "limit of 10")):
         with pytest.raises(InputError, match=cause):
             read_text(path, limit=10)
+
+
+ODD = {"edges": [["007", "NA"], ["NA", "7"]], "start": "007", "goal": "NA", "text": 'So,\n"Path": 007, NA'}
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_table_keeps_its_labels(saved, separator):
+    table = pd.DataFrame([ODD | {"truncated": None}]).rename(columns=str.title).to_csv(sep=separator)
+    assert list(score_file(saved("March answers\n\n" + table + separator * 5))) == [score_record(ODD)]
+    assert score_record(ODD)["path"] == ["007", "NA"]
+
+
+def test_a_file_records_and_a_data_frame_give_one_table(saved):
+    frame = pd.DataFrame([GOOD, WRONG], index=["a", "b"])
+    tables = [score_table(source) for source in (saved(LINES), iter([GOOD, WRONG]), frame)]
+    assert all(table.outcome.tolist() == ["optimal", "hallucinated_edge"] for table in tables)
+    assert tables[2].index.tolist() == ["a", "b"] and tables[2].error_step["b"] == 1
+    assert list(score_table([]).columns) == KEYS[:-1]
+    with pytest.raises(InputError, match=r"^row b: no 'start'"):
+        score_table(frame.assign(start=["Zoë", None]))
+
+
+@pytest.mark.parametrize("edges", [np.array([[0, 1]]), [(0, 1)], "[(0, 1)]", [{"source": 0, "target": 1, "weight": 2}]])
+def test_edges_as_python_holds_them(edges):
+    assert score_table({"edges": edges, "start": np.int64(0), "goal": 1.0, "response": "Path: 0, 1"}).optimal[0]
+
+
+def question(*edges):
+    listed = "".join(f"an edge between node {u} and node {v} with weight {w},\n" for u, v, w in edges)
+    return f"The nodes are numbered from 0 to 2:\n{listed}Give the shortest path from node 0 to node 2.\n"
+
+
+def test_nlgraph_records(saved):
+    asked = question((0, 1, 1), (1, 2, 1), (0, 2, 5))
+    record = {"question": asked, "answer": "0,1,2", "output": "The shortest path is 0,2.", "model": "m"}
+    few_shot = record | {"question": question((0, 2, 1)) + asked}
+    table = score_table(saved(json.dumps({"4": record, "5": few_shot})))
+    assert table[["id", "model", "outcome"]].to_numpy().tolist() == [["4", "m", "suboptimal"], ["5", "m", "suboptimal"]]
+    for change, cause in (({"question": "What is 2 + 2?"}, "not one of NLGraph's"), ({"response": ""}, "both")):
+        with pytest.raises(InputError, match=cause):
+            score_record(record | change)
+    with pytest.raises(InputError, match="no 'text'"):  # the right answer is not the model's
+        score_record({"question": asked, "answer": "0,1,2"})
+
+
+def test_a_finish_reason_says_whether_the_tokens_ran_out():
+    outcomes = [score_record(GOOD | {"text": "Hm", "finish_reason": why})["outcome"] for why in ("length", "stop")]
+    assert outcomes == ["out_of_tokens", "serialization"]
 
 
 def test_scoring_does_not_import_torch():

@@ -126,7 +126,7 @@ def task_from_record(record: dict[str, Any]) -> Task:
         directed=_flag(record.get("directed"), "directed"),
     )
 
-# %% ../../nbs/tasks/records.ipynb #cc6b3fbd
+# %% ../../nbs/tasks/records.ipynb #ea07d0c3
 TEXT_LIMIT = 1_000_000
 TEXT_KEYS = ("text", "output", "response", "completion", "generation", "prediction", "model_output", "model_answer")
 _NEEDS = "a record needs edges, start, goal and text, or an NLGraph question and output"
@@ -219,7 +219,7 @@ def answer_from_record(record: Mapping[Any, Any], place: str = "") -> Answer:
     if missing and not (question and missing[0] == "edges"):
         raise InputError(f"no {missing[0]!r}; {_NEEDS}")
     task = _task_of_question(question) if missing else task_from_record(tidy)
-    names = {key: tidy[key] for key in ("id", "model", "graph_id") if key in tidy}
+    names: dict[str, Any] = {key: tidy[key] for key in ("id", "model", "graph_id") if key in tidy}
     return Answer(task, _text(tidy), _truncated(tidy), question, names, place)
 
 
@@ -250,7 +250,8 @@ def _given_records(source: Any) -> Records:
         return ((f"row {index}", row) for index, row in zip(source.index, rows, strict=True))
     if not isinstance(source, Iterable):
         raise InputError(f"expected a file, records or a data frame, not {type(source).__name__}")
-    return ((f"record {at}", record) for at, record in enumerate([source] if isinstance(source, Mapping) else source))
+    records: Iterable[Any] = [source] if isinstance(source, Mapping) else source
+    return ((f"record {at}", record) for at, record in enumerate(records))
 
 
 def read_answers(source: "str | Path | Iterable[Mapping[str, Any]] | pd.DataFrame") -> list[Answer]:

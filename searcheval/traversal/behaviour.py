@@ -92,7 +92,7 @@ def late_minus_early(steps: pd.DataFrame, value: str) -> pd.DataFrame:
     late, early = (steps[steps["step"].between(*span)].groupby("graph")[value].mean() for span in ((5, 8), (1, 3)))
     return (late - early).rename("change").reset_index()
 
-# %% ../../nbs/traversal/behaviour.ipynb #cb71a7b1
+# %% ../../nbs/traversal/behaviour.ipynb #e230c7ed
 ERROR_CLAIMS = {
     "state_corruption": "behaviour.errors_state",
     "hallucinated_edge": "behaviour.errors_edge",
@@ -135,9 +135,8 @@ def behaviour_evidence(traces: pd.DataFrame, replayed: pd.DataFrame | None, resa
         "behaviour.validity_falls": fall,
     }
     for error, claim in ERROR_CLAIMS.items():
-        evidence[claim] = estimate_rate(
-            failed.assign(kind=failed["error"] == error), "kind", 1 / len(ERROR_CLAIMS), resamples
-        )
+        share = estimate_rate(failed.assign(kind=failed["error"] == error), "kind", 1 / len(ERROR_CLAIMS), resamples)
+        evidence[claim] = _explained(share, failed.empty, "no free trace has an error")
     return evidence
 
 

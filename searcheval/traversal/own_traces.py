@@ -66,7 +66,7 @@ def judged(answer: Answer) -> Judged:
         return Judged(answer, score_answer(answer), presumed=True)
     return Judged(answer, found)
 
-# %% ../../nbs/traversal/own_traces.ipynb #93e3fbb0
+# %% ../../nbs/traversal/own_traces.ipynb #17bf9e86
 _SHOWN_CHARACTERS, _SHOWN_NODES, _SHOWN_ENDINGS = 6000, 60, 5
 
 
@@ -117,12 +117,14 @@ def file_study(run: Run) -> Tables:
     "The tables of the chapter on behaviour, from the answers in `run.settings.traces`."
     settings = run.settings
     assert settings.traces
-    given = [judged(answer) for answer in tqdm(read_answers(settings.traces), "scores", delay=2, ncols=100)]
+    given = [
+        judged(answer) for answer in tqdm(read_answers(settings.traces), "scores", delay=2, mininterval=2, ncols=100)
+    ]
     kept = [one for one in given if _has_walk(one.answer)]
     if not kept:
         raise InputError(f"{settings.traces}: none of its tasks has a path to find, so there is nothing to report")
     answers = [one.answer for one in kept]
-    tasks = tqdm(dict.fromkeys(answer.task for answer in answers), "random walkers", delay=2, ncols=100)
+    tasks = tqdm(dict.fromkeys(answer.task for answer in answers), "random walkers", delay=2, mininterval=2, ncols=100)
     walkers = {task: walker_columns(task, settings.seed) for task in tasks}
     columns = list(map(_columns, answers, graph_names(answers)))
     rows = [about | _row(one) | walkers[one.answer.task] for about, one in zip(columns, kept, strict=True)]
@@ -148,7 +150,7 @@ def file_study(run: Run) -> Tables:
         }
     )
 
-# %% ../../nbs/traversal/own_traces.ipynb #18a99545
+# %% ../../nbs/traversal/own_traces.ipynb #959d738b
 def _of_one_model(model: str, rows: pd.DataFrame, scores: pd.DataFrame) -> str:
     solved, cut = pick(scores, model=model, split="all", score="optimal"), int(rows["optimal"].isna().sum())
     name = "The model" if model == UNNAMED else f"**{literal(model)}**"
@@ -179,6 +181,8 @@ def _caveats(traces: pd.DataFrame, left_out: int) -> list[str]:
             "`truncated` settles it."
         )
         * bool(presumed),
+        "Accuracy leaves out answers that ran out of tokens, and those may be to the harder tasks."
+        * bool(traces["optimal"].isna().any()),
         "The models did not all answer on the same graphs, so their scores are not a ranking." * (graphs.nunique() > 1),
         (
             f"Answers on one graph count as one, and a verdict needs {MIN_GRAPHS}. If its tasks are independent enough "
