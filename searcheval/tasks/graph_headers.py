@@ -15,13 +15,15 @@ from .graph_lines import TITLE_LINES
 from .graph_listing import NO_VALUE, NUMBER, WEIGHT_NAMES, shown
 from .graph_matrices import Row
 
-# %% ../../nbs/tasks/graph_headers.ipynb #e7239861
+# %% ../../nbs/tasks/graph_headers.ipynb #08f1ebdf
 _SOURCE = re.compile(r"source|src|from|start|origin|tail|parent|sender|departure|von|quelle|origen|origine|depart|de")
 _TARGET = re.compile(
     r"target|tgt|dst|dest|destination|to|end|head|child|receiver|recipient|arrival|nach|ziel|destino|cible"
 )
 _NEIGHBOURS = re.compile(r"neighbou?rs|adjacent|adjacency|connections|children|successors|targets")
-_PAIRS = ("u v", "i j", "node neighbor", "node neighbour", "ego alter", "subject object", "0 1", "a b", "x y")
+_PAIRS = ("u v", "i j", "ego alter", "subject object", "0 1", "a b", "x y")
+_KINDS = {"node", "vertex", "name", "person", "friend", "user", "follower", "followee", "author", "coauthor", "city"}
+_KINDS |= {"station", "airport", "page", "link", "gene", "protein", "employee", "manager", "neighbor", "neighbour"}
 _WEIGHT = re.compile("|".join((*WEIGHT_NAMES, "km", "miles", "minutes", "duration", "gewicht", "poids", "peso")))
 _NO_WEIGHT = re.compile(r"|id|key|index|unnamed|no|nr|row|edge|label|type|sign|year|date|time|timestamp|timeset|layer")
 SAMPLE = 1000  # rows that decide what kind a column is
@@ -42,7 +44,8 @@ def _twins(first: str, second: str) -> bool:
     "Whether two names go together as `node1` and `node2` do, or `u` and `v`."
     a, b = _parts(first), _parts(second)
     numbered = a[:-1] == b[:-1] != [] and (a[-1], b[-1]) in (("1", "2"), ("a", "b"), ("u", "v"), ("i", "j"))
-    return numbered or " ".join(a + b) in _PAIRS or (a == b != [] and a[0] in ("node", "id", "vertex"))
+    kinds = all(name and name[-1] in _KINDS for name in (a, b))
+    return numbered or kinds or " ".join(a + b) in _PAIRS
 
 
 def end_columns(header: Sequence[str], by_pairing: bool = True) -> tuple[int, int] | None:
@@ -98,7 +101,7 @@ def is_header(cells: Sequence[str], below: Sequence[Row], labels: set[str]) -> b
     weight = column_named(cells, _WEIGHT) in named
     return bool(named) and len(cells) == width and (weight or unseen and not any(map(NUMBER.fullmatch, cells)))
 
-# %% ../../nbs/tasks/graph_headers.ipynb #8ec11e9b
+# %% ../../nbs/tasks/graph_headers.ipynb #a082142a
 def filled(cells: Sequence[str]) -> int:
     return sum(map(bool, cells))
 
@@ -112,7 +115,8 @@ def _is_title(row: Row, rest: Sequence[Row], labels: set[str]) -> bool:
         return False
     widths = {filled(cells) for _, cells in body}
     set_apart = rest[0][0] > line + 1 and body[-1][0] == body[-2][0] + 1
-    prose = filled(cells) == 1 and (" " in "".join(cells) or set_apart)
+    alone = set_apart and rest[-1][0] - rest[0][0] == len(rest) - 1 > 1 and _shape(cells[0]) != _shape(body[0][1][0])
+    prose = alone or filled(cells) == 1 and (" " in "".join(cells) or set_apart)
     return prose or filled(cells) not in widths and (len(widths) == 1 and len(rest) > 2 or set_apart)
 
 

@@ -57,7 +57,7 @@ def decode(text: str, start: int = 0) -> Any:
         raise InputError(f"line {error.lineno}, column {error.colno}: not valid JSON ({cause})") from None
     return values[0] if len(values) == 1 else values
 
-# %% ../../nbs/tasks/graph_json.ipynb #c9ca8346
+# %% ../../nbs/tasks/graph_json.ipynb #8f1237c8
 _EDGE_LISTS = ("edges", "links", "arcs", "edge_list", "edgelist", "connections")
 _ENDS = (("source", "target"), ("from", "to"), ("src", "dst"), ("u", "v"), ("node1", "node2"), ("start", "end"))
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "none": None}
@@ -110,6 +110,8 @@ def _node_link(nodes: Any, edges: Sequence[Any]) -> Listing:
     links = [(by_place[u], by_place[v], own) for u, v, own in links] if counted else links
     listing = from_attributes("node-link JSON" if known else "JSON edge list", known, links)
     listing.notes += ["The ends of each edge were read as places in the list of nodes, from 0."] if counted else []
+    said = [bool(own["directed"]) for _, _, own in links if isinstance(own.get("directed"), bool)]
+    listing.set_directions(said if len(said) == len(links) else [])
     return listing
 
 
@@ -151,6 +153,12 @@ def _from_object(value: dict[str, Any]) -> Listing:
     inner = [fields[key] for key in ("elements", "graph", "adjacency", "adjacency_list", "matrix") if fields.get(key)]
     if lists:
         listing = _node_link(nodes, max(lists, key=len))
+    elif nodes and isinstance(matrix := fields.get("matrix", fields.get("adjacency_matrix")), list) and _rows(matrix):
+        names = list(_nodes(nodes))
+        rows = [(i, [name, *cells]) for name, (i, cells) in zip(names, _rows(matrix), strict=False)]
+        if len(names) != len(matrix) or not (found := read_matrix([(0, ["", *names]), *rows], [])):
+            raise InputError("the matrix needs a row and a column for each node")
+        listing = found
     elif isinstance(fields.get("adjacency"), list) and nodes and len(fields["adjacency"]) == len(_nodes(nodes)):
         listing = _adjacency(dict(zip(_nodes(nodes), fields["adjacency"], strict=True)), nodes)
     elif inner and (len(value) == 1 or not all(isinstance(own, list) for own in value.values())):

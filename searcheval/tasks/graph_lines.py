@@ -55,14 +55,14 @@ def stated_direction(remarks: Sequence[str]) -> bool | None:
     yes = re.search(r"(?<![\w-])(?<!not )directed\b(?!\s*[:=]\s*(?:false|no|0)| by)|^asym\b", text)
     return None if bool(yes) == bool(no) else bool(yes)
 
-# %% ../../nbs/tasks/graph_lines.ipynb #1210925e
+# %% ../../nbs/tasks/graph_lines.ipynb #a27eb8a4
 ARROW = re.compile(r"<-+>|↔|-+>|=>|→|<-+|←|(?<!-)--(?!-)|(?<=\s)[-–—](?=\s)")
 _SEPARATORS = {
     "\t": re.compile(r"\S *\t|^\t+\S"),
     ";": re.compile(r";.*[^;\s]|;;"),
     "|": re.compile(r"\|"),
     "arrow": re.compile(r"^[^,]*?(?:->|=>|[↔→←]|<-|\w ?-- ?\w)|^.*\s(?:->|→)\s"),
-    ":": re.compile(r"^[^,:]+:(?:\s|$)"),
+    ":": re.compile(r"^[^,:]+:(?:\s|$)(?!.*:\s+[^\d\s.-])"),
     ",": re.compile(r",.*[^,\s]|,,"),
     "dash": ARROW,
     "-": re.compile(r"^[^\s-]+-[^\s-]+$"),
@@ -97,7 +97,7 @@ def find_separator(lines: Sequence[str]) -> str:
             return " " if sum(has) == 1 and first > 1 else name
     return " "
 
-# %% ../../nbs/tasks/graph_lines.ipynb #dbd669e7
+# %% ../../nbs/tasks/graph_lines.ipynb #ff1f2188
 @dataclass
 class Table:
     "The rows that hold anything, with trimmed cells. `remarks` are the comments above the first."
@@ -158,7 +158,9 @@ def _unwrapped(rows: list[Row]) -> list[Row]:
         rows = [(line, [guard.sub(r"\1\2", cell) for cell in cells]) for line, cells in rows]
     while rows and not any(cells[0] for _, cells in rows):
         rows = [(line, cells[1:]) for line, cells in rows]
-    used = max(len(cells) - next(i for i, cell in enumerate(reversed(cells)) if cell) for _, cells in rows)
+    used = max((len(cells) for _, cells in rows), default=0)
+    while used and not any(len(cells) >= used and cells[used - 1] for _, cells in rows):
+        used -= 1
     return [(line, cells[:used]) if len(cells) > used else (line, cells) for line, cells in rows]
 
 

@@ -61,11 +61,12 @@ def line_at(text: str, character: int) -> str:
     number = text.count("\n", 0, character) + 1
     return f"line {number}"
 
-# %% ../../nbs/tasks/graph_listing.ipynb #c512c301
+# %% ../../nbs/tasks/graph_listing.ipynb #e1acae2e
 NUMBER = re.compile(r"[-+−]?(?:[0-9]+(?:[.,][0-9]+|[ '’\u00a0\u202f][0-9]{3})*\.?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
 WEIGHT_NAMES = ("weight", "weights", "length", "len", "cost", "distance", "dist", "value", "w", "wt")
 NO_VALUE = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-"))
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+(?:[^\d{mark}]\d+)?") for mark in ",."}
+_WITH_UNIT = re.compile(rf"{NUMBER.pattern}(\s?(?:[a-z]{{1,7}}|[%€$£]))")
 _PLAIN = str.maketrans("−", "-", " '’\u00a0\u202f")
 
 
@@ -90,14 +91,17 @@ def read_weights(
 ) -> list[float]:
     "A column of weights, or nothing if it is empty. A message names the `unit`, such as the line, from `places`."
     texts = ["" if cell is None else str(cell).strip() for cell in cells]
+    units = {found[1] if (found := _WITH_UNIT.fullmatch(text)) else "" for text in set(texts) if text}
+    if len(units) == 1 and (suffix := units.pop()):
+        texts = [text.removesuffix(suffix) for text in texts]
     given = {text: text.translate(_PLAIN) for text in dict.fromkeys(texts) if text.lower() not in NO_VALUE}
     if not given:
         return []
     mark = _decimal_mark([plain for text, plain in given.items() if NUMBER.fullmatch(text)], usual, notes)
     other, numbers = ",."[mark == ","], {}
     for text, plain in given.items():
-        sound = NUMBER.fullmatch(text) and plain.count(mark) < 2
-        sound = sound and (other not in plain or _GROUPED[other].fullmatch(plain))
+        sound = bool(NUMBER.fullmatch(text)) and plain.count(mark) < 2
+        sound = sound and (other not in plain or bool(_GROUPED[other].fullmatch(plain)))
         numbers[text] = float(plain.replace(other, "").replace(mark, ".")) if sound else math.nan
         if not math.isfinite(numbers[text]):
             cause = "is written unlike the others" if NUMBER.fullmatch(text) and not sound else "is not a finite number"

@@ -35,7 +35,7 @@ from searcheval.tasks.graph_lines import (
 from .graph_listing import NO_VALUE, NUMBER, Listing, check_size, read_weights, shown
 from .graph_matrices import Row, labelled_matrix, read_matrix
 
-# %% ../../nbs/tasks/graph_tables.ipynb #e183e694
+# %% ../../nbs/tasks/graph_tables.ipynb #9b6aa671
 _ONE_WAY = {
     "type": {"directed": True, "undirected": False, "mutual": False},
     "directed": {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
@@ -62,9 +62,9 @@ def _without_footer(rows: list[Row], ends: tuple[int, int], table: Table) -> lis
     for kept in range(len(rows), max(len(rows) - 4, 0), -1):
         named = [label for at in ends for label in _column(rows[kept - 1 : kept], at)]
         lone = "".join(named)
-        if all(named) or not re.search(r"\w\W* +\W*\w|^(?:total|sum|count|end)", lone, re.I):
+        if all(named) or not re.search(r"\w\W* +\W*\w|^(?:total|sum|count|end|$)", lone, re.I):
             break
-        if any(lone in cells for _, cells in rows[: kept - 1]):
+        if lone and any(lone in cells for _, cells in rows[: kept - 1]):
             break
     _skip(rows[kept:], "a footer", table)
     return rows[:kept]
@@ -82,6 +82,8 @@ def _edge_list(rows: list[Row], ends: tuple[int, int], weight: int | None, table
         if all(label.endswith(".0") and label[:-2].isdecimal() for label in own) and all(map(str.isdecimal, other)):
             table.notes.append(f"One column has whole numbers as decimals; {shown(own[0])} is the node {own[0][:-2]}.")
             own[:] = [label[:-2] for label in own]
+        elif all(re.fullmatch(r"\d\.\d{18}e\+0\d", label) and float(label).is_integer() for label in own):
+            own[:] = [str(int(float(label))) for label in own]  # as NumPy saves whole numbers
     cells = [] if weight is None else _column(rows, weight)
     weights = read_weights(cells, [line for line, _ in rows], "line", table.notes, _mark(table))
     return Listing("edge list", list(zip(sources, targets, strict=True)), weights, notes=table.notes)
@@ -125,7 +127,7 @@ def _under_header(header: list[str], rows: list[Row], table: Table) -> Listing:
 def _is_index(cells: Sequence[str]) -> bool:
     return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
-# %% ../../nbs/tasks/graph_tables.ipynb #2d8d76cf
+# %% ../../nbs/tasks/graph_tables.ipynb #3a788e25
 _WITH_WEIGHT = re.compile(r"(.+?)\s*(?:[:=]\s*([-\d.]+)|\(([-\d.]+)\))")
 
 
@@ -155,7 +157,12 @@ def _lists_nodes(rows: list[Row], table: Table, suffix: str) -> bool:
     "Whether rows with no header are an adjacency list."
     firsts, widths = _column(rows, 0), {filled(cells) for _, cells in rows}
     if widths <= {1, 2}:
-        return 1 in widths and len(set(firsts)) == len(rows) and table.separator == " "
+        lone = {cells[0] for _, cells in rows if not cells[1:]}
+        return (
+            bool(lone)
+            and len(set(firsts)) == len(rows)
+            and (table.separator == " " or {*_column(rows, 1)} <= {"", *firsts})
+        )
     if len(set(firsts)) < len(rows):
         return False
     labels, later = {*firsts, *_column(rows, 1)}, {cell for _, cells in rows for cell in cells[2:] if cell}

@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import dijkstra
 from .planner import Path
 from .task import Edge, Task
 
-# %% ../../nbs/tasks/pairs.ipynb #389b4c3b
+# %% ../../nbs/tasks/pairs.ipynb #9e5012dd
 EDGES_PER_NODE = 3  # of a piece, on average; a dense one would not fit a small model's context
 _ROUTES_PER_LENGTH = 600
 
@@ -34,7 +34,7 @@ class Network:
     def __init__(self, edges: Sequence[Edge], directed: bool) -> None:
         self.nodes = sorted({end for edge in edges for end in edge[:2]})
         self.index, self.directed = {node: at for at, node in enumerate(self.nodes)}, directed
-        u, v = (np.array([self.index[edge[end]] for edge in edges], np.int32) for end in (0, 1))
+        u, v = (np.array([self.index[str(edge[end])] for edge in edges], np.int32) for end in (0, 1))
         weights = np.array([edge[2] for edge in edges], float)
         arcs = (weights, (u, v)) if directed else (np.r_[weights, weights], (np.r_[u, v], np.r_[v, u]))
         self.arcs = csr_array(arcs, shape=(len(self.nodes),) * 2)  # a weight of 0 stays an edge

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['NONE', 'STEP_END', 'PHRASINGS', 'INSTRUCTIONS', 'TEMPLATE', 'Mention', 'Text', 'named', 'join', 'fill',
-           'step_opening', 'write_step', 'write_scratchpad', 'Phrasing', 'describe_graph', 'ask', 'worked_example',
-           'check_template', 'build_prompt']
+           'step_opening', 'write_step', 'write_scratchpad', 'Phrasing', 'describe_graph', 'ask', 'spare_labels',
+           'worked_example', 'check_template', 'build_prompt']
 
 # %% ../../nbs/tasks/prompts.ipynb #aa70d6a8
 from collections.abc import Iterable, Sequence
@@ -166,8 +166,8 @@ def ask(task: Task, words: Phrasing) -> Text:
     to = "" if task.goal is None else join([" to ", goal])
     return fill(words.most_reward, start=start, to=to, moves=f" in exactly {task.moves} moves")
 
-# %% ../../nbs/tasks/prompts.ipynb #52ee5434
-def _spare_labels(task: Task) -> list[str]:
+# %% ../../nbs/tasks/prompts.ipynb #f6bbe547
+def spare_labels(task: Task) -> list[str]:
     "Four labels in the task's style that name none of its nodes, with or without their noun."
     taken = {word.casefold() for node in task.nodes for word in node.split()}
     noun = "Room" if task.start.startswith("Room ") else "Node"
@@ -177,8 +177,11 @@ def _spare_labels(task: Task) -> list[str]:
     return [f"{noun} {name}" for name in islice(names, 4)]
 
 
+_spare_labels = spare_labels
+
+
 def worked_example(task: Task) -> str:
-    a, b, c, d = _spare_labels(task)
+    a, b, c, d = spare_labels(task)
     small = Task((a, b, c, d), ((a, d, 1), (b, c, 1), (d, c, 1)), start=c, goal=a)
     graph, question = describe_graph(small, PHRASINGS[0]), ask(small, PHRASINGS[0])
     return join(["Example", graph, question, "Answer:", write_scratchpad(small, (c, d, a)), ""], "\n").text

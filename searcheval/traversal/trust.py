@@ -6,8 +6,9 @@
 __all__ = ['Simulation', 'PLANTED', 'MOST_FALSE', 'LEAST_FOUND', 'supported', 'one_study', 'simulated_verdicts', 'trust_study',
            'trust_finding']
 
-# %% ../../nbs/traversal/trust.ipynb #a3765314
+# %% ../../nbs/traversal/trust.ipynb #38828dfd
 from collections.abc import Callable
+from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
@@ -22,13 +23,15 @@ from ..store.fingerprint import fingerprint
 from ..store.folder import Tables
 from ..store.results import Result, Store
 from ..store.settings import Settings, load_settings
-from .planted import attention, behaviour, criteria, drift, relations, rsa
+from ..tasks.graphs import BUILT_IN
+from .planted import attention, behaviour, criteria, drift, patching, relations, rsa, steering
 from ..views.prose import count, number
 
-# %% ../../nbs/traversal/trust.ipynb #e55ae493
+# %% ../../nbs/traversal/trust.ipynb #78a22ccf
 Simulation = Callable[[np.random.Generator, bool, Settings], tuple[Evidence, Evidence]]
 PLANTED: dict[str, ModuleType] = {
-    module.__name__.rpartition(".")[2]: module for module in (behaviour, rsa, attention, drift, criteria, relations)
+    module.__name__.rpartition(".")[2]: module
+    for module in (behaviour, rsa, attention, drift, criteria, relations, patching, steering)
 }
 MOST_FALSE, LEAST_FOUND = 0.05, 0.8
 
@@ -48,7 +51,7 @@ def one_study(simulate: Simulation, effect: bool, seed: tuple[int, int], sizes: 
 def simulated_verdicts(chapter: str, simulations: int, seed: int, store: Store) -> pd.DataFrame:
     "A row for each study, form of the measure and claim."
     simulate = PLANTED[chapter].simulate
-    sizes = load_settings(profile="paper", model="planted")
+    sizes = replace(load_settings(profile="paper", model="planted"), topologies=BUILT_IN)
     code, rows = fingerprint(one_study, simulate, sizes.recorded()), []
     studies = [(index, effect) for index in range(simulations) for effect in (False, True)]
     for index, effect in tqdm(studies, desc=f"simulating {chapter}", unit="study", delay=2, ncols=100):
