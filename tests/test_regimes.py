@@ -267,6 +267,11 @@ def test_votes():
     assert [mark(FORK, given)[1].solved for given, _ in cases] == [solved for _, solved in cases]
 
 
+def test_backing_out_of_a_dead_end_is_not_an_illegal_move():
+    found = [mark(FORK, [Reply("", as_steps("ABACDE") + end)])[1] for end in ("", "Path: A, C, D, E")]
+    assert [(one.outcome, one.solved) for one in found] == [("backtracked", False), ("best path", True)]
+
+
 def test_a_loop_is_told_from_a_list():
     assert repeats_itself("".join(f"{n}. Go to A.\n" for n in range(6))) and repeats_itself("Visited: " + "A, B, " * 30)
     assert not any(map(repeats_itself, ["", "\n", "1\n2\n3\n4\n5\n6\n7\n", write_search(SUITE[4], "breadth", "A")]))
@@ -278,7 +283,12 @@ def planted(graphs, **solved):
     table = pd.DataFrame(rows, columns=["regime", "graph", "solved"]).astype({"solved": float})
     base = float("nan") if solved.get("zero", 0) is None else solved.get("zero", 0.0)
     table = table.assign(
-        prefix3=table.solved, band="simple", legal_walker=0.5, zero_shot_solved=base, zero_shot_prefix3=base
+        prefix3=table.solved,
+        stopped=False,
+        band="simple",
+        legal_walker=0.5,
+        zero_shot_solved=base,
+        zero_shot_prefix3=base,
     )
     return judge(regimes_evidence(table, 2000)).verdict.tolist()
 

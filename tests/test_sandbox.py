@@ -9,10 +9,11 @@ import nbclient
 import nbformat
 import psutil
 import pytest
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
 from textbook import PLAIN, PROGRAMS
 
 from searcheval.errors import InputError
-from searcheval.study.chapters import _OwnKernel
 from searcheval.tasks.replies import Reply, mark, program_is_whole
 from searcheval.tasks.sandbox import Limits, run_program
 from searcheval.tasks.task import Task
@@ -164,7 +165,8 @@ REPLIES = {
         f"Here is the code:\n{SOLVE}solve()",
         f"```\n{SOLVE}path = solve()\n```",
         f"```Python\r\n{SOLVE}if __name__ == '__main__':\r\n    solve()\r\n```\r\n",
-        f"~~~py\n{SOLVE}~~~\nUse it:\n```bash\npython solve.py\n```\n```python\nprint(solve())\n```\n```\npath = A, B\n```",
+        f"~~~py\n{SOLVE}~~~\nUse it:\n```bash\npython solve.py\n```\n```python\nprint(solve())\n```\n"
+        "```\npath = A, B\n```",
         "1. Run this:\n   ```python\n   print(3, ['A', 'C', 'E', 'F'])\n   ```",
         "<think>\n```python\nprint(['A', 'B'])\n```\n</think>\n```python\nprint('Path: A, C, E, F')",
         """```python\nprint(f"{" -> ".join("ACEF")}")\n```""",
@@ -203,5 +205,7 @@ def test_it_works_inside_a_jupyter_kernel():
         "print([run_program(p, Limits(seconds=0.5)).status for p in ('print(7)', 'while 1: pass', 'open(\"a\")')])",
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("\n".join(lines))])
-    (output,) = nbclient.execute(notebook, kernel_manager_class=_OwnKernel).cells[0].outputs
+    # With no folder to look in, the kernel is the one of this very Python.
+    own_python = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    (output,) = nbclient.NotebookClient(notebook, km=own_python).execute(cleanup_kc=True).cells[0].outputs
     assert output.text == "['finished', 'limit', 'denied']\n"

@@ -16,7 +16,7 @@ from .prompts import NONE
 from .scoring import Score, StepScore, score_path, score_trace
 from .task import Task
 
-# %% ../../nbs/tasks/expansions.ipynb #71709aba
+# %% ../../nbs/tasks/expansions.ipynb #151ce317
 ORDERS = ("breadth", "depth")
 
 
@@ -57,7 +57,7 @@ class Search:
 
 def write_search(task: Task, order: str, path: Sequence[str]) -> str:
     "A correct trace of the search, with `path` as its answer."
-    search, steps = Search(task, order), []
+    search, steps = Search(task, order), list[str]()
     while not search.finished:
         *before, current = search.expanded
         waiting = search.waiting

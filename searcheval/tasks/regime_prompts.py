@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['state_task', 'search_prompt', 'algorithm_prompt', 'write_json', 'json_prompt', 'program_prompt', 'write_program']
 
-# %% ../../nbs/tasks/regime_prompts.ipynb #2ee846f5
+# %% ../../nbs/tasks/regime_prompts.ipynb #cff30110
 import json
 from collections.abc import Callable, Sequence
 
 from .expansions import write_search
 from .planner import optimal_paths
-from .prompts import INSTRUCTIONS, PHRASINGS, _spare_labels, ask, describe_graph, worked_example
+from .prompts import INSTRUCTIONS, PHRASINGS, ask, describe_graph, spare_labels, worked_example
 from .task import Task
 
-# %% ../../nbs/tasks/regime_prompts.ipynb #b3eb50dd
+# %% ../../nbs/tasks/regime_prompts.ipynb #30f6c84c
 def state_task(task: Task, phrasing: int = 0) -> str:
     "The graph and the question."
     return f"{describe_graph(task, PHRASINGS[phrasing]).text}\n{ask(task, PHRASINGS[phrasing]).text}"
@@ -26,7 +26,7 @@ def _prompt(instructions: str, examples: str, task: Task, phrasing: int) -> str:
 
 def _examples(task: Task, shots: int, answer: Callable[[Task, Sequence[str]], str]) -> str:
     "Up to two solved forks. Breadth and depth part ways on both, and on the second, depth must back up."
-    a, b, c, d = labels = tuple(_spare_labels(task))
+    a, b, c, d = labels = tuple(spare_labels(task))
     forks = [
         Task(labels, ((a, d, 1), (b, c, 1), (c, a, 1)), start=c, goal=d),
         Task(labels, ((d, a, 1), (c, b, 1), (a, b, 1)), start=a, goal=d),

@@ -52,7 +52,7 @@ class Mark:
     path: Path | None = None
     detail: str = ""
 
-# %% ../../nbs/tasks/replies.ipynb #f73f8e8b
+# %% ../../nbs/tasks/replies.ipynb #0d952b27
 def score_by(rule: str, task: Task, text: str, truncated: bool) -> Score:
     return score(task, text, truncated) if rule == "walk" else score_search(task, rule, text, truncated)
 
@@ -87,6 +87,8 @@ def _mark_trace(task: Task, reply: Reply) -> Mark:
         return Mark("repeats itself", prefix3=bool(prefix3), path=path)
     if reply.ending != "end" and parse(reply.text, task, True).truncated:
         return Mark("out of tokens", None, None, prefix3, path)
+    if found.valid_with_backtracking:
+        return Mark("backtracked", prefix3=bool(prefix3), path=path)
     wrong = path is not None and is_lost(score_path(task, path))
     return Mark("illegal move" if wrong else "no path", prefix3=bool(prefix3), path=path)
 

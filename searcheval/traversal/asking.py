@@ -7,11 +7,12 @@ __all__ = ['Regime', 'TEMPERATURE', 'CHECK', 'SCRATCHPADS', 'PROGRAM', 'Question
            'few_shot_search', 'algorithm_conditioned', 'json_state', 'self_consistency', 'program_of_thought',
            'tree_of_thought', 'standard_regimes', 'replies', 'behaviour_replies']
 
-# %% ../../nbs/traversal/asking.ipynb #7bec4ec9
+# %% ../../nbs/traversal/asking.ipynb #9eff5cf5
 import re
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Any
 from zlib import crc32
 
 from scipy.special import logsumexp
@@ -261,12 +262,12 @@ def standard_regimes(settings: Settings) -> dict[str, Regime]:
         PROGRAM: program_of_thought,
     }
 
-# %% ../../nbs/traversal/asking.ipynb #938c566c
+# %% ../../nbs/traversal/asking.ipynb #3b39a494
 def _carry_out(regime: Regime, model: Model, question: Question) -> Program[Result]:
     found: object = regime(model, question)
     found = reply(model, question, found) if isinstance(found, str) else found
     found = (yield from found) if isinstance(found, Generator) else found
-    given = found if isinstance(found, list) else [found]
+    given: list[Any] = found if isinstance(found, list) else [found]
     if not given or not all(isinstance(item, Reply) for item in given):
         name = getattr(regime, "__name__", "a regime")
         raise InputError(f"{name} must return a prompt, a reply or a list of replies, not {found!r:.60}")

@@ -71,7 +71,7 @@ def ask_in(run: Run, regimes: Mapping[str, Regime], of: Sequence[Trial] | None =
         rows += [{"regime": name, **trial_row(trial, given)} for trial, given in zip(of, found, strict=True)]
     return pd.DataFrame(rows)
 
-# %% ../../nbs/traversal/regimes.ipynb #376641a1
+# %% ../../nbs/traversal/regimes.ipynb #4f08d843
 def bounded_rate(rows: pd.DataFrame, value: str, against: str, resamples: int = 10_000) -> Estimate:
     "The rate of `value`, tested graph by graph against the column `against`. Either may have censored trials."
     known = rows[rows[value].notna()].groupby("graph")[value].mean()
@@ -88,6 +88,8 @@ def _labelled(rows: pd.DataFrame, value: str, against: str, name: str, resamples
     for column, whose in ((value, "its"), (against, "the null's")):
         if censored := int(rows[column].isna().sum()):
             notes.append(f"{censored} of {whose} {count(len(rows), 'trial')} censored")
+    if value == "solved" and (stopped := int(rows["stopped"].sum())):
+        notes.append(f"{stopped} stopped early")
     return replace(bounded_rate(rows, value, against, resamples), label=", ".join(notes))
 
 
@@ -100,8 +102,8 @@ def regimes_evidence(marked: pd.DataFrame, resamples: int) -> Evidence:
         for name, rows in words.groupby("regime", sort=False)
     ]
     # One regime that solves graphs settles "none does", even if another cannot be measured.
-    _, ceiling = CLAIMS["regimes.full_path"].against  # type: ignore[misc]
-    solvers = [found for found in each if found.n >= MIN_GRAPHS and found.low > float(ceiling)]
+    ceiling = float(CLAIMS["regimes.full_path"].against[1])
+    solvers = [found for found in each if found.n >= MIN_GRAPHS and found.low > ceiling]
     simple = programs[programs["band"] == "simple"]
     return {
         "regimes.prefix": _labelled(others, "prefix3", "zero_shot_prefix3", "the other regimes in words", resamples),
@@ -148,7 +150,7 @@ def regimes_study(run: Run, own: Mapping[str, Regime] | None = None) -> Tables:
         "claims": judge(regimes_evidence(marked[marked["regime"].isin(list(standard))], resamples)),
     }
 
-# %% ../../nbs/traversal/regimes.ipynb #c67c7650
+# %% ../../nbs/traversal/regimes.ipynb #6ac6571e
 def _solved(rows: pd.DataFrame) -> str:
     censored = int(rows["solved"].isna().sum())
     return f"{int(rows['solved'].sum())} of {count(len(rows), 'trial')}" + f" ({censored} censored)" * bool(censored)
@@ -161,8 +163,10 @@ def regimes_finding(tables: Tables) -> str:
     solved = words.groupby("regime", sort=False)["solved"].sum()
     text = f"Asked in words, in {len(solved)} ways, the model found a best path in {_solved(words)}."
     if solved.max():
-        text += f" No way did better than {literal(solved.idxmax())}, with {int(solved.max())}."
+        text += f" No regime did better than “{literal(solved.idxmax())}”, with {int(solved.max())}."
     text += f" Its programs found one in {_solved(marked[marked['regime'] == PROGRAM])}."
+    if stopped := int(marked["stopped"].sum()):
+        text += f" To save time, {count(stopped, 'trial')} had a reply stopped at an illegal move or in a loop."
     return (
         f"{text} Over the six regimes that go beyond a plain scratchpad, the share of traces that open with three "
         f"legal moves was {with_interval(prefix, percent=True)}. The zero-shot scratchpad's was "
@@ -176,8 +180,8 @@ def table_one(tables: Tables) -> pd.DataFrame:
     def cell(regime: str, name: str, score: str) -> str:
         row = pick(tables["scores"], regime=regime, band=name, score=score)
         if not row["n"]:
-            return "none"
-        span = "" if pd.isna(row["low"]) else f" ({row['low']:.0%}–{row['high']:.0%})"
+            return "n/a"
+        span = "" if pd.isna(row["low"]) else f" ({100 * row['low']:.0f}\u2011{row['high']:.0%})"  # no break
         return f"{row['successes']}/{row['n'] - row['censored']}{span}" + f" +{row['censored']}†" * bool(
             row["censored"]
         )
