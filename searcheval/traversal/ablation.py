@@ -12,7 +12,7 @@ from ..store.folder import Tables
 from .ablation_evidence import RANDOM, RANKED
 from ..views.prose import count, number, pick, with_interval
 
-# %% ../../nbs/traversal/ablation.ipynb #7baf26d9
+# %% ../../nbs/traversal/ablation.ipynb #9f0a95fe
 def _floor(level: pd.Series, subject: str) -> str:
     "A warning, if the untreated score is not shown to beat chance."
     if not level["n"] or not level["floor"]:
@@ -36,9 +36,12 @@ def ablation_finding(tables: Tables) -> str:
     )
     if not reads["n"]:
         return f"{text}\n\nThe visited probe could not be scored on these graphs."
+    plain = pick(tables["effects"], measure="probe_threshold", condition=RANKED)
     return (
-        f"{text}\n\nThe visited probe's accuracy of {number(reads['estimate'], True)} changes by "
+        f"{text}\n\nThe visited probe's accuracy on couples of nodes, {number(reads['estimate'], True)}, changes by "
         f"{with_interval(probe)}, and the claim that it falls is **{probe['verdict']}**.{_floor(reads, 'the probe is')}"
+        f" Its accuracy at a fixed threshold, which a mere shift of all states also lowers, changes by "
+        f"{number(plain['estimate'])}."
     )
 
 

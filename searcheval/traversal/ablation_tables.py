@@ -6,7 +6,7 @@
 __all__ = ['RANKED_MEAN', 'RANDOM_MEAN', 'RANKED_EVERYWHERE', 'RANDOM_EVERYWHERE', 'RANKED_DOSE', 'RANDOM_DOSE', 'FixedProbe',
            'Design', 'ablation_design', 'ablation_rows', 'spaced_blocks', 'ranking_agreement', 'ablation_study']
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #c8311163
+# %% ../../nbs/traversal/ablation_tables.ipynb #fe07c2d1
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -26,6 +26,7 @@ from ..tasks.scoring import score
 from searcheval.traversal.ablation_evidence import (
     RANDOM,
     RANKED,
+    RATES,
     ablation_evidence,
     random_change,
     untreated_level,
@@ -131,7 +132,7 @@ def ablation_design(run: Run) -> Design:
     scores = head_scores(observations(run, "replay", "dev"))
     return Design(scores, mean, probe, layers[probe.layer], settings.seed, settings.random_sets)
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #821bb7ec
+# %% ../../nbs/traversal/ablation_tables.ipynb #f2d53e63
 _AT_ONCE = 8  # lesions in one job, each of which keeps its own copy of the scratchpad's cache
 
 
@@ -187,7 +188,8 @@ def _example(run: Run, design: Design, trial: Trial) -> pd.DataFrame:
     (found,) = run.measure(lesioned_traces, [job], "a trace without the heads")
     scores = [score(trial.task, text, cut) for text, cut in zip(found["texts"], found["cut"], strict=True)]
     errors = {"error": [s.error or "" for s in scores], "error_step": [s.error_step or 0 for s in scores]}
-    return pd.DataFrame({"graph": trial.graph, "condition": [UNTREATED, RANKED], "text": found["texts"], **errors})
+    texts = {"text": found["texts"], "steps": [len(s.steps) for s in scores]}
+    return pd.DataFrame({"graph": trial.graph, "condition": [UNTREATED, RANKED], **texts, **errors})
 
 # %% ../../nbs/traversal/ablation_tables.ipynb #25228939
 def spaced_blocks(blocks: int, count: int) -> list[int]:
@@ -223,21 +225,21 @@ def ranking_agreement(heads: pd.DataFrame) -> dict[str, float]:
         "caught_by_chance": sum(own["ranked"].mean() for own in layers),
     }
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #f34ccf9d
+# %% ../../nbs/traversal/ablation_tables.ipynb #780e27d9
 _MEASURES = ("valid", "p_valid_next", "p_valid_first_label", "probe", "probe_threshold")
 
 
 def _effects(rows: pd.DataFrame, value: str, resamples: int) -> pd.DataFrame:
     "`change_summary`, with the variation between sets in the interval of the random ones."
-    table = change_summary(rows, value, resamples=resamples, rate=value == "valid")
-    wider = asdict(random_change(changes(rows, value), resamples, rate=value == "valid"))
+    table = change_summary(rows, value, resamples=resamples, rate=value in RATES)
+    wider = asdict(random_change(changes(rows, value), resamples, rate=value in RATES))
     table.loc[table["condition"] == RANDOM, ["low", "high"]] = [wider["low"], wider["high"]]
     return table.assign(measure=value)
 
 
 def _by_set(rows: pd.DataFrame, text: pd.DataFrame, resamples: int) -> pd.DataFrame:
     parts = [
-        change_summary(table, value, ["number"], resamples, value == "valid").assign(measure=value)
+        change_summary(table, value, ["number"], resamples, value in RATES).assign(measure=value)
         for table, value in ((rows, "valid"), (rows, "probe"), (text, "loss"))
     ]
     return pd.concat(part[part["condition"].isin((RANKED, RANDOM))] for part in parts)
@@ -262,7 +264,7 @@ def ablation_study(run: Run) -> Tables:
             rows[rows["condition"].isin((RANKED, UNTREATED))], "valid", ["topology"], resamples, True
         ),
         "variants": pd.concat(
-            change_summary(variants, v, ["number"], resamples, v == "valid").assign(measure=v) for v in _MEASURES[:2]
+            change_summary(variants, v, ["number"], resamples, v in RATES).assign(measure=v) for v in _MEASURES[:2]
         ),
         "heads": heads,
         "agreement": pd.DataFrame([ranking_agreement(heads)]),
