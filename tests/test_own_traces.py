@@ -58,6 +58,7 @@ def test_cut_off_unread_and_unsolvable_answers_are_told_apart(study):
     unsolvable = record(0, "There is no path.", start=3, goal=0, directed=True)
     tables = study([record(0, MUSING), record(1, MUSING, truncated=False), record(2, "Sorry"), unsolvable])
     assert tables["traces"].outcome.tolist() == ["out_of_tokens", "serialization", "serialization"]
+    assert tables["traces"].coverage.isna().tolist() == [True, False, False]
     assert tables["file"].iloc[0].to_dict() == {"answers": 4, "left_out": 1, "unread": 2}
     assert tables["unread"].place.tolist() == ["line 2", "line 3"]
 

@@ -27,7 +27,7 @@ from .trials import Attempt, Trial, attempts, replayed_steps, trials
 from ..views.figures import edge_table
 from ..views.prose import count, number, pick, with_interval
 
-# %% ../../nbs/traversal/behaviour.ipynb #4605f9a7
+# %% ../../nbs/traversal/behaviour.ipynb #2a04d46e
 SCORES = ("optimal", "prefix3", "step_validity", "edit_distance", "coverage")
 
 
@@ -43,7 +43,7 @@ def score_columns(found: Score, censored: bool) -> dict[str, Any]:
         "prefix3": None if found.prefix3 is None else float(found.prefix3),
         "step_validity": np.mean([step.valid for step in found.steps]) if found.steps else None,
         "edit_distance": found.edit_distance,
-        "coverage": found.coverage,
+        "coverage": None if censored and not found.path else found.coverage,
         "backtracks": found.backtracks,
     }
 
@@ -92,7 +92,7 @@ def late_minus_early(steps: pd.DataFrame, value: str) -> pd.DataFrame:
     late, early = (steps[steps["step"].between(*span)].groupby("graph")[value].mean() for span in ((5, 8), (1, 3)))
     return (late - early).rename("change").reset_index()
 
-# %% ../../nbs/traversal/behaviour.ipynb #e230c7ed
+# %% ../../nbs/traversal/behaviour.ipynb #9dfc3375
 ERROR_CLAIMS = {
     "state_corruption": "behaviour.errors_state",
     "hallucinated_edge": "behaviour.errors_edge",
@@ -147,7 +147,9 @@ def _score_summary(traces: pd.DataFrame, series: str, resamples: int) -> pd.Data
         for split in ("all", "topology", "band", "objective"):
             rows, by = traces.assign(group=traces.get(split, "all")), [series, "group"]
             found = summarize(rows, by, name, f"label_{name}", resamples, rate=name in ("optimal", "prefix3"))
-            legal = rows.groupby([*by, "graph"])[f"legal_{name}"].mean().groupby(by).mean().rename("legal_walker")
+            # The walker is averaged over the same trials as the score.
+            rows = rows.assign(legal_walker=rows[f"legal_{name}"].where(rows[name].notna()))
+            legal = rows.groupby([*by, "graph"])["legal_walker"].mean().groupby(by).mean()
             parts.append(found.join(legal, on=by).assign(score=name, split=split))
     return pd.concat(parts, ignore_index=True)
 

@@ -44,9 +44,10 @@ def graph_names(answers: Sequence[Answer]) -> list[str]:
     numbers: dict[Hashable, int] = {}
     return [f"number {numbers.setdefault(_graph_key(answer), len(numbers) + 1)}" for answer in answers]
 
-# %% ../../nbs/traversal/own_traces.ipynb #f7a4a8df
+# %% ../../nbs/traversal/own_traces.ipynb #bd1b5f6d
 _LONG = 200
-_ENDED = re.compile(r"[.!?。\]}>`$\"*]\s*\Z")
+# A full stop after the number of a list's next entry ends nothing, and nor does an arrow or the opening of bold type.
+_ENDED = re.compile(r"(?:(?<!\n\d)(?<!\n\d\d)\.|[!?。\]}`$\"]|\w>|[^\s*]\*+)\s*\Z")
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def judged(answer: Answer) -> Judged:
         return Judged(answer, score_answer(answer), presumed=True)
     return Judged(answer, found)
 
-# %% ../../nbs/traversal/own_traces.ipynb #17bf9e86
+# %% ../../nbs/traversal/own_traces.ipynb #a5e84431
 _SHOWN_CHARACTERS, _SHOWN_NODES, _SHOWN_ENDINGS = 6000, 60, 5
 
 
@@ -150,7 +151,7 @@ def file_study(run: Run) -> Tables:
         }
     )
 
-# %% ../../nbs/traversal/own_traces.ipynb #959d738b
+# %% ../../nbs/traversal/own_traces.ipynb #e9257cdd
 def _of_one_model(model: str, rows: pd.DataFrame, scores: pd.DataFrame) -> str:
     solved, cut = pick(scores, model=model, split="all", score="optimal"), int(rows["optimal"].isna().sum())
     name = "The model" if model == UNNAMED else f"**{literal(model)}**"
@@ -208,6 +209,6 @@ def show_reading(tables: Tables) -> None:
     if file["unread"]:
         show_table(
             tables["unread"],
-            f"{len(tables['unread'])} of the {count(file['unread'], 'other answer')} with no path, which count as "
-            "serialization errors. If any of them does state a path, the fault is the parser's.",
+            f"No path was read in {count(file['unread'], 'other answer')}, and each counts as a serialization error. "
+            f"Up to {_SHOWN_ENDINGS} are shown. If any of them does state a path, the fault is the parser's.",
         )
