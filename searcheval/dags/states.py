@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['VIEWS', 'Item', 'States', 'IN_MEMORY', 'context', 'statement_states', 'state_jobs', 'node_states']
 
-# %% ../../nbs/dags/states.ipynb #5a7896b7
+# %% ../../nbs/dags/states.ipynb #e4d269ef
 from collections.abc import Sequence
 from functools import partial
 from math import prod
@@ -16,7 +16,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ..errors import one_of
+from ..errors import InputError, one_of
 from ..model.capture import Read
 from ..model.models import Model
 from ..model.programs import Program, observe
@@ -25,7 +25,7 @@ from ..model.tokens import Ids
 from ..store.results import Result
 from ..tasks.dag import Proof
 
-# %% ../../nbs/dags/states.ipynb #fdbe7742
+# %% ../../nbs/dags/states.ipynb #e28e8209
 VIEWS = ("theory", "query", "alone")
 Item = tuple[str, str]  # a context and a statement
 States = Float[np.ndarray, "layer node width"]
@@ -47,6 +47,8 @@ def statement_states(model: Model, items: Sequence[Item]) -> Program[Result]:
     for before, statement in items:
         tokens = model.tokenizer.encode(before + statement)
         own = tokens.positions(len(before), len(tokens.text))
+        if not own:
+            raise InputError(f"this model's tokenizer makes no token of the statement {statement!r}")
         spans.append([reads.setdefault(tokens.ids[: position + 1], len(reads)) for position in own])
     shares = torch.zeros(len(items), len(reads))
     for item, span in enumerate(spans):
