@@ -52,8 +52,11 @@ LONG, SHORT = "((triple1 ((triple1) -> rule1)) -> rule2)", "((triple1) -> rule3)
         FLAT,
         FLAT | {"options": ["A) Unknown", "B) True", "C) False"], "answer": "C"},
         {"Theory": THEORY.replace(". ", ".\n"), "Question": "Zoë isn't sad", "Answer": "FALSE"},
+        FLAT | {"context": THEORY.replace(" and ", "\nand ")},
+        FLAT | {"context": THEORY.replace(". ", "\n").rstrip(".")},
         {"context": THEORY, "questions": [{"id": "a", "text": "Zoë is not sad.", "label": False}]},
         meta(f"[({LONG})]", question="Zoë is not sad.", answer=False),
+        {"theory": THEORY, "query": "?", "answer": False, "nodes": CHAIN[0], "edges": [[0.0, 1.0], [0, 2], ["1", 2]]},
     ],
 )
 def test_each_layout_gives_the_same_proof(tmp_path, record, encoding):

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['UNPARSED', 'Record', 'Item', 'Skips', 'Question', 'Theory', 'read_graph', 'read_item', 'proofs_of', 'theory_proof']
 
-# %% ../../nbs/tasks/proof_records.ipynb #74c3e49a
+# %% ../../nbs/tasks/proof_records.ipynb #5eecef2f
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -34,7 +35,7 @@ class Skips:
         self.counts[reason] += questions
         self.named += [where] if where else []
 
-# %% ../../nbs/tasks/proof_records.ipynb #0249885b
+# %% ../../nbs/tasks/proof_records.ipynb #c773f227
 Record = Mapping[str, Any]
 _ANSWERS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _ANSWERS |= dict.fromkeys(("unknown", "uncertain"))  # type: ignore[arg-type]
@@ -57,14 +58,19 @@ def _text(record: Record, *keys: str) -> str:
         value = " ".join(value)
     if not isinstance(value, str) or not value.strip():
         raise InputError(f"no {keys[0]!r}" if value is None else f"{keys[0]!r} must be text")
-    return value.strip()
+    return unicodedata.normalize("NFC", value.strip())
+
+
+def _by_number(named: Record) -> list[tuple[str, Any]]:
+    "rule2 before rule10, in whatever order a tool has saved them."
+    return sorted(named.items(), key=lambda entry: (len(entry[0]), entry[0]))
 
 
 def _entries(value: Any, what: str) -> dict[str, Record]:
     "An object of named entries, or a list. Data set tools pad such an object with nulls."
     if not isinstance(value, dict | list):
         raise InputError(f"{what!r} must be a list or an object")
-    named = value.items() if isinstance(value, dict) else ((f"Q{n}", entry) for n, entry in enumerate(value, 1))
+    named = _by_number(value) if isinstance(value, dict) else ((f"Q{n}", entry) for n, entry in enumerate(value, 1))
     return {name: _fields(entry, f"each of {what!r}") for name, entry in named if entry is not None}
 
 
@@ -73,7 +79,7 @@ def _group(text: str) -> str:
     sentences = "\n".join(sorted(sentences_of(text)))
     return "theory-" + hashlib.sha256(sentences.encode(errors="replace")).hexdigest()[:12]
 
-# %% ../../nbs/tasks/proof_records.ipynb #ba272f0c
+# %% ../../nbs/tasks/proof_records.ipynb #e7e333aa
 @dataclass(frozen=True)
 class Question:
     id: str
@@ -120,7 +126,7 @@ def _question(record: Record, name: str) -> Question:
 
 def _theory(record: Record, name: str, place: str) -> Theory:
     parts = {
-        key: (_text(part, "text"), str(part.get("representation") or ""))
+        key: (" ".join(_text(part, "text").split()), str(part.get("representation") or ""))
         for kind in ("triples", "rules")
         for key, part in _entries(record.get(kind) or {}, kind).items()
     }
@@ -198,7 +204,12 @@ def _theory_proofs(theory: Theory, skips: Skips) -> Iterator[Proof]:
             where = "" if str(error) in (UNKNOWN, BY_FAILURE) else f"{theory.place}, {question.id!r}: {error}"
             skips.add(str(error), where)
 
-# %% ../../nbs/tasks/proof_records.ipynb #d967250a
+# %% ../../nbs/tasks/proof_records.ipynb #5d808374
+def _id(value: Any) -> str:
+    "Data frames turn the index 3 into 3.0."
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def read_graph(record: Record) -> tuple[tuple[str, ...], tuple[tuple[int, int], ...]]:
     "The nodes and edges of a record."
     nodes, edges = record.get("nodes"), record.get("edges")
@@ -207,15 +218,16 @@ def read_graph(record: Record) -> tuple[tuple[str, ...], tuple[tuple[int, int], 
     named = [node if isinstance(node, dict) else {"text": node} for node in nodes]
     if not all(isinstance(node.get("text"), str) for node in named):
         raise NoProof("each node must be text, or an object with 'id' and 'text'")
-    index = {str(node.get("id", number)): number for number, node in enumerate(named)}
+    index = {_id(node.get("id", number)): number for number, node in enumerate(named)}
     if len(index) < len(named):
         raise NoProof("two nodes have the same id")
     pairs = [[_first(e, "source", "from"), _first(e, "target", "to")] if isinstance(e, dict) else e for e in edges]
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise NoProof("each edge must be [premise, conclusion]")
-    if not all(str(end) in index for pair in pairs for end in pair):
+    if not all(_id(end) in index for pair in pairs for end in pair):
         raise NoProof("an edge names a node that does not exist (indices start at 0)")
-    return tuple(node["text"].strip() for node in named), tuple((index[str(u)], index[str(v)]) for u, v in pairs)
+    texts = tuple(unicodedata.normalize("NFC", node["text"].strip()) for node in named)
+    return texts, tuple((index[_id(u)], index[_id(v)]) for u, v in pairs)
 
 
 def _given(record: Record, name: str) -> Proof:

@@ -61,7 +61,7 @@ def write_rule(rule: Rule, people: bool = False, short: bool = False) -> str:
         clauses.append(f"{subject} {_predicate(part, subject == 'they')}")
     return _sentence(f"if {' and '.join(clauses[:-1])} then {clauses[-1]}")
 
-# %% ../../nbs/tasks/sentences.ipynb #084d2f5b
+# %% ../../nbs/tasks/sentences.ipynb #6416b081
 SENTENCE_LIMIT = 1000
 _INDEFINITE, _PRONOUNS = ("someone", "something", "somebody"), ("it", "they", "them")
 _RESERVED = (
@@ -94,8 +94,9 @@ class Unreadable(InputError):
 
 
 def sentences_of(text: str) -> list[str]:
-    "Split at full stops and line ends."
-    return [" ".join(part.split()) for part in re.split(r"(?<=\.)|\n", text) if part.strip(" \t.")]
+    "Split at full stops, or at line ends if there are none."
+    parts = text.split(".") if "." in text else text.splitlines()
+    return [" ".join(part.split()) + "." for part in parts if part.strip()]
 
 
 def _term(words: str) -> str:
