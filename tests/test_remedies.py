@@ -155,6 +155,7 @@ def test_each_outcome_is_given_on_evidence_that_deserves_it():
     cases = {
         "helps, and beats its null": (test(0.3, 1e-4), test(0.2, 1e-4)),
         "helps, but does not beat its null": (test(0.3, 1e-4), test(-0.2, 1e-4)),
+        "negligible": (test(-0.001, 1e-4), test(0.2, 1e-4)),
         "harms": (test(-0.3, 1e-4), test(0.2, 1e-4)),
         "no effect shown": (test(0.3, 0.2), test(0.2, 1e-4)),
         "not measurable": (test(0.3, 1e-4, n=7), Estimate()),
