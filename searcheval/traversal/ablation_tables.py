@@ -191,7 +191,7 @@ def _example(run: Run, design: Design, trial: Trial) -> pd.DataFrame:
     texts = {"text": found["texts"], "steps": [len(s.steps) for s in scores]}
     return pd.DataFrame({"graph": trial.graph, "condition": [UNTREATED, RANKED], **texts, **errors})
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #25228939
+# %% ../../nbs/traversal/ablation_tables.ipynb #568c63fd
 def spaced_blocks(blocks: int, count: int) -> list[int]:
     "The middle block of each of `count` equal bands, or all of them."
     return sorted({(2 * band + 1) * blocks // (2 * count) for band in range(count)})
@@ -220,7 +220,7 @@ def ranking_agreement(heads: pd.DataFrame) -> dict[str, float]:
     return {
         "layers": len(layers),
         "rho": float(np.mean(rhos)) if layers else np.nan,
-        "reach": 1.96 / np.sqrt(sum(len(own) - 1 for own in layers)) if layers else np.nan,
+        "reach": min(1.0, 1.96 / np.sqrt(sum(len(own) - 1 for own in layers))) if layers else np.nan,
         "caught": sum(bool(own["ranked"][own["estimate"].idxmax()]) for own in layers),
         "caught_by_chance": sum(own["ranked"].mean() for own in layers),
     }

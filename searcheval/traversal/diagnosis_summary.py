@@ -72,7 +72,7 @@ def headline(found: Diagnosis) -> str:
         return f"{text} Whether the fault lies in the map, the algorithm or control could not be told."
     return " ".join([text, *(f"The evidence points at {_LOCI[locus]}." for locus in found.loci)])
 
-# %% ../../nbs/traversal/diagnosis_summary.ipynb #92cee217
+# %% ../../nbs/traversal/diagnosis_summary.ipynb #38a0b0a2
 def _tally(values: pd.Series) -> str:
     return _listed([f"{name.replace('_', ' ')} in {n}" for name, n in values.value_counts().items()])
 
@@ -139,9 +139,7 @@ def unknowns(signs: pd.DataFrame, found: Diagnosis) -> str:
     if "solves" not in found.yes and "judges" not in set(signs["sign"]):
         sentences.append("No choice among a planner's paths could be put to this model on these graphs.")
     if not found.yes.intersection(MAP_INSIDE):
-        sentences.append(
-            "No map was found in its node states. That does not show it has none: it may keep it elsewhere."
-        )
+        sentences.append("No map was shown in its node states. It may still have one that these probes miss.")
     return " ".join(sentences) or "Every sign that the rule reads was told."
 
 
