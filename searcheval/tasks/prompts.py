@@ -166,7 +166,7 @@ def ask(task: Task, words: Phrasing) -> Text:
     to = "" if task.goal is None else join([" to ", goal])
     return fill(words.most_reward, start=start, to=to, moves=f" in exactly {task.moves} moves")
 
-# %% ../../nbs/tasks/prompts.ipynb #f6bbe547
+# %% ../../nbs/tasks/prompts.ipynb #377435f8
 def spare_labels(task: Task) -> list[str]:
     "Four labels in the task's style that name none of its nodes, with or without their noun."
     taken = {word.casefold() for node in task.nodes for word in node.split()}
@@ -175,9 +175,6 @@ def spare_labels(task: Task) -> list[str]:
     numbers = (str(number) for number in count(91))
     names = (name for source in (letters, numbers) for name in source if name.casefold() not in taken)
     return [f"{noun} {name}" for name in islice(names, 4)]
-
-
-_spare_labels = spare_labels
 
 
 def worked_example(task: Task) -> str:

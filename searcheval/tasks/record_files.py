@@ -15,7 +15,7 @@ from typing import Any
 
 from ..errors import InputError
 
-# %% ../../nbs/tasks/record_files.ipynb #265c8c92
+# %% ../../nbs/tasks/record_files.ipynb #a80e65f5
 Records = Iterator[tuple[str, dict[str, Any]]]
 _BETWEEN = re.compile(r"(?:[\s,\ufeff\x1e]+|(?:#|//|```)[^\n]*)*+")
 _FIRST = re.compile(r"^[ \t\ufeff]*(?:\{|\[[ \t]*(?:[{\]]|$))", re.M)
@@ -38,7 +38,7 @@ def _skip(text: str, at: int) -> int:
 
 def _decode(text: str, at: int, line: int) -> tuple[dict[str, Any], int]:
     if text[at] != "{":
-        raise InputError(f"line {line}: expected a JSON object with edges, start, goal and text")
+        raise InputError(f"line {line}: expected a JSON object")
     try:
         return json.JSONDecoder(strict=False).raw_decode(text, at)
     except json.JSONDecodeError as error:
