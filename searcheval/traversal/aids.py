@@ -36,7 +36,7 @@ from ..tasks.prompts import NONE, STEP_END, step_opening, write_scratchpad
 from ..tasks.task import Task
 from .effects import UNTREATED, Case, treated_steps
 
-# %% ../../nbs/traversal/aids.ipynb #b95fa40f
+# %% ../../nbs/traversal/aids.ipynb #6046b6ca
 @dataclass(frozen=True)
 class Aid:
     "`supplied` names the fields that are written for the model. With `checked`, only a legal Next is accepted."
@@ -87,7 +87,8 @@ def aided_walk(model: Model, walk: Walk, aid: Aid) -> Program[Result]:
     "The legal moves made, how the walk ended, and for each move the answers that were rejected."
     task, context = walk.task, answer_start(model, walk.prompt)
     path: Path = (task.start,)
-    start, rejected, ending = len(context.text), [], ""
+    rejected: list[list[str | None]] = []
+    start, ending = len(context.text), ""
     while not (ending := ending or walk_ending(task, path)):
         state = yield from _state(model, context, task, path, aid)
         if state is None:
@@ -114,7 +115,7 @@ def aided_walks(model: Model, walk: Walk) -> Program[Result]:
     walks = yield from together([aided_walk(model, walk, aid) for aid in AIDS.values()])
     return dict(zip(AIDS, walks, strict=True))
 
-# %% ../../nbs/traversal/aids.ipynb #f9c9305d
+# %% ../../nbs/traversal/aids.ipynb #82b95e0d
 def guesses(task: Task, path: Path, aid: Aid) -> Sequence[str]:
     "The labels among which a guesser's next move is evenly drawn."
     if aid.checked or "Frontier" in aid.supplied:
@@ -134,7 +135,8 @@ def _progress_at(task: Task) -> dict[Path, float]:
 
 def walk_scores(task: Task, aid: Aid, path: Path, ending: str) -> dict[str, Any]:
     "A walk's scores beside the guesser's. They are missing if the context ran out while it was on a best path."
-    progress, chance = _progress_at(task), {(task.start,): 1.0}
+    progress = _progress_at(task)
+    chance: dict[Path, float] = {(task.start,): 1.0}
     for begun in list(progress)[1:]:
         chance[begun] = chance[begun[:-1]] / len(guesses(task, begun[:-1], aid))
     censored = ending == "out of tokens" and path in progress
