@@ -119,6 +119,19 @@ def test_a_silent_probe_never_counts_against_a_model():
         assert supported.verdict != "supported" or supported.estimate.value == 1
 
 
+def test_control_is_only_blamed_in_a_model_that_fails_after_a_good_start():
+    helped = {"geometry": YES, "steering": YES}
+    assert diagnose(helped | {"solves": NO, "reads": YES}).loci == ("control",)
+    assert diagnose(helped | {"solves": NO, "reads": NO, "starts": NO}).loci == ()
+    assert diagnose(helped | {"reads": YES}).loci == ()
+
+
+def test_a_contradicted_claim_is_not_called_unsettled():
+    signs = signs_of({"solves": 0, "patching": FALL}, 40).assign(topology=ALL)
+    said = summary(signs, FREE).set_index("part").text["What could not be told"]
+    assert "not found as the paper reports it: that patching" in said and "whether patching" not in said
+
+
 def test_a_misspelt_sign_is_refused():
     with pytest.raises(ValueError, match="solved"):
         diagnose({"solved": YES})

@@ -6,19 +6,20 @@
 __all__ = ['SITES', 'Edits', 'onward', 'Spot', 'Edit', 'add_vector', 'replace_state', 'ablate_heads', 'replace_attention',
            'floor_attention']
 
-# %% ../../nbs/model/edits.ipynb #4da4dedd
-from collections.abc import Callable, Iterable, Sequence
+# %% ../../nbs/model/edits.ipynb #950423d3
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from ..errors import InputError, one_of
 
-# %% ../../nbs/model/edits.ipynb #a2222b37
+# %% ../../nbs/model/edits.ipynb #108d1050
 SITES = ("state", "heads", "attention")
 _FAR = 2**31
 
@@ -26,6 +27,13 @@ _FAR = 2**31
 def onward(position: int) -> range:
     "That token and every later one."
     return range(position, _FAR)
+
+
+def _positions(given: Any) -> tuple[int, ...]:
+    found = np.atleast_1d(list(given) if isinstance(given, Iterable) else given)
+    if found.size and (found.dtype.kind not in "iu" or found.ndim > 1 or found.min() < 0):
+        raise InputError("token positions are whole numbers from 0: not negative, and not a mask of true and false")
+    return tuple(found.tolist())
 
 
 @dataclass(frozen=True)
@@ -50,8 +58,7 @@ class Edit:
     def __post_init__(self) -> None:
         one_of("site", self.site, SITES)
         if not isinstance(self.at, range):
-            at = self.at if isinstance(self.at, Iterable) else [self.at]
-            object.__setattr__(self, "at", tuple(map(int, at)))
+            object.__setattr__(self, "at", _positions(self.at))
         if self.first < 0 or self.layer < 0:
             raise InputError("an edit counts layers and token positions from 0, and none may be negative")
 
@@ -66,11 +73,22 @@ class Edit:
 
 Edits = tuple[Edit, ...]
 
-# %% ../../nbs/model/edits.ipynb #0a1bfd62
+# %% ../../nbs/model/edits.ipynb #64ad612c
 def _tensor(values: Any) -> Tensor:
     found = values.detach().float().cpu().clone() if isinstance(values, Tensor) else torch.tensor(values).float()
     if not found.isfinite().all():
         raise InputError("an edit was given a NaN or an infinity")
+    return found
+
+
+def _one_or_each(values: Any, ndim: int, at: Sequence[int]) -> Tensor:
+    "With `ndim` axes, `values` must have a row for each position. Otherwise a wrong row would be taken unseen."
+    found, count = _tensor(values), len(at) if isinstance(at, Sized) else 1
+    if found.ndim > ndim or (found.ndim == ndim and len(found) != count):
+        raise InputError(
+            f"an edit was given values of shape {tuple(found.shape)}; give one set for all tokens, or one for each "
+            "position of `at`"
+        )
     return found
 
 
@@ -86,7 +104,7 @@ def _add(vector: Tensor, states: Tensor, spot: Spot) -> Tensor:
 
 def add_vector(layer: int, vector: Any, at: Sequence[int], scale: float = 1.0) -> Edit:
     "Add `scale` times `vector` to the state."
-    return Edit("state", layer, at, partial(_add, _tensor(vector)), scale)
+    return Edit("state", layer, at, partial(_add, _one_or_each(vector, 2, at)), scale)
 
 
 def _replace(donor: Tensor, states: Tensor, spot: Spot) -> Tensor:
@@ -95,7 +113,7 @@ def _replace(donor: Tensor, states: Tensor, spot: Spot) -> Tensor:
 
 def replace_state(layer: int, states: Any, at: Sequence[int]) -> Edit:
     "Put `states` in place of the state: one for all tokens, or one for each position of `at`."
-    return Edit("state", layer, at, partial(_replace, _tensor(states)))
+    return Edit("state", layer, at, partial(_replace, _one_or_each(states, 2, at)))
 
 
 def _ablate(heads: list[int], mean: Tensor | None, outputs: Tensor, spot: Spot) -> Tensor:
@@ -108,7 +126,7 @@ def ablate_heads(block: int, heads: Iterable[int], at: Sequence[int], mean: Any 
     "Zero those query heads' outputs, or put their rows of `mean` in their place. `mean` is `head dim`, for all heads."
     return Edit("heads", block, at, partial(_ablate, list(map(int, heads)), None if mean is None else _tensor(mean)))
 
-# %% ../../nbs/model/edits.ipynb #9d4cd315
+# %% ../../nbs/model/edits.ipynb #cacb6fb8
 def _on_keys(values: Tensor, keys: Tensor, spot: Spot) -> Float[Tensor, "token head position"]:
     "`values`, whose last axis stands for `keys`, laid out by position and cut to what each token sees."
     assert spot.visible is not None
@@ -137,10 +155,7 @@ def _share(donor: Tensor, keys: Tensor, heads: list[int] | None, rows: Tensor, s
 
 
 def _keys(keys: Iterable[int]) -> Tensor:
-    found = torch.tensor(list(map(int, keys)), dtype=torch.long)
-    if (found < 0).any():
-        raise InputError("keys are token positions from 0, and none may be negative")
-    return found
+    return torch.tensor(_positions(keys), dtype=torch.long)
 
 
 def replace_attention(
@@ -151,7 +166,7 @@ def replace_attention(
     `donor` is `key`, `head key`, or `token head key` with a token for each position of `at`. `keys` are the positions
     that its last axis stands for, by default 0, 1, 2...
     """
-    donor = _tensor(donor)
+    donor = _one_or_each(donor, 3, at)
     places = _keys(range(donor.shape[-1]) if keys is None else keys)
     if len(places) != donor.shape[-1] or (donor < 0).any():
         raise InputError(f"a donor needs a weight of 0 or more for each of its {len(places)} keys")

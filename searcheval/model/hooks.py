@@ -50,7 +50,7 @@ def hooked(bridge: Any, *hooks: Mapping[str, Hook]) -> Iterator[None]:
     if silent:
         raise RuntimeError(f"the hook {min(silent)} never fired on this model; `searcheval check` says what works")
 
-# %% ../../nbs/model/hooks.ipynb #e8b3a557
+# %% ../../nbs/model/hooks.ipynb #fefc45a8
 def by_position(rows: Float[Tensor, "... column"], piece: Piece, width: int) -> Float[Tensor, "... position"]:
     "Rows over the columns of `piece`, whose queries all lie before position `width`."
     places = piece.key_positions.to(rows.device).clamp(max=width - 1)
@@ -62,12 +62,17 @@ def _changed(edit: Edit, values: Tensor, positions: list[int], visible: Tensor |
     spot = Spot(torch.tensor(positions, device=values.device), torch.tensor(indices, device=values.device), visible)
     try:
         changed = edit.change(values.clone(), spot)
-        return torch.lerp(values, changed.to(values).expand_as(values), edit.strength)
+        if changed is None:
+            raise InputError("an edit's change must return the new values")
+        changed = torch.as_tensor(changed).to(values).expand_as(values)
     except (RuntimeError, IndexError) as error:
         if is_out_of_memory(error):
             raise
         shape = " x ".join(map(str, values.shape[1:]))
         raise InputError(f"an edit does not fit the {edit.site} ({shape}) of layer {edit.layer}: {error}") from error
+    if not changed.isfinite().all() and values.isfinite().all():
+        raise InputError(f"an edit of the {edit.site} of layer {edit.layer} gave a NaN or an infinity")
+    return torch.lerp(values, changed, edit.strength)
 
 
 def _edit_states(piece: Piece, groups: Mapping[Edits, list[int]], activation: Tensor) -> Tensor:

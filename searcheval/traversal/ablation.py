@@ -12,7 +12,7 @@ from ..store.folder import Tables
 from .ablation_evidence import RANDOM, RANKED
 from ..views.prose import count, number, pick, with_interval
 
-# %% ../../nbs/traversal/ablation.ipynb #9f0a95fe
+# %% ../../nbs/traversal/ablation.ipynb #bde1a743
 def _floor(level: pd.Series, subject: str) -> str:
     "A warning, if the untreated score is not shown to beat chance."
     if not level["n"] or not level["floor"]:
@@ -23,6 +23,12 @@ def _floor(level: pd.Series, subject: str) -> str:
     )
 
 
+def _ruled(claim: pd.Series) -> str:
+    "A claim can be contradicted by its size alone, which is no sign that the effect is absent."
+    by_size = "half of the reported effect" in claim["reason"]
+    return f"**{claim['verdict']}**" + ", in that a fall of even half the paper's is ruled out" * by_size
+
+
 def ablation_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     design = tables["design"].to_dict("records")[0]
@@ -31,15 +37,15 @@ def ablation_finding(tables: Tables) -> str:
     text = (
         f"Intact, {number(walks['estimate'], True)} of early moves are legal. Zeroing the top {design['size']} of "
         f"{count(design['heads'], 'head')} in each layer changes that share by {with_interval(moves)}, against "
-        f"{number(moves['null'])} for the average of {count(design['sets'], 'random set')}. The claim that these heads "
-        f"matter more than others is **{moves['verdict']}**.{_floor(walks, 'the moves are')}"
+        f"{number(moves['null'])} for the average of {count(design['sets'], 'random set')}. The claim that losing them "
+        f"does special harm is {_ruled(moves)}.{_floor(walks, 'the moves are')}"
     )
     if not reads["n"]:
         return f"{text}\n\nThe visited probe could not be scored on these graphs."
     plain = pick(tables["effects"], measure="probe_threshold", condition=RANKED)
     return (
         f"{text}\n\nThe visited probe's accuracy on couples of nodes, {number(reads['estimate'], True)}, changes by "
-        f"{with_interval(probe)}, and the claim that it falls is **{probe['verdict']}**.{_floor(reads, 'the probe is')}"
+        f"{with_interval(probe)}, and the claim that it falls is {_ruled(probe)}.{_floor(reads, 'the probe is')}"
         f" Its accuracy at a fixed threshold, which a mere shift of all states also lowers, changes by "
         f"{number(plain['estimate'])}."
     )

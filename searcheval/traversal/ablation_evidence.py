@@ -19,7 +19,7 @@ from ..stats.verdicts import ALPHA, Evidence
 from .effects import UNTREATED, changes, estimate_change
 from ..views.prose import count, number
 
-# %% ../../nbs/traversal/ablation_evidence.ipynb #be533b13
+# %% ../../nbs/traversal/ablation_evidence.ipynb #5c983ef9
 RANKED, RANDOM = "ranked heads, zeroed", "random heads, zeroed"
 ENOUGH_SETS = round(1 / ALPHA) - 1
 RATES = ("valid", "probe", "probe_threshold")  # shares of hits, which can be the same in every graph
@@ -39,11 +39,12 @@ def ranked_change(paired: pd.DataFrame, resamples: int, rate: bool) -> Estimate:
         return replace(found, obstacle=_ONE_SET if found.n else "")
     t = (found.value - sets.mean()) / max(sets.std(ddof=1) * np.sqrt(1 + 1 / len(sets)), 1e-12)
     above, below = (share if share > ALPHA else 0.0 for share in tail_shares(found.value, sets))
+    harmed = estimate_change(paired, RANKED, None, resamples, rate).p_below
     rivals = f"{(sets <= found.value + 1e-12).sum()} of {count(len(sets), 'random set')} did as much harm"
     return replace(
         found,
         p_above=max(found.p_above, float(stats.t.sf(t, len(sets) - 1)), above),
-        p_below=max(found.p_below, float(stats.t.cdf(t, len(sets) - 1)), below),
+        p_below=max(found.p_below, harmed, float(stats.t.cdf(t, len(sets) - 1)), below),
         label=rivals + f", and support takes {ENOUGH_SETS} sets" * (len(sets) < ENOUGH_SETS),
     )
 
@@ -57,7 +58,7 @@ def random_change(paired: pd.DataFrame, resamples: int, rate: bool) -> Estimate:
     low, high = (float(np.hypot(end - found.value, reach)) for end in (found.low, found.high))
     return replace(found, low=max(found.value - low, -limit), high=min(found.value + high, limit))
 
-# %% ../../nbs/traversal/ablation_evidence.ipynb #c5172a22
+# %% ../../nbs/traversal/ablation_evidence.ipynb #20e3c16e
 def untreated_level(rows: pd.DataFrame, value: str, chance: str | float, resamples: int) -> pd.DataFrame:
     "One row, or none if `value` is nowhere defined. `floor` says that it is not shown to be above chance."
     plain = rows[rows["condition"] == UNTREATED]
@@ -69,7 +70,7 @@ def _noting_floor(found: Estimate, level: pd.DataFrame) -> Estimate:
     notes = [
         f"a floor effect, as the untreated {number(row.estimate)} is not shown to beat chance ({number(row.null)})"
         for row in level.itertuples()
-        if row.floor
+        if row.floor and not found.high < 0
     ]
     return replace(found, label="; ".join(filter(None, [*notes, found.label])))
 

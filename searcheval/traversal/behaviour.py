@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['SCORES', 'ERROR_CLAIMS', 'score_columns', 'trace_row', 'walker_columns', 'walker_table', 'replay_row',
-           'late_minus_early', 'behaviour_evidence', 'trace_tables', 'behaviour_study', 'behaviour_finding']
+           'late_minus_early', 'uncensored_rate', 'behaviour_evidence', 'trace_tables', 'behaviour_study',
+           'behaviour_finding']
 
 # %% ../../nbs/traversal/behaviour.ipynb #8ac67159
 from collections.abc import Sequence
@@ -92,7 +93,7 @@ def late_minus_early(steps: pd.DataFrame, value: str) -> pd.DataFrame:
     late, early = (steps[steps["step"].between(*span)].groupby("graph")[value].mean() for span in ((5, 8), (1, 3)))
     return (late - early).rename("change").reset_index()
 
-# %% ../../nbs/traversal/behaviour.ipynb #9dfc3375
+# %% ../../nbs/traversal/behaviour.ipynb #fa6589ad
 ERROR_CLAIMS = {
     "state_corruption": "behaviour.errors_state",
     "hallucinated_edge": "behaviour.errors_edge",
@@ -101,7 +102,7 @@ ERROR_CLAIMS = {
 }
 
 
-def _uncensored_rate(rows: pd.DataFrame, value: str, chance: str, resamples: int) -> Estimate:
+def uncensored_rate(rows: pd.DataFrame, value: str, chance: str, resamples: int) -> Estimate:
     "The rate among the trials that were not cut off. Its interval and tests allow for those ending either way."
     found, censored = estimate_rate(rows, value, chance, resamples), int(rows[value].isna().sum())
     if not censored:
@@ -124,14 +125,14 @@ def behaviour_evidence(traces: pd.DataFrame, replayed: pd.DataFrame | None, resa
     "The estimate behind each claim. Answers made elsewhere have no `replayed` steps."
     free = traces[traces["mode"] == "free"]
     failed, large = free[free["error"].notna()], free[free["nodes"] >= 7]
-    solved = _uncensored_rate(large, "optimal", "legal_optimal", resamples)
+    solved = uncensored_rate(large, "optimal", "legal_optimal", resamples)
     fall = Estimate(null=0.0, obstacle="replay needs the model itself, and a file holds only its answers")
     if replayed is not None:
         fall = estimate_mean(late_minus_early(replayed, "valid"), "change", 0.0, resamples)
         fall = _explained(fall, not fall.n, "no best path has a fifth move")
     evidence = {
         "behaviour.full_path": _explained(solved, large.empty, "no graph has 7 or more nodes"),
-        "behaviour.prefix": _uncensored_rate(free, "prefix3", "label_prefix3", resamples),
+        "behaviour.prefix": uncensored_rate(free, "prefix3", "label_prefix3", resamples),
         "behaviour.validity_falls": fall,
     }
     for error, claim in ERROR_CLAIMS.items():

@@ -25,7 +25,7 @@ from searcheval.stats.verdicts import (
     judge,
 )
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #44db4dfa
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #095d0c66
 YES, NO, UNTOLD = "yes", "no", "not told"
 SKILL, MOST = 0.25, 0.5
 
@@ -47,8 +47,8 @@ SIGNS = {
     "plans": Sign("it solves many more graphs than a random legal walk", "behaviour"),
     "records": Sign("most of its right answers have a flawless scratchpad", "behaviour", most=True),
     "starts": Sign("it opens with three legal moves", "behaviour"),
-    "reads": Sign("its early moves are legal after a correct scratchpad", "behaviour"),
-    "lasts": Sign("its late moves are legal after a correct scratchpad", "behaviour"),
+    "reads": Sign("it makes legal early moves after a correct scratchpad", "behaviour"),
+    "lasts": Sign("it makes legal late moves after a correct scratchpad", "behaviour"),
     "chooses": Sign("it takes a best move where the way forks", "behaviour"),
     "judges": Sign("it picks a best path from a list", "hybrid"),
     "rejects": Sign("it avoids listed paths that use a missing edge", "hybrid"),
@@ -64,14 +64,14 @@ SIGNS = {
 }
 # fmt: on
 Signs = Mapping[str, Estimate | Sequence[Estimate]]
-_COLUMNS = ["sign", "estimate", "low", "high", "null", "n", "bar", "answer"]
+_COLUMNS = ["sign", "estimate", "low", "high", "null", "n", "bar", "answer", "verdict"]
 
 
 def _level_row(name: str, found: Estimate, unconfirmed: bool) -> tuple[object, ...]:
     bar = MOST if SIGNS[name].most else found.null + SKILL * (1 - found.null)
     usable = found.n >= MIN_GRAPHS and not found.obstacle and bar < 1  # if chance is perfect, nothing can beat it
     answer = YES if usable and found.low > bar and not unconfirmed else NO if usable and found.high < bar else UNTOLD
-    return name, found.value, found.low, found.high, nan if SIGNS[name].most else found.null, found.n, bar, answer
+    return name, found.value, found.low, found.high, nan if SIGNS[name].most else found.null, found.n, bar, answer, ""
 
 
 def read_signs(evidence: Signs, unconfirmed: Collection[str] = ()) -> pd.DataFrame:
@@ -83,13 +83,13 @@ def read_signs(evidence: Signs, unconfirmed: Collection[str] = ()) -> pd.DataFra
         found, row = evidence[name], verdicts.get(SIGNS[name].claim)
         if row:
             numbers = (row[column] for column in _COLUMNS[1:6])
-            rows.append((name, *numbers, nan, YES if row["verdict"] == SUPPORTED else UNTOLD))
+            rows.append((name, *numbers, nan, YES if row["verdict"] == SUPPORTED else UNTOLD, row["verdict"]))
         else:
             assert isinstance(found, Estimate)
             rows.append(_level_row(name, found, name in unconfirmed))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #4da5a4f7
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #5fdae25d
 PROCEDURAL, HEURISTIC, GAP = "procedural execution", "heuristic", "competence-execution gap"
 NO_COMPETENCE, UNDECIDED = "no competence", "undecided"
 MAP, ALGORITHM, CONTROL, NOWHERE = "the map", "the algorithm", "control", "nowhere"
@@ -138,9 +138,9 @@ def diagnose(answers: Mapping[str, str]) -> Diagnosis:
     pointed = {
         MAP: {"reads", "rejects"} <= no and not _has_map(yes),
         ALGORITHM: {"reads", "lasts"} <= yes and "chooses" in no,
-        CONTROL: _has_map(yes) and _loses_control(yes),
+        CONTROL: bool(yes & {"starts", "reads"}) and _loses_control(yes),  # it cannot lose what it never had
     }
-    loci = tuple(name for name, holds in pointed.items() if holds and "solves" not in yes)
+    loci = tuple(name for name, holds in pointed.items() if holds and "solves" in no)
     return Diagnosis(_pattern(yes, no), loci, yes, no)
 
 
@@ -148,12 +148,12 @@ def diagnose_signs(signs: pd.DataFrame) -> Diagnosis:
     "From the table of `read_signs`."
     return diagnose(dict(zip(signs["sign"], signs["answer"], strict=True)))
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #a2fac163
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #d05394a0
 def gap_ruling(found: Diagnosis, graphs: int) -> Ruling:
     "`graphs` is the number behind the sign `solves`."
     conditions = {
         "it fails most graphs": "solves" in found.no,
-        "it starts well": bool(found.yes & {"starts", "reads"}),
+        "its first moves beat chance": bool(found.yes & {"starts", "reads"}),
         "it judges paths well": "judges" in found.yes,
         "it has the map": _has_map(found.yes),
         "it loses control": _loses_control(found.yes),
@@ -168,8 +168,8 @@ def gap_ruling(found: Diagnosis, graphs: int) -> Ruling:
         return Ruling(SUPPORTED, f"all {len(conditions)} conditions hold", estimate)
     against = {
         "it solves most graphs": "solves" in found.yes,
-        "it cannot start, even after a correct scratchpad": {"starts", "reads"} <= found.no,
-        "it cannot judge paths": "judges" in found.no,
+        "its first moves are poor, even after a correct scratchpad": {"starts", "reads"} <= found.no,
+        "it judges paths poorly": "judges" in found.no,
         f"the evidence points at {found.locus}": found.locus in (MAP, ALGORITHM),
     }
     if shown := [name for name, holds in against.items() if holds]:

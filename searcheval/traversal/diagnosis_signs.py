@@ -6,7 +6,7 @@
 __all__ = ['Sources', 'Source', 'free_rows', 'fork_choice', 'behaviour_sources', 'hybrid_sources', 'rsa_layer', 'map_sources',
            'success_sources', 'failure_sources']
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #236d8ca2
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #5557800b
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +18,7 @@ from ..model.run import Run, outside_training
 from ..stats.estimates import Estimate, estimate_mean, estimate_rate
 from ..stats.probes import Examples, ForwardProbe, probe_scores
 from ..stats.verdicts import SUPPORTED
+from ..store.own_graph import labels_recur
 from ..tasks.planner import optimal_paths
 from ..tasks.walkers import baseline, label_prefix_chance
 from . import attention_evidence, behaviour, relation_measures, rsa, signatures, steering
@@ -60,7 +61,7 @@ def _rate(run: Run, rows: pd.DataFrame, value: str, chance: str | float) -> Sour
 def _mean(run: Run, rows: pd.DataFrame, value: str, null: str | float) -> Source:
     return Source(rows, lambda own: estimate_mean(own, value, null, run.settings.resamples))
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #e86d3033
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #5dd6237e
 def _free_row(attempt: Attempt, run: Run) -> dict[str, object]:
     task, row = attempt.trial.task, behaviour.trace_row(attempt)
     example = bool(run.settings.shots) and "{example}" in run.settings.template
@@ -98,7 +99,7 @@ def behaviour_sources(run: Run, free: pd.DataFrame) -> Sources:
         for trial, found in zip(long, replayed_steps(run, long), strict=True)
         for step, written in enumerate(found, 1)
     )
-    rate = partial(behaviour._uncensored_rate, resamples=resamples)
+    rate = partial(behaviour.uncensored_rate, resamples=resamples)
     solved = Source(free, partial(rate, value="optimal", chance="legal_optimal"))
     return {
         "solves": solved,
@@ -131,7 +132,7 @@ def hybrid_sources(run: Run) -> Sources:
         for sign, (score, claim) in basis.items()
     }
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #d50ad891
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #60ff3551
 def rsa_layer(run: Run) -> int:
     dev = attempts(run, "replay", trials(run, "dev"))
     return rsa.best_layer(rsa.alignment_table(rsa.geometries(run, dev, "dev", run.settings.trace_steps)))
@@ -155,12 +156,13 @@ def _adjacency_rows(run: Run) -> pd.DataFrame:
 def map_sources(run: Run, layer: int) -> Sources:
     found = rsa.geometries(run, attempts(run, "replay", trials(run, "long")), "replay")
     aligned = rsa.alignment_table(replace(geometry, nodes=geometry.nodes[:, [layer]]) for geometry in found)
+    fresh = not labels_recur(run.settings)  # else states could pass by knowing each label
     return {
-        "geometry": _mean(run, aligned, "partial", 0.0),
-        "adjacency": _mean(run, _adjacency_rows(run), "accuracy", "surface"),
+        "geometry": replace(_mean(run, aligned, "partial", 0.0), confirmed=fresh),
+        "adjacency": replace(_mean(run, _adjacency_rows(run), "accuracy", "surface"), confirmed=fresh),
     }
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #15eaf96d
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #e6e30685
 def success_sources(run: Run) -> Sources:
     "Attention to the frontier is its share, a mention, of that to frontier and other unvisited nodes."
     looks = pd.DataFrame(
@@ -190,7 +192,7 @@ def failure_sources(run: Run) -> Sources:
     steered = steering.steering_study(run)
     scale = "".join(map(scale_name, steered["choice"]["scale"]))  # one, or none if there is no vector
     return {
-        "lapses": Source(replays, lambda rows: attention_evidence._beyond_dilution(rows, "state", "below", resamples)),
+        "lapses": Source(replays, lambda rows: attention_evidence.beyond_dilution(rows, "state", "below", resamples)),
         "drifts": Source(paired.assign(topology=own.trials["topology"]), partial(precedence, resamples=resamples)),
         "patching": _gain(run, patching_study(run)["steps"], OWN, SHUFFLED),
         "steering": _gain(run, steered["steps"], scale, steering.RANDOM),

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['headline', 'failures', 'grounds', 'unknowns', 'summary']
 
-# %% ../../nbs/traversal/diagnosis_summary.ipynb #e4b5784f
+# %% ../../nbs/traversal/diagnosis_summary.ipynb #d0c6feb4
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from ..stats.verdicts import MIN_GRAPHS
+from ..stats.verdicts import CONTRADICTED, MIN_GRAPHS
 from searcheval.traversal.diagnosis_rule import (
     ALGORITHM,
     CONTROL,
@@ -34,20 +34,21 @@ from .failure_modes import ASTRAY, MODES
 from .grades import ALL
 from ..views.prose import count, number
 
-# %% ../../nbs/traversal/diagnosis_summary.ipynb #5a6e7151
+# %% ../../nbs/traversal/diagnosis_summary.ipynb #745348cb
 _PATTERNS = {
     PROCEDURAL: "Procedural execution. The model solves most of these graphs, by steps that it gets right, and there "
     "are signs of the search inside it.",
     HEURISTIC: "Heuristic. The model solves most of these graphs, but {reason}, and no sign of a search was found "
     "inside it.",
-    GAP: "A competence-execution gap. The model fails most of these graphs, though it starts well and can pick a best "
-    "path from a list.",
-    NO_COMPETENCE: "No competence. The model fails most of these graphs, and stays near chance or below even on its "
-    "first moves and when it only has to pick a path from a list.",
+    GAP: "A competence-execution gap. The model fails most of these graphs, though it is well above chance "
+    "on its first moves, alone or after a correct scratchpad, and at picking a best path from a list.",
+    NO_COMPETENCE: "No competence. The model fails most of these graphs, and gets less than a quarter of the "
+    "way from chance to a perfect score even on its first moves, and when it only has to pick a path from a list.",
 }
 _LOCI = {
-    MAP: "the map: the model does not use the edges even after a correct scratchpad, or to reject a path",
-    ALGORITHM: "the algorithm: its moves stay legal, but it does not find the best way where the way forks",
+    MAP: "the map: the model makes little use of the edges even after a correct scratchpad, or to reject a path",
+    ALGORITHM: "the algorithm: its moves are legal well above chance, early and late, but it has little skill "
+    "where the way forks",
     CONTROL: "control: it shows that it has the edges, and does not keep acting on them",
 }
 
@@ -72,7 +73,7 @@ def headline(found: Diagnosis) -> str:
         return f"{text} Whether the fault lies in the map, the algorithm or control could not be told."
     return " ".join([text, *(f"The evidence points at {_LOCI[locus]}." for locus in found.loci)])
 
-# %% ../../nbs/traversal/diagnosis_summary.ipynb #38a0b0a2
+# %% ../../nbs/traversal/diagnosis_summary.ipynb #0154fac7
 def _tally(values: pd.Series) -> str:
     return _listed([f"{name.replace('_', ' ')} in {n}" for name, n in values.value_counts().items()])
 
@@ -82,6 +83,10 @@ def failures(free: pd.DataFrame) -> str:
     failed, cut = free[free["optimal"] == 0], int(free["optimal"].isna().sum())
     text = f"Writing freely, it finds a best path in {int(free['optimal'].sum())} of {count(len(free), 'trial')}"
     text += f" ({cut} ran out of tokens before any illegal move)." if cut else "."
+    if "objective" in free and free["objective"].nunique() > 1 and 0 < len(failed) < len(free) - cut:
+        solved = free.groupby("objective")["optimal"].agg(["sum", "count"])
+        each = [f"{int(right)} of {n} for {name}" for name, right, n in solved.itertuples()]
+        text += f" By objective, that is {_listed(each)}."
     if failed.empty:
         return text
     astray = failed["why"] == ASTRAY  # an error at the dead end that follows is not the cause
@@ -101,7 +106,7 @@ def _with_score(row: Mapping[str, Any]) -> str:
     value, low, high, null = (number(row[name], sign.percent) for name in ("estimate", "low", "high", "null"))
     bar = f"chance is {null} and the bar {number(row['bar'], sign.percent)}"
     beside = "" if sign.most else f", against {null}" if sign.claim else f", where {bar}"
-    well = " much more often than by chance" * (row["answer"] == NO and not sign.most and row["sign"] != "plans")
+    well = " well above chance" * (not (sign.most or sign.claim) and row["sign"] != "plans")
     return f"that {sign.statement}{well} ({value}, 95% interval {low} to {high}{beside})"
 
 
@@ -131,7 +136,11 @@ def _statements(names: Iterable[str]) -> str:
 
 
 def unknowns(signs: pd.DataFrame, found: Diagnosis) -> str:
-    untold, sentences = signs[signs["answer"] == UNTOLD], []
+    refuted, sentences = signs["verdict"] == CONTRADICTED, []
+    untold = signs[(signs["answer"] == UNTOLD) & ~refuted]
+    if refuted.any():
+        claims = "; that ".join(SIGNS[name].statement for name in signs["sign"][refuted])
+        sentences.append(f"Tested, and not found as the paper reports it: that {claims}. This counts for no outcome.")
     if len(thin := untold[untold["n"] < MIN_GRAPHS]):
         sentences.append(f"Fewer than {MIN_GRAPHS} graphs could be used to ask {_statements(thin['sign'])}.")
     if len(wide := untold[untold["n"] >= MIN_GRAPHS]):

@@ -1,0 +1,27 @@
+"""The manual's examples run as they are printed."""
+
+import re
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def example(page, word):
+    (code,) = [code for code in re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S) if word in code]
+    found = {"__name__": "__main__"}
+    exec(code, found)
+    return found
+
+
+def test_an_edit_of_your_own():
+    found = example("edits.md", "step_five")
+    fifth = [trial.walk.path[5] for trial in found["trials"](found["run"], "long")]
+    assert sum(row[0] == move for row, move in zip(found["chosen"], fifth, strict=True)) >= 6  # untreated, it can search
+    assert {len(row) for row in found["chosen"]} == {3}
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md"]:
+        for target, anchor in re.findall(r"\]\(([\w./-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], page
