@@ -38,7 +38,7 @@ def changed_label(task: Task, twin: Task, path: Sequence[str]) -> tuple[int, str
             return changed[0] if len(changed) == 1 and len(ours) == len(theirs) else None
     return None
 
-# %% ../../nbs/traversal/counterfactuals.ipynb #d5afa46a
+# %% ../../nbs/traversal/counterfactuals.ipynb #828d2066
 ROLES = ("the swapped labels", "the rest of the graph", "the text after the graph", "the last token")
 _TRIES = 200
 
@@ -63,8 +63,8 @@ def _places(prompt: Prompt, twin: Prompt, length: int) -> tuple[Ids, ...] | None
     changed = [span for span, a, b in zip(spans, prompt.mentions, twin.mentions, strict=True) if a.node != b.node]
     labels = tuple(position for span in changed for position in span)
     last = max(mention.end for mention in prompt.mentions if mention.role in ("edge", "reward"))
-    line_end = prompt.tokens.count_to(last + len(prompt.tokens.text[last:].partition("\n")[0]) + 1)
-    end = min(line_end, length - 1)
+    line_end = last + len(prompt.tokens.text[last:].partition("\n")[0]) + 1
+    end = min(prompt.tokens.positions(last, line_end).stop, length - 1)  # with a token that runs on past that line
     rest = tuple(position for position in range(labels[0], end) if position not in labels)
     return labels, rest, tuple(range(end, length - 1)), (length - 1,)
 
