@@ -36,7 +36,7 @@ from ..tasks.prompts import NONE, STEP_END, step_opening, write_scratchpad
 from ..tasks.task import Task
 from .effects import UNTREATED, Case, treated_steps
 
-# %% ../../nbs/traversal/aids.ipynb #6046b6ca
+# %% ../../nbs/traversal/aids.ipynb #3ce4a7ad
 @dataclass(frozen=True)
 class Aid:
     "`supplied` names the fields that are written for the model. With `checked`, only a legal Next is accepted."
@@ -74,7 +74,8 @@ def _move(
     model: Model, context: Tokens, task: Task, path: Path, aid: Aid
 ) -> Program[tuple[str | None, Tokens, list[str | None]]]:
     "The Next that stands, the context with it added, and the answers that were rejected before it."
-    options, rejected = label_options(task.nodes, "\n", True), []
+    options = label_options(task.nodes, "\n", True)
+    rejected: list[str | None] = []
     while True:
         label, written = yield from pick_label(model, model.tokenizer.extend(context, "Next:"), options)
         if label in task.frontier(path) or not aid.checked:
