@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score
 from searcheval.dags import training
 from searcheval.dags.depth_span import emergence_tables
 from searcheval.dags.drawing import draw_proof, proof_tables, shortcut_warning
-from searcheval.dags.emergence import LevelMap, pooled_precision, trend
+from searcheval.dags.emergence import LevelMap, depth_errors, pooled_precision, trend
 from searcheval.dags.fitting import every_proof, fit_states, shuffled
 from searcheval.dags.planted import fit_planted, noisy_readings, planted_splits, planted_states, whole_proof
 from searcheval.dags.rebuilding import GRID, kept_edges, rebuild
@@ -169,6 +169,18 @@ def test_the_layer_is_chosen_on_dev(splits):
     on_dev, on_test = (noisy_readings(splits, np.array(noise)) for noise in ([[9.0], [0.1]], [[0.1], [9.0]]))
     mixed = replace(on_dev, test=on_test.test)
     assert set(mixed.at_best_layer("depth").layer) == {1} and rebuild_all(splits, mixed.dev, mixed.test).layer == 1
+
+
+def test_the_depth_scale_ignores_each_proofs_mean_score(splits):
+    fitted, rng = noisy_readings(splits, np.array([[0.1]])), np.random.default_rng(0)
+    dev, test = (
+        tuple(replace(own, ranking=7 * own.ranking + rng.normal(0, 99)) for own in part)
+        for part in (fitted.dev, fitted.test)
+    )
+    moved = replace(fitted, dev=dev, test=test)
+    for unshrunk in (False, True):
+        assert moved.depth_map(unshrunk)[0, 0] == pytest.approx(1 / 7, rel=0.03)
+        assert np.allclose(depth_errors(moved, 9, unshrunk).values[0], depth_errors(fitted, 9, unshrunk).values[0])
 
 
 def test_pooled_precision_is_scikit_learns_with_weights():

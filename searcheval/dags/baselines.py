@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAPERS_BASELINES', 'baselines_study', 'baselines_finding']
 
-# %% ../../nbs/dags/baselines.ipynb #1f178d39
+# %% ../../nbs/dags/baselines.ipynb #6164efab
 import pandas as pd
 
 from .drawing import example_proof, listed, shortcut_warning, stated

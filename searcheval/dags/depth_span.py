@@ -6,7 +6,7 @@
 __all__ = ['FITTED', 'UNSHRUNK', 'RAW', 'STRETCHED', 'BALANCED', 'emergence_tables', 'pair_table', 'depth_span_study', 'headline',
            'depth_span_finding']
 
-# %% ../../nbs/dags/depth_span.ipynb #613f4535
+# %% ../../nbs/dags/depth_span.ipynb #c7c9b940
 from dataclasses import replace
 
 import pandas as pd
@@ -84,7 +84,7 @@ def depth_span_study(run: Run) -> Tables:
         "claims": judge(evidence | {"dag.gap1": [gap_one]}),
     }
 
-# %% ../../nbs/dags/depth_span.ipynb #ed1e6cbd
+# %% ../../nbs/dags/depth_span.ipynb #227dfced
 def headline(claims: pd.DataFrame, claim: str) -> str:
     "What the verdict on one of the two diagonals comes to."
     subject = {"dag.deeper_later": "deeper statements", "dag.span_later": "longer edges"}[claim]
@@ -98,9 +98,11 @@ def headline(claims: pd.DataFrame, claim: str) -> str:
 
 def depth_span_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
-    sentences = []
-    for claim, level in (("dag.deeper_later", "depth"), ("dag.span_later", "span")):
-        row = pick(tables["claims"], id=claim)
+    sentences, layers = [], tables["layers"].dropna(subset="estimate")
+    for claim, level, form in (("dag.deeper_later", "depth", UNSHRUNK), ("dag.span_later", "span", BALANCED)):
+        row, own = pick(tables["claims"], id=claim), layers.loc[layers["measure"] == form, "estimate"]
         size = f": the correlation of {level} and layer is {stated(row)}" if pd.notna(row["low"]) else ""
+        if not size and len(own) > 2 and own.nunique() == 1:
+            size = f": on the {form}, all {len(own)} {level}s share layer {own.iloc[0]:.0f}, so no trend is defined"
         sentences.append(f"{headline(tables['claims'], claim)}{size}.")
     return " ".join(sentences)

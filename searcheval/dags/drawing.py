@@ -90,7 +90,7 @@ def map_figure(table: pd.DataFrame, x: str, y: str, x_title: str, y_title: str, 
     values, texts = (cells.pivot(index=y, columns=x, values=name) for name in ("estimate", "text"))
     return heatmap(values, x_title, y_title, value_title, hover=texts)
 
-# %% ../../nbs/dags/drawing.ipynb #e8302b96
+# %% ../../nbs/dags/drawing.ipynb #24ab142c
 EDGE_STYLES = {
     "gold edge, missed": {"color": GREY, "width": 1.5, "dash": "dot"},
     "spurious edge": {"color": "#CC79A7", "width": 1.5},
@@ -148,13 +148,15 @@ def draw_proof(nodes: pd.DataFrame, edges: pd.DataFrame, x_title: str, start: in
     "The drawing at the layer `start`. If the tables have several layers, a slider moves through them."
     first = nodes[nodes["layer"] == start].sort_values("row")
     low, high = min(nodes["depth"].min(), 0), max(nodes["depth"].max(), first["gold"].max(), 1)
-    bow = 0.22 * (high - low) / len(first)
+    bow = 0.45 * (high - low) / len(first)
     views = {at: _strokes(own, edges[edges["layer"] == at], bow) for at, own in nodes.groupby("layer")}
     figure, slides = blank_figure(x_title, height=130 + 38 * len(first)), len(views) > 1
     *strokes, dots = zip(*views[start].values(), strict=True)
     for (x, y, sizes), (kind, line) in zip(strokes, EDGE_STYLES.items(), strict=True):
         arrows = {"symbol": "arrow", "angleref": "previous", "size": sizes, "opacity": 1, "line_width": 0}
-        figure.add_scatter(x=x, y=y, mode="lines+markers", line=line, marker=arrows, name=kind, hoverinfo="skip")
+        figure.add_scatter(
+            x=x, y=y, mode="lines+markers", line=line, line_backoff=0, marker=arrows, name=kind, hoverinfo="skip"
+        )
     marker = {"size": dots[2], "color": "#56B4E9", "opacity": 1}
     texts = {"hovertext": [escape(text) for text in first["statement"]], "hoverinfo": "text+x"}
     figure.add_scatter(x=dots[0], y=dots[1], mode="markers", marker=marker, showlegend=False, **texts)

@@ -28,7 +28,7 @@ from ..store.results import Result
 from ..tasks.dag import Proof
 from ..tasks.proof_sets import SPLITS, Splits, proof_splits
 
-# %% ../../nbs/dags/fitting.ipynb #f9aef58d
+# %% ../../nbs/dags/fitting.ipynb #88f9e190
 @dataclass(frozen=True)
 class Fitted:
     "Make one with `fit`, or from states of your own with `fit_states`. `dev` and `test` follow `splits`."
@@ -52,21 +52,27 @@ class Fitted:
         return self.scores[self.scores["layer"] == best_layer(self.dev_scores, metric)]
 
     def depth_map(self, unshrunk: bool = False) -> Float[np.ndarray, "layer 2"]:
-        """The slope and intercept that turn ranking scores into depths, by least squares on dev.
+        """The slope and intercept from ranking scores, less their proof's mean, to depths: least squares on dev.
 
         That pulls a weak layer's guesses towards the mean depth. `unshrunk` inverts the line of score on depth instead.
         """
-        found = np.concatenate([reading.ranking for reading in self.dev], axis=1)
-        gold = np.concatenate([proof.depths() for proof in self.splits.dev])
-        covariance = (found * (gold - gold.mean())).mean(1)
+        found = np.concatenate([_centred(reading.ranking) for reading in self.dev], axis=1)
+        depths = [proof.depths() for proof in self.splits.dev]
+        gold = np.concatenate([_centred(own) for own in depths])
+        covariance = (found * gold).mean(1)
         above, below = (gold.var(), covariance) if unshrunk else (covariance, found.var(1))
         slope = np.divide(above, below, out=np.zeros(len(found)), where=abs(below) > 1e-12)
-        return np.column_stack([slope, gold.mean() - slope * found.mean(1)])
+        return np.column_stack([slope, np.full(len(slope), np.concatenate(depths).mean())])
+
+
+def _centred(values: Float[np.ndarray, "... node"]) -> Float[np.ndarray, "... node"]:
+    "The ranking loss only compares nodes of one proof, so a proof's mean score is arbitrary, and can swamp the rest."
+    return values - values.mean(-1, keepdims=True)
 
 
 def as_depths(reading: Reading, depth_map: Float[np.ndarray, "layer 2"]) -> Float[np.ndarray, "layer node"]:
     "The ranking probe's scores on the scale of depth."
-    return reading.ranking * depth_map[:, :1] + depth_map[:, 1:]
+    return _centred(reading.ranking) * depth_map[:, :1] + depth_map[:, 1:]
 
 
 def _require_proofs(splits: Splits) -> None:

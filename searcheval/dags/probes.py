@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OBJECTIVES', 'PEAK', 'objective_scores', 'against_classifier', 'probes_study', 'probes_finding']
 
-# %% ../../nbs/dags/probes.ipynb #347736ec
+# %% ../../nbs/dags/probes.ipynb #0b4860ef
 from dataclasses import replace
 
 import pandas as pd

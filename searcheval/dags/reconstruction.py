@@ -6,7 +6,7 @@
 __all__ = ['PEAK', 'Rebuilt', 'rebuild_all', 'from_order', 'reconstruction_evidence', 'reconstruction_study',
            'reconstruction_finding']
 
-# %% ../../nbs/dags/reconstruction.ipynb #741c75e8
+# %% ../../nbs/dags/reconstruction.ipynb #481d11a8
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,7 @@ from jaxtyping import Float
 from scipy.stats import rankdata
 
 from .drawing import example_proof, proof_tables, shortcut_warning, stated
-from .fitting import Fitted, as_depths, data_table, fit, run_splits
+from .fitting import Fitted, data_table, fit, run_splits
 from .rebuilding import EDGE_SCORES, GRID, grid_scores, mean_f1, rebuild
 from .rivals import leads, method_summary, verbatim_depths
 from .scores import by_layer, estimate_table, layer_means, middle_against_ends, score_table
@@ -29,7 +29,7 @@ from ..store.folder import Tables
 from ..tasks.proof_sets import Splits
 from ..views.prose import number, pick
 
-# %% ../../nbs/dags/reconstruction.ipynb #a55b3949
+# %% ../../nbs/dags/reconstruction.ipynb #016b03f5
 @dataclass(frozen=True)
 class Rebuilt:
     "`scores` has each test proof and layer, at that layer's best thresholds on dev. `f1_grid` there is over all cells."
@@ -106,7 +106,7 @@ def reconstruction_study(run: Run) -> Tables:
     nulls = layer_means(methods["shuffled labels"].scores).mean().to_dict()
     thresholds, evidence = GRID[rebuilt.dev_f1.argmax(0)], reconstruction_evidence(rebuilt, resamples)
     edges = [rebuild(probe.test[index], layer, own) for layer, own in enumerate(thresholds)]
-    nodes, links = proof_tables(proof, as_depths(probe.test[index], probe.depth_map()), edges)
+    nodes, links = proof_tables(proof, rankdata(probe.test[index].ranking, axis=1) - 1, edges)
     return {
         "data": data_table(splits),
         "example_nodes": nodes.assign(id=proof.id),
@@ -121,10 +121,10 @@ def reconstruction_study(run: Run) -> Tables:
         "claims": judge(evidence),
     }
 
-# %% ../../nbs/dags/reconstruction.ipynb #9f2efd30
+# %% ../../nbs/dags/reconstruction.ipynb #a7bc5bc1
 PEAK = {
     "supported": "Proofs are rebuilt best from the middle layers",
-    "contradicted": "The middle layers do not rebuild proofs best",
+    "contradicted": "As a band, the middle layers do not rebuild proofs best",
     "inconclusive": "These proofs do not settle whether the middle layers rebuild them best",
     "not measurable": "This run cannot say which layers rebuild proofs best",
 }
