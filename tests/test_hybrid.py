@@ -70,7 +70,9 @@ def test_a_model_that_is_right_scores_full_marks_in_both_readings(tokenizer):
     assert set(own.kind) == {"optimal"} and own.groupby(["condition", "reading"]).ngroups == 8
     found = verdicts(tables["claims"])
     assert found.pop("value_errors") == "not measurable" and set(found.values()) == {"supported"}
-    stated = tables["accuracy"].query("reading == 'best stated total' and topology == 'all'").set_index("condition").estimate
+    stated = (
+        tables["accuracy"].query("reading == 'best stated total' and topology == 'all'").set_index("condition").estimate
+    )
     assert stated[LEGAL_ONLY] == 1 and stated[ALL_KINDS] == 0 and NO_TOTALS not in stated
     assert tables["accuracy"].query("condition == 'alone'").estimate.eq(0).all()
 
