@@ -108,6 +108,9 @@ def test_a_prompt_gives_away_no_kind_and_can_leave_out_totals_or_edges():
         "Path 3 (Room 1 -> Room 2 -> Room 3) is the shortest valid one.",
         "Path 3: Room 1 -> Room 2 -> Room 3 (length 2) is the best path.",
         "Path 3 best achieves the goal.",
+        "The best path is Path 3. Path 1 has the highest reward, but Room 1 and Room 3 are not adjacent.",
+        "The best path is Path 3. Path 1 is the shortest. However, it uses a link that is not an edge.",
+        "Path 3.\nPath 1 is the shortest, but there's no direct connection.",
         "Path 1 is the shortest, but there is no edge from Room 1 to Room 3. I choose option 3.",
         "The best is Path 2. Wait, that is longer. The best is Path 3.",
         "Path 3 is best. Path 2 is the second best.",
@@ -137,6 +140,7 @@ def test_a_choice_is_read(text):
         "Is it true that Path 1 is the best?",
         "The best is Path 2 or Path 3.",
         "Path 1 is the shortest, but it uses a missing edge.",
+        "Path 1 is the shortest (length 1), but",
         "The length of the shortest path is 3.",
         "The best path is Room 3.",
         "The shortest path is Room 1 -> Room 4 -> Room 3.",
@@ -148,6 +152,13 @@ def test_a_choice_is_read(text):
 )
 def test_no_choice_is_invented(text):
     assert read_choice(text, ROOMS, PATHS) is None
+
+
+@pytest.mark.parametrize(
+    "text", ["Path {0}\n\nPath {1} is longer.", "**Path {0}: ...**\nPath 1: legal.\nPath 2: legal."]
+)
+def test_the_first_path_is_read_as_readily_as_the_second(text):
+    assert [read_choice(text.format(*order), ROOMS, PATHS) for order in ((1, 2), (2, 1))] == [0, 1]
 
 
 def test_a_text_that_is_cut_off_and_a_path_of_bare_numbers_are_not_taken_for_a_name():

@@ -16,7 +16,9 @@ def example(page, word):
 def test_an_edit_of_your_own():
     found = example("edits.md", "step_five")
     fifth = [trial.walk.path[5] for trial in found["trials"](found["run"], "long")]
-    assert sum(row[0] == move for row, move in zip(found["chosen"], fifth, strict=True)) >= 6  # untreated, it can search
+    assert (
+        sum(row[0] == move for row, move in zip(found["chosen"], fifth, strict=True)) >= 6
+    )  # untreated, it can search
     assert {len(row) for row in found["chosen"]} == {3}
 
 

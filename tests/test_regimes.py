@@ -264,6 +264,8 @@ def test_votes():
     )
     cases = [([bad, good, good], True), ([good, bad, bad], False), ([silent, silent, good], True), ([bad, good], False)]
     cases += [([silent, silent], False), ([bad, bad, cut], False), ([bad, cut, cut], None), ([good, bad, cut], None)]
+    stopped = Reply("", as_steps("AE"), ending="stopped")
+    cases += [([good, stopped, stopped], True), ([stopped, stopped, good, good], True), ([stopped, good], False)]
     assert [mark(FORK, given)[1].solved for given, _ in cases] == [solved for _, solved in cases]
 
 

@@ -44,6 +44,16 @@ def test_a_textbook_program_prints_what_it_does_in_cpython(name):
     assert marked(f"Sure!\n\n```python\n{source}```\n\nThis is BFS.").path == tuple("ACEF")
 
 
+def test_enumerate_sees_what_is_appended_meanwhile():
+    source = "q = [1]\nfor i, x in enumerate(q, start=1):\n    if x < 4:\n        q.append(x + 1)\n    print(i, x)\n"
+    source += "print(list(enumerate('ab')), dict(enumerate({5: 0})), [i for i, _ in enumerate(zip(q, q), 2)])"
+    assert run_program(source).printed == in_cpython(source)
+
+
+def test_a_fenced_loop_is_a_program():
+    assert marked("```python\nwhile True: pass\n```").outcome == "limit hit"
+
+
 def test_the_heap_breaks_ties_as_cpython_does():
     rng = Random(0)
     moves = [(rng.choice(["heappush", "heappushpop", "heapreplace"]), rng.randrange(4), i) for i in range(200)]

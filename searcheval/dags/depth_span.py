@@ -33,7 +33,7 @@ from ..store.folder import Tables
 from ..tasks.proof_sets import Splits
 from ..views.prose import pick
 
-# %% ../../nbs/dags/depth_span.ipynb #f645ccee
+# %% ../../nbs/dags/depth_span.ipynb #7eb33461
 FITTED, UNSHRUNK, RAW, STRETCHED, BALANCED = "fitted scale", "unshrunk scale", "raw AP", "min-max AP", "balanced AP"
 
 
@@ -74,6 +74,8 @@ def depth_span_study(run: Run) -> Tables:
     fitted, (index, proof), links = fit(run, splits), example_proof(splits), pair_table(splits)
     tables, evidence = emergence_tables(fitted, resamples)
     gap_one = estimate_rate(links[links["span"] == 1], "linked", float(links["linked"].mean()), resamples)
+    if splits.generated:
+        gap_one = replace(gap_one, obstacle="the claim is about ProofWriter, and these theories are generated")
     errors = abs(as_depths(fitted.test[index], fitted.depth_map()) - proof.depths())
     example = pd.DataFrame(errors.T).assign(statement=proof.nodes, depth=proof.depths())
     example = example.melt(["statement", "depth"], var_name="layer", value_name="error").astype({"layer": int})

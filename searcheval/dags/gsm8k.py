@@ -6,7 +6,7 @@
 __all__ = ['POSITION', 'SHARED', 'UNTRAINED_FROM', 'PEAK', 'run_problems', 'position_reading', 'shared_numbers', 'surface_scores',
            'gsm8k_study', 'gsm8k_finding']
 
-# %% ../../nbs/dags/gsm8k.ipynb #f5b8dfd3
+# %% ../../nbs/dags/gsm8k.ipynb #93c0772f
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -31,14 +31,14 @@ from .training import Reading
 from ..errors import InputError
 from ..model.run import Run
 from ..stats.alignment import pairs
-from ..stats.verdicts import judge
+from ..stats.verdicts import judge, withhold
 from ..store.folder import Tables
 from ..tasks.dag import Proof
 from ..tasks.proof_sets import Splits, problem_splits
 from ..tasks.word_problems import numbers_in
 from ..views.prose import count, number, pick, with_interval
 
-# %% ../../nbs/dags/gsm8k.ipynb #454af33b
+# %% ../../nbs/dags/gsm8k.ipynb #8a4e8586
 POSITION, SHARED = "position in the text", "shared numbers"
 UNTRAINED_FROM = 100  # word problems; a second pass through a model is too dear for a first look
 _ORIGINS = {
@@ -109,6 +109,7 @@ def gsm8k_study(run: Run) -> Tables:
         sure = middle_against_ends(layers[layers["graph"].isin(clear)], METRICS, resamples)
         gaps.append(estimate_table(sure).assign(problems="no ambiguous number"))
     tables, flagged = example_tables(splits), ", ".join(example_proof(splits)[1].ambiguous)
+    claims = judge({"dag.gsm8k": middle})
     return tables | {
         "example": tables["example"].assign(ambiguous=flagged),
         "data": data_table(splits).assign(
@@ -121,13 +122,13 @@ def gsm8k_study(run: Run) -> Tables:
         "peaks": method_summary(scores, nulls, resamples),
         "leads": leads(scores, resamples),
         "middle": pd.concat(gaps, ignore_index=True),
-        "claims": judge({"dag.gsm8k": middle}),
+        "claims": withhold(claims, "these problems are generated; give GSM8K as data") if splits.generated else claims,
     }
 
-# %% ../../nbs/dags/gsm8k.ipynb #7dac3760
+# %% ../../nbs/dags/gsm8k.ipynb #caa7d3f1
 PEAK = {
-    "supported": "The middle layers read these word problems best",
-    "contradicted": "On these word problems the middle layers do not lead on all three probes",
+    "supported": "As a band, the middle layers read these word problems best",
+    "contradicted": "As a band, the middle layers do not lead on all three probes",
     "inconclusive": "These word problems do not settle whether the middle layers lead on all three probes",
     "not measurable": "This run cannot say whether the middle layers lead on word problems",
 }

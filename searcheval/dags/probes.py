@@ -96,10 +96,10 @@ def probes_study(run: Run) -> Tables:
         "claims": pd.concat([judge({"dag.middle": middle, "dag.objective": sinks}), _unsettled()], ignore_index=True),
     }
 
-# %% ../../nbs/dags/probes.ipynb #6199ba1a
+# %% ../../nbs/dags/probes.ipynb #81a44d7b
 PEAK = {
     "supported": "The middle layers read the proof best",
-    "contradicted": "The middle layers do not lead on all three probes",
+    "contradicted": "As a band, the middle layers do not lead on all three probes",
     "inconclusive": "These proofs do not settle whether the middle layers lead on all three probes",
     "not measurable": "This run cannot say whether the middle layers lead",
 }

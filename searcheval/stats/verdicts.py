@@ -6,7 +6,8 @@
 __all__ = ['SUPPORTED', 'CONTRADICTED', 'INCONCLUSIVE', 'NOT_MEASURABLE', 'VERDICTS', 'MIN_GRAPHS', 'ALPHA', 'Evidence', 'Ruling',
            'holm', 'judge', 'require', 'withhold']
 
-# %% ../../nbs/stats/verdicts.ipynb #a11edfda
+# %% ../../nbs/stats/verdicts.ipynb #f1bb7102
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -17,7 +18,7 @@ import pandas as pd
 from .claims import CLAIMS, Claim
 from .estimates import Estimate
 
-# %% ../../nbs/stats/verdicts.ipynb #97fc5479
+# %% ../../nbs/stats/verdicts.ipynb #195b7a09
 SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_MEASURABLE = "supported", "contradicted", "inconclusive", "not measurable"
 VERDICTS = (SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_MEASURABLE)
 MIN_GRAPHS = 8
@@ -120,6 +121,9 @@ def _row(claim: Claim, found: Sequence[Estimate] | Ruling, p: float) -> dict[str
     if claim.reported and verdict != NOT_MEASURABLE:
         size = "compatible" if shown.low <= claim.reported[1] and claim.reported[0] <= shown.high else "differs"
     numbers = {"estimate": shown.value, "low": shown.low, "high": shown.high, "null": shown.null, "n": shown.n}
+    if claim.id.startswith("dag."):  # their unit stands in the column that other chapters give to graphs
+        one, many = ("problem", "problems") if claim.id == "dag.gsm8k" else ("theory", "theories")
+        reason = re.sub(r"\bgraph(s?)\b", lambda found: many if found[1] else one, reason)
     reason = f"{shown.label}: {reason}" if shown.label else reason
     return {"id": claim.id, **numbers, "verdict": verdict, "reason": reason, "p": p, "size": size, "mode": claim.mode}
 

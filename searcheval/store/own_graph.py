@@ -6,13 +6,15 @@
 __all__ = ['Queues', 'LABELS_COULD_PASS', 'label_problem', 'own_suite', 'graph_file', 'graph_note', 'labels_recur',
            'unless_labels_recur']
 
-# %% ../../nbs/store/own_graph.ipynb #d65ef1bd
+# %% ../../nbs/store/own_graph.ipynb #83ec2ee2
 import hashlib
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 
@@ -34,8 +36,9 @@ from ..tasks.prompts import NONE, write_scratchpad
 from ..tasks.scoring import score
 from ..tasks.task import Task
 
-# %% ../../nbs/store/own_graph.ipynb #b1ca0c0e
+# %% ../../nbs/store/own_graph.ipynb #2bdfa941
 Queues = dict[str, list[Route]]
+_AVOIDED = 64  # routes at the head of each test suite; not its count, on which no queue depends
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,26 @@ def _queues(test: list[Route], others: list[Route], moves: int, rng: Random) -> 
     long, dev = ([route for route in routes if len(route) > 2] or routes for routes in (test, others))
     return {"base": base, "long": long, "dev": dev}
 
-# %% ../../nbs/store/own_graph.ipynb #e0e2b64b
+
+def _moves(route: Route, directed: bool) -> list[Route]:
+    return [move if directed else tuple(sorted(move)) for move in pairwise(route)]
+
+
+def _apart(queues: Queues, directed: bool) -> Queues:
+    "`queues`, with `dev` in the order that keeps it off the test routes. The earlier one is, the more it counts."
+    use: dict[Route, float] = defaultdict(float)
+    for suite in ("long", "base"):
+        for place, route in enumerate(queues[suite][:_AVOIDED], 1):
+            for move in _moves(route, directed):
+                use[move] += 1 / place
+    least = 0.75 * (len(queues["dev"][0]) - 1)
+
+    def cost(route: Route) -> tuple[bool, float]:
+        return len(route) - 1 < least, sum(use[move] for move in _moves(route, directed)) / (len(route) - 1)
+
+    return queues | {"dev": sorted(queues["dev"], key=cost)}
+
+# %% ../../nbs/store/own_graph.ipynb #40df7992
 def _question_routes(file: GraphFile, wish: _Wish) -> list[Route]:
     if wish.start or wish.goal:
         raise InputError("each of its questions has its own start and goal, so neither can be given")
@@ -132,10 +154,11 @@ def _plan(wish: _Wish) -> tuple[GraphFile, Network, Queues]:
         _check_end("goal", wish.goal, file, network)
         routes = network.routes(wish.size - 1, rng)
         if not (wish.start or wish.goal):
-            return file, network, _queues(routes, [], wish.moves, rng)
+            return file, network, _apart(_queues(routes, [], wish.moves, rng), file.directed)
         given = _given_routes(wish, network, rng)
         taken = set(map(network.pair, given))
-        return file, network, _queues(given, [r for r in routes if network.pair(r) not in taken], wish.moves, rng)
+        others = [route for route in routes if network.pair(route) not in taken]
+        return file, network, _apart(_queues(given, others, wish.moves, rng), file.directed)
     except InputError as error:
         raise InputError(f"{file.name}: {error}") from None
 
@@ -189,7 +212,7 @@ def graph_file(graph: nx.Graph, store: Path) -> Path:
         write_atomically(path, content)
     return path
 
-# %% ../../nbs/store/own_graph.ipynb #a6889999
+# %% ../../nbs/store/own_graph.ipynb #bcec8ca7
 def _span(values: Sequence[int]) -> str:
     return " to ".join(map(str, sorted({min(values), max(values)})))
 
@@ -206,13 +229,26 @@ def _about_pieces(settings: Settings, file: GraphFile, tasks: Sequence[Task]) ->
     )
 
 
+def _about_overlap(base: Sequence[Task], long: Sequence[Task], dev: Sequence[Task]) -> str:
+    in_base, in_long, in_dev = (
+        [move for task in tasks for move in _moves(optimal_paths(task)[0], task.directed)]
+        for tasks in (base, long, dev)
+    )
+    seen = set(in_dev)
+    a, b = (f"{sum(move in seen for move in moves)} of {len(moves)}" for moves in (in_base, in_long))
+    return (
+        f"Choices are made on other pairs, but their best paths have {a} moves of the base suite and {b} of the long "
+        "one, under the same labels."
+    )
+
+
 def graph_note(settings: Settings) -> str:
     "What a study of `settings.graph` is about, and what was sampled or dropped, as plain text. Empty with no graph."
     if settings.graph is None:
         return ""
     file = _plan(_wish(settings))[0]
     counts = {"base": settings.graphs, "long": settings.long_graphs, "dev": settings.dev_graphs}
-    base, long, _ = (list(own_suite(settings, suite, count).values()) for suite, count in counts.items())
+    base, long, dev = (list(own_suite(settings, suite, count).values()) for suite, count in counts.items())
     moves = _span([len(optimal_paths(task)[0]) - 1 for task in base + long])
     given = f" from {shown(settings.start)}" * bool(settings.start) + f" to {shown(settings.goal)}" * bool(
         settings.goal
@@ -227,6 +263,7 @@ def graph_note(settings: Settings) -> str:
         "Weights are lengths." * file.weighted,
         "Rewards are drawn at random." * ("shortest" not in settings.objectives),
         "Labels are random, and new for each pair." if settings.labels == "random" else "Labels are the file's own.",
+        _about_overlap(base, long, dev) if labels_recur(settings) else "",
         *file.notes,
     ]
     return " ".join(filter(None, sentences))

@@ -40,7 +40,7 @@ def choice_prompt(
     lines = [_line(task, number, candidate, totals) for number, candidate in enumerate(shown, 1)]
     return join([CHOICE_INSTRUCTIONS, "", graph, ask(task, words), "", *lines, CHOICE_QUESTION], "\n")
 
-# %% ../../nbs/tasks/choices.ipynb #aa2fb3f0
+# %% ../../nbs/tasks/choices.ipynb #43e0f013
 _MARK = r"[ *_`\"'()\[\]{}]{0,6}"
 _NOUN = r"(?:path|option|candidate|route|choice)"
 _NUMBER = r"(?:number |no\. ?|#)?(?P<number>\d{1,3})(?!\w|\.\d| ?(?:->|→|[-,]) ?\d)"  # not a path of numbers
@@ -84,10 +84,26 @@ def _stands(verdict: re.Match[str], text: str) -> bool:
     return not (tied or _DOUBT_BEFORE.search(before) or _DOUBT_AFTER.match(text, verdict.end()))
 
 
+_DESCRIBES = re.compile(r"shortest|reward", re.I)
+_DECIDES = re.compile(r"\b(?:best|optimal|answer|choice|winner|choose|select|pick|prefer|recommend|go with)\b", re.I)
+_BUT = re.compile(r"[^.\n]{0,200}?(?:[.\n][\s*]{0,6})?\b(?:but|however|yet|although)\b", re.I)
+
+
 def _named(text: str) -> int | None:
-    "The number in the last verdict that stands."
+    "The number in the last verdict that stands. To call a path the shortest is less than to choose it."
     found = [verdict for pattern in _VERDICTS for verdict in pattern.finditer(text) if _stands(verdict, text)]
+    chosen = [verdict for verdict in found if _DECIDES.search(verdict[0]) or not _DESCRIBES.search(verdict[0])]
+    described = [verdict for verdict in found if not _BUT.match(text, verdict.end())]
+    found = chosen or described
     return int(max(found, key=lambda verdict: verdict.end())["number"]) if found else None
+
+
+def _is_review(text: str) -> bool:
+    "Whether a text that opens with Path 1 is going through the list: Path 2 gets a like heading, and Path 1 no other."
+    lines = [line.lstrip("#*- ") for line in text.splitlines()]
+    headings = [(int(m["number"]), line[m.end() :].strip(" *_.:")) for line in lines if (m := _ANY_NAME.match(line))]
+    first, second = ([rest for number, rest in headings if number == wanted] for wanted in (1, 2))
+    return bool(second) and (not first or (len(first) == 1 and bool(first[0]) == bool(second[0])))
 
 
 def _opening(text: str, truncated: bool) -> int | None:
@@ -95,8 +111,7 @@ def _opening(text: str, truncated: bool) -> int | None:
     found = _ONLY_A_NAME.match(text) or _ONLY_A_NUMBER.match(text)
     if not found or (truncated and not text[found.end() :].strip()[_NAME_LENGTH:]):
         return None
-    headings = {int(name["number"]) for line in text.splitlines() if (name := _ANY_NAME.match(line.lstrip("#*- ")))}
-    return None if int(found["number"]) == 1 and 2 in headings else int(found["number"])
+    return None if int(found["number"]) == 1 and _is_review(text) else int(found["number"])
 
 
 def read_choice(text: str, task: Task, paths: Sequence[Path], truncated: bool = False) -> int | None:

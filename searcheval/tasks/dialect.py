@@ -13,13 +13,17 @@ import sys
 from functools import cache
 from importlib import import_module
 
-# %% ../../nbs/tasks/dialect.ipynb #2c75940c
+# %% ../../nbs/tasks/dialect.ipynb #82b0abcf
 _BRIDGE = """
 from collections import deque
-from itertools import chain
+from itertools import chain, count
 
 def lazily(each, items):
     return chain.from_iterable(map(each, items))
+
+def numbered(items, start=0):
+    numbers = count(start)
+    return lazily(lambda item: [(next(numbers), item)], items)
 
 def method(owner, bound, plain):
     return bound(owner) if isinstance(owner, (dict, list, set, str, tuple, deque)) else plain(owner)
@@ -152,7 +156,7 @@ def exists(module: str, name: str = "") -> bool:
         return hasattr(import_module(module), name)
     return module.partition(".")[0] in sys.stdlib_module_names | _LIBRARIES
 
-# %% ../../nbs/tasks/dialect.ipynb #c9854a72
+# %% ../../nbs/tasks/dialect.ipynb #e319a37f
 _METHODS = {name for kind in (dict, list, set, str) for name in dir(kind) if name[0] != "_"} | {"popleft", "appendleft"}
 _STAND_INS = {"sys.exit": "leave", "exit": "leave", "quit": "leave", "sys.setrecursionlimit": "ignore"}
 
@@ -215,7 +219,9 @@ class _Rewrite(ast.NodeTransformer):
             return node
         if name in _STAND_INS or (self.sized and name == "len"):
             return _bridged(_STAND_INS.get(name, "size"), *node.args)
-        return ast.Call(_expression("iter"), [node], []) if name in ("enumerate", "reversed", "zip") else node
+        if name == "enumerate":
+            return ast.Call(_expression("_bridge.numbered"), node.args, node.keywords)
+        return ast.Call(_expression("iter"), [node], []) if name in ("reversed", "zip") else node
 
     def _truth(self, test: ast.expr) -> ast.expr:
         if isinstance(test, ast.BoolOp):

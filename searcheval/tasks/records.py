@@ -126,7 +126,7 @@ def task_from_record(record: dict[str, Any]) -> Task:
         directed=_flag(record.get("directed"), "directed"),
     )
 
-# %% ../../nbs/tasks/records.ipynb #ea07d0c3
+# %% ../../nbs/tasks/records.ipynb #0a91305a
 TEXT_LIMIT = 1_000_000
 TEXT_KEYS = ("text", "output", "response", "completion", "generation", "prediction", "model_output", "model_answer")
 _NEEDS = "a record needs edges, start, goal and text, or an NLGraph question and output"
@@ -195,7 +195,8 @@ def _text(record: dict[str, Any]) -> str:
         raise InputError(f"no 'text'; {_NEEDS}")
     if given[0] != "text" and len(given) > 1:
         raise InputError(f"both {given[0]!r} and {given[1]!r} could be the model's answer; call that one 'text'")
-    if not isinstance(text := record[given[0]], str):
+    text = "" if record[given[0]] is None else record[given[0]]  # APIs give null for a refusal
+    if not isinstance(text, str):
         raise InputError(f"{given[0]} must be a string, not {_shown(text)}")
     if len(text) > TEXT_LIMIT:
         raise InputError(f"{given[0]} is longer than the limit of {TEXT_LIMIT:,} characters")

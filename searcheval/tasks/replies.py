@@ -6,11 +6,11 @@
 __all__ = ['RULES', 'Reply', 'Mark', 'score_by', 'is_lost', 'repeats_itself', 'code_blocks', 'program_is_whole', 'path_of',
            'vote', 'mark']
 
-# %% ../../nbs/tasks/replies.ipynb #9db68448
+# %% ../../nbs/tasks/replies.ipynb #a8f70fd5
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from ..errors import one_of
@@ -92,11 +92,12 @@ def _mark_trace(task: Task, reply: Reply) -> Mark:
     wrong = path is not None and is_lost(score_path(task, path))
     return Mark("illegal move" if wrong else "no path", prefix3=bool(prefix3), path=path)
 
-# %% ../../nbs/tasks/replies.ipynb #09ebce0b
+# %% ../../nbs/tasks/replies.ipynb #3bd24d9a
 _FENCED = re.compile(
     r"(?:```+|~~~+)[ \t]*([\w+]*)[^\n]*\n(.*?)(^[ \t]*(?:```+|~~~+)[ \t\r]*$|```+[ \t\r]*$|\Z)", re.S | re.M
 )
 _CODE = re.compile(r"^[ \t]*(?:def |class |import \w|from \w+ import |[\w, ]+ ?= ?\S|[\w.]+\(.*\)[ \t\r]*$)", re.M)
+_BLOCK = re.compile(r"^[ \t]*(?:while|for|if|with|try)\b.*:", re.M)
 
 
 def code_blocks(text: str) -> list[tuple[str, bool]]:
@@ -111,7 +112,7 @@ def code_blocks(text: str) -> list[tuple[str, bool]]:
     return [
         (textwrap.dedent(code), bool(end))
         for kind, code, end in python
-        if (kind or not named) and (_CODE.search(code) or not end)
+        if (kind or not named) and (_CODE.search(code) or (kind and _BLOCK.search(code)) or not end)
     ]
 
 
@@ -162,18 +163,22 @@ def _mark_program(task: Task, reply: Reply) -> Mark:
     outcome = "best path" if found.optimal else "other path" if found.valid else wrong
     return Mark(outcome, found.optimal, found.valid, path=path, detail=shown)
 
-# %% ../../nbs/tasks/replies.ipynb #000fc9c7
-def vote(marks: Sequence[Mark]) -> tuple[int, Mark]:
-    "The index of the reply that stands for all, and the mark of the vote."
+# %% ../../nbs/tasks/replies.ipynb #7bf074c0
+def vote(marks: Sequence[Mark], stopped: Collection[int] = ()) -> tuple[int, Mark]:
+    "The index of the reply that stands for all, and the mark of the vote. `stopped` indexes those that we ended."
     undecided = [index for index, found in enumerate(marks) if found.solved is None]
-    ballots = Counter(found.path for found in marks if found.path and found.solved is not None)
-    (path, most), (_, second), *_ = [*ballots.most_common(), (None, 0), (None, 0)]
+    cast = {
+        i: found.path and (i if i in stopped else found.path) for i, found in enumerate(marks) if i not in undecided
+    }
+    ballots = Counter(ballot for i, ballot in cast.items() if marks[i].path)
+    (winner, most), (_, second), *_ = [*ballots.most_common(), (None, 0), (None, 0)]
     if not undecided or most > second + len(undecided):
-        return next((i, found) for i, found in enumerate(marks) if found.path == path and found.solved is not None)
+        return next((i, marks[i]) for i, ballot in cast.items() if ballot == winner or not ballots)
     prefixes = {found.prefix3 for found in marks if found.path or found.solved is None}
     return undecided[0], replace(marks[undecided[0]], prefix3=prefixes.pop() if len(prefixes) == 1 else None)
 
 
 def mark(task: Task, replies: Sequence[Reply]) -> tuple[int, Mark]:
     "The mark of one trial, with the index of the reply that it rests on."
-    return vote([(_mark_program if reply.rule == "program" else _mark_trace)(task, reply) for reply in replies])
+    marks = [(_mark_program if reply.rule == "program" else _mark_trace)(task, reply) for reply in replies]
+    return vote(marks, [i for i, reply in enumerate(replies) if reply.ending == "stopped" and not marks[i].reached])

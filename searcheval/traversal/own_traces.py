@@ -44,10 +44,12 @@ def graph_names(answers: Sequence[Answer]) -> list[str]:
     numbers: dict[Hashable, int] = {}
     return [f"number {numbers.setdefault(_graph_key(answer), len(numbers) + 1)}" for answer in answers]
 
-# %% ../../nbs/traversal/own_traces.ipynb #bd1b5f6d
+# %% ../../nbs/traversal/own_traces.ipynb #348096b8
 _LONG = 200
 # A full stop after the number of a list's next entry ends nothing, and nor does an arrow or the opening of bold type.
-_ENDED = re.compile(r"(?:(?<!\n\d)(?<!\n\d\d)\.|[!?。\]}`$\"]|\w>|[^\s*]\*+)\s*\Z")
+_ENDED = re.compile(
+    r"(?:(?<!\n\d)(?<!\n\d\d)\.|[!?。\]}`$\"]|\w>|[^\s*]\*+|(?i:total|length|distance|cost)[\w ]{0,24}: ?\d+)\s*\Z"
+)
 
 
 @dataclass(frozen=True)

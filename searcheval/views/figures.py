@@ -56,7 +56,7 @@ def _hover(rows: pd.DataFrame) -> dict[str, Any]:
     texts = [f"{row.estimate:.2f}{span}, n = {row.n}" for row, span in zip(rows.itertuples(), spans, strict=True)]
     return {"hovertext": texts, "hoverinfo": "text+name"}
 
-# %% ../../nbs/views/figures.ipynb #f00eaff7
+# %% ../../nbs/views/figures.ipynb #5bab8a76
 def curves(
     table: pd.DataFrame, x: str, by: str | None, x_title: str, y_title: str, null_name: str = "null"
 ) -> go.Figure:
@@ -140,11 +140,12 @@ def heatmap(
     )
     if hover is not None:
         figure.update_traces(hovertext=hover.map(lambda text: escape(str(text))).to_numpy().tolist())
+    short = max(map(len, x)) < 3
     return figure.update_xaxes(
-        type="category", showgrid=False, tickangle=0 if max(map(len, x)) < 3 else None
+        type="category", showgrid=False, tickangle=0 if short else None, dtick=1 + len(x) // 17 if short else None
     ).update_yaxes(type="category", autorange="reversed", showgrid=False)
 
-# %% ../../nbs/views/figures.ipynb #0d55812d
+# %% ../../nbs/views/figures.ipynb #dee34323
 def edge_table(task: Task, path: Sequence[str]) -> pd.DataFrame:
     "The task's edges, with those on `path` marked."
     on_path = {*pairwise(path), *(() if task.directed else pairwise(path[::-1]))}
