@@ -6,10 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from searcheval.dags.gsm8k import run_problems
 from searcheval.dags.labelling import Labeller
 from searcheval.errors import InputError
-from searcheval.model.run import open_run
 from searcheval.store.results import Store
 from searcheval.tasks.proof_records import Skips
 from searcheval.tasks.proof_sets import problem_splits
@@ -153,6 +151,9 @@ def test_a_stopped_run_resumes_where_it_was(server, tmp_path):
 
 
 def test_the_chapter_says_who_made_its_dags(server):
+    from searcheval.dags.gsm8k import run_problems  # only this test needs torch
+    from searcheval.model.run import open_run
+
     settings = [f"endpoint={server.url}", "endpoint_model=big", "word_problems=8", "sink_depth=2"]
     source = run_problems(open_run("control", profile="smoke", settings=settings)).source
     assert "are model-labelled" in source and "big" in source and "not GSM8K" in source

@@ -7,6 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 from random import Random
 
+import pandas as pd
 import pytest
 
 from searcheval.errors import InputError
@@ -54,6 +55,11 @@ LONG, SHORT = "((triple1 ((triple1) -> rule1)) -> rule2)", "((triple1) -> rule3)
         {"Theory": THEORY.replace(". ", ".\n"), "Question": "Zoë isn't sad", "Answer": "FALSE"},
         FLAT | {"context": THEORY.replace(" and ", "\nand ")},
         FLAT | {"context": THEORY.replace(". ", "\n").rstrip(".")},
+        FLAT | {"context": THEORY.rstrip(".").split(". ")},
+        FLAT | {"context": ["Zoë is wet", "", THEORY.partition(". ")[2]]},
+        {"context": THEORY, "questions": ["Zoë is not sad."]},
+        {"context": THEORY, "questions": {"Q1": "Zoë is not sad."}},
+        {"context": THEORY, "questions": "Zoë is not sad."},
         {"context": THEORY, "questions": [{"id": "a", "text": "Zoë is not sad.", "label": False}]},
         meta(f"[({LONG})]", question="Zoë is not sad.", answer=False),
         {"theory": THEORY, "query": "?", "answer": False, "nodes": CHAIN[0], "edges": [[0.0, 1.0], [0, 2], ["1", 2]]},
@@ -85,6 +91,42 @@ def test_each_layout_gives_the_same_proof(tmp_path, record, encoding):
 def test_the_shallowest_gold_proof_is_used(tmp_path, record, depth):
     (proof,), _ = read_proofs(save(tmp_path / "a.jsonl", record))
     assert (proof.id, proof.depth, len(proof.nodes)) == ("m_Q1", depth, depth + 1)
+
+
+@pytest.mark.parametrize(
+    ("yes", "no"),
+    [
+        ("entailment", "not entailment"),
+        ("Entailed", "NOT_ENTAILMENT"),
+        ("proved", "contradiction"),
+        (1.0, 0.0),
+        ("1.0", "0.00"),
+        ("T", "F"),
+        ("True.", "False."),
+    ],
+)
+def test_a_label_is_read_in_its_usual_spellings(tmp_path, yes, no):
+    records = [{"context": THEORY, "question": "Zoë is sad.", "label": label} for label in (yes, no)]
+    (proof,), skips = read_proofs(save(tmp_path / "a.jsonl", *records))
+    assert (proof.id, proof.answer) == ("line-1", True) and "line 2" in skips.named[0]
+
+
+def test_not_entailment_is_false_in_a_closed_world_and_neutral_opens_it(tmp_path):
+    theory = "Zoë is wet. If something is wet and not warm then it is sad."
+    record = {"context": theory, "question": "Zoë is not sad.", "label": "not entailment"}
+    assert [proof.answer for proof in read_proofs(save(tmp_path / "a.jsonl", record))[0]] == [False]
+    _, skips = read_proofs(save(tmp_path / "a.jsonl", record | {"label": "neutral"}))
+    assert skips.counts == {"the answer is unknown": 1}
+
+
+@pytest.mark.parametrize("save_as", ["to_parquet", "to_feather"])
+def test_a_columnar_file_is_told_to_become_json_lines(tmp_path, save_as):
+    getattr(pd.DataFrame([FLAT]), save_as)(path := tmp_path / "test-00000.parquet")
+    for given in (path, tmp_path):
+        with pytest.raises(InputError, match="export JSON Lines"):
+            print_proofs(given)
+        with pytest.raises(InputError, match="export JSON Lines"):
+            proof_splits([given], (3, 3, 3), 0)
 
 
 def test_faults_in_the_data_are_named_and_counted(tmp_path, capsys):
@@ -212,8 +254,7 @@ def test_a_theory_in_two_files_stays_in_test_even_if_shuffled(tmp_path):
 
 
 def test_data_is_told_apart_by_content_and_never_swapped_for_generated(tmp_path):
-    problems = [generated_problem(str(n), 0, 3) for n in range(16)]
-    words = save(tmp_path / "a.jsonl", *({"question": p.question, "answer": p.solution} for p in problems))
+    words = save(tmp_path / "a.jsonl", *word_problems(16))
     logic = save(tmp_path / "b.jsonl", *theories(*range(8)))
     assert "a.jsonl" in problem_splits([words, logic], 16, 0, 3).source
     assert "b.jsonl" in proof_splits([tmp_path], (3, 3, 3), 0).source
@@ -222,6 +263,57 @@ def test_data_is_told_apart_by_content_and_never_swapped_for_generated(tmp_path)
         problem_splits([words], 16, 0, 9)
     with pytest.raises(InputError, match="c.jsonl, line 1"):
         proof_splits([save(tmp_path / "c.jsonl", {"a": 1})], (3, 3, 3), 0)
+
+
+def word_problems(count):
+    problems = (generated_problem(str(n), 0, 3) for n in range(count))
+    return [{"question": problem.question, "answer": problem.solution} for problem in problems]
+
+
+@pytest.mark.parametrize("printed", [True, False])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_mixed_file_serves_each_kind_as_its_own_file_would(tmp_path, capsys, monkeypatch, printed, step):
+    monkeypatch.setattr("searcheval.tasks.proof_files._END", 3000)  # the second kind starts past the head
+
+    def drawn(path):
+        both = proof_splits([path], (99, 99, 99), 0), problem_splits([path], 16, 0, 3)
+        return [[(p.theory, p.answer, p.nodes) for p in own] for s in both for own in (s.train, s.dev, s.test)]
+
+    logic, words = theories(*range(8)), word_problems(16)
+    save(tmp_path / "apart/a.jsonl", *logic)
+    save(tmp_path / "apart/b.jsonl", *words)
+    print_proofs(tmp_path / "apart")
+    lines = capsys.readouterr().out.splitlines()
+    mixed = save(tmp_path / "mixed/all.jsonl", *([*map(json.loads, lines)] if printed else logic + words)[::step])
+    assert drawn(mixed) == drawn(mixed.parent) == drawn(tmp_path / "apart")
+    print_proofs(mixed.parent)
+    out, err = capsys.readouterr()
+    assert len(out.splitlines()) == len(lines) and "warning" not in err
+
+
+def test_data_with_none_of_the_kind_gives_a_warning_with_the_rule(tmp_path, capsys):
+    dags = save(tmp_path / "a.jsonl", {"theory": THEORY, "query": "Zoë is sad.", "nodes": CHAIN[0], "edges": CHAIN[1]})
+    for given in (dags, tmp_path):
+        assert proof_splits([given], (1, 1, 1), 0).generated
+        err = capsys.readouterr().err
+        assert f"no proofs in {given}, so generated" in err and "'answer' is true or false" in err
+    assert problem_splits([save(tmp_path / "b.jsonl", FLAT)], 8, 0, 3).generated
+    assert "no word problems in" in capsys.readouterr().err
+    assert proof_splits([], (1, 1, 1), 0).generated and not capsys.readouterr().err
+
+
+def test_dev_and_test_files_are_pooled_when_there_is_no_train_file(tmp_path):
+    files = [
+        save(tmp_path / "dev.jsonl", *theories(*range(8))),
+        save(tmp_path / "test.jsonl", *theories(*range(8, 16))),
+    ]
+    one = save(tmp_path / "all.jsonl", *theories(*range(16)))
+    named, pooled = (proof_splits(given, (99, 99, 99), 0) for given in (files, [one]))
+    assert (named.train, named.dev, named.test) == (
+        pooled.train,
+        pooled.dev,
+        pooled.test,
+    ) and "held out" in named.source
 
 
 def solve(question, *lines):

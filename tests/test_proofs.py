@@ -195,6 +195,29 @@ def test_a_sentence_outside_the_grammar_is_named(sentence):
         theory_proof(f"Ann is tall. {sentence}", "Ann is tall.")
 
 
+@pytest.mark.parametrize(
+    ("kind", "sentence"),
+    [
+        ("Tweety is a bird.", "Birds can fly."),
+        ("Tweety is not a small bird.", "The birds cannot fly."),
+        ("If something is a fox then it is red.", "Foxes do not chase Ann."),
+        ("Rex is a puppy.", "If Puppies can swim then Ann is big."),
+        ("Rex is a wolf.", "Ann chases Wolves."),
+        ("Rex is a mouse.", "Mice can swim."),
+        ("Ann is a woman.", "Women can swim."),
+        ("Nemo is a fish.", "Fish can swim."),
+    ],
+)
+def test_a_kind_is_not_read_as_an_individual(kind, sentence):
+    with pytest.raises(Unreadable, match=f"{sentence}.*about a kind"):
+        theory_proof(f"Ann is tall. {sentence} {kind}", "Ann is tall.")
+
+
+def test_names_that_only_look_plural_are_individuals():
+    theory = "James is a bird. The sheep is a sheep. James can fly. If James can fly then the sheep is sad."
+    assert theory_proof(theory, "The sheep is sad.").nodes == ("James can fly.", "The sheep is sad.")
+
+
 @pytest.mark.parametrize("proofs", ["", "[(((triple1) -> rule1)]", "[((-> rule1))]", "(" * 10_000])
 def test_a_damaged_gold_proof_is_refused(proofs):
     with pytest.raises(NoProof, match="cannot be read"):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UNPARSED', 'Record', 'Item', 'Skips', 'Question', 'Theory', 'read_graph', 'read_item', 'proofs_of', 'theory_proof']
 
-# %% ../../nbs/tasks/proof_records.ipynb #5eecef2f
+# %% ../../nbs/tasks/proof_records.ipynb #c5b036bc
 import hashlib
 import re
 import unicodedata
@@ -19,7 +19,15 @@ from ..errors import InputError
 from .chainer import BY_FAILURE, UNKNOWN, Closure, Rule, Statement, derive, proof_graph
 from .dag import NoProof, Proof
 from .gold import Named, read_form, read_trees
-from .sentences import Unreadable, read_sentence, read_statement, sentences_of, write_statement
+from searcheval.tasks.sentences import (
+    Unreadable,
+    kinds_named,
+    names_a_kind,
+    read_sentence,
+    read_statement,
+    sentences_of,
+    write_statement,
+)
 from .word_problems import Problem, annotated_proof
 
 # %% ../../nbs/tasks/proof_records.ipynb #8ebdc35c
@@ -35,10 +43,14 @@ class Skips:
         self.counts[reason] += questions
         self.named += [where] if where else []
 
-# %% ../../nbs/tasks/proof_records.ipynb #c773f227
+# %% ../../nbs/tasks/proof_records.ipynb #96fa429d
 Record = Mapping[str, Any]
-_ANSWERS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_ANSWERS |= dict.fromkeys(("unknown", "uncertain"))  # type: ignore[arg-type]
+_NOT_ENTAILED = ("not entailment", "non entailment", "not entailed")
+_ANSWERS: dict[str, bool | None] = {
+    **dict.fromkeys(("true", "t", "yes", "1", "entailment", "entailed", "proved"), True),
+    **dict.fromkeys(("false", "f", "no", "0", "contradiction", "disproved", *_NOT_ENTAILED), False),
+    **dict.fromkeys(("unknown", "uncertain", "neutral")),
+}
 _OPTIONS = ("A) True", "B) False", "C) Unknown")
 
 
@@ -55,7 +67,9 @@ def _first(record: Record, *keys: str) -> Any:
 def _text(record: Record, *keys: str) -> str:
     value = _first(record, *keys)
     if isinstance(value, list) and all(isinstance(sentence, str) for sentence in value):
-        value = " ".join(value)
+        lines = [line.strip() for line in value if line.strip()]
+        stop = "." if {"context", "theory"} & set(keys) else ""  # each entry of a theory is a sentence
+        value = " ".join(line if line.endswith((".", "?", "!")) else line + stop for line in lines)
     if not isinstance(value, str) or not value.strip():
         raise InputError(f"no {keys[0]!r}" if value is None else f"{keys[0]!r} must be text")
     return unicodedata.normalize("NFC", value.strip())
@@ -79,7 +93,7 @@ def _group(text: str) -> str:
     sentences = "\n".join(sorted(sentences_of(text)))
     return "theory-" + hashlib.sha256(sentences.encode(errors="replace")).hexdigest()[:12]
 
-# %% ../../nbs/tasks/proof_records.ipynb #e7e333aa
+# %% ../../nbs/tasks/proof_records.ipynb #10ce8101
 @dataclass(frozen=True)
 class Question:
     id: str
@@ -101,6 +115,11 @@ class Theory:
     world: str  # what the record suggests; empty if nothing
 
 
+def _word(value: Any) -> str:
+    "A label without its spelling: `Not_Entailment`, or the `1.0` of a data frame."
+    return " ".join(re.sub(r"(?<=\d)\.0*$|\.$|(?<=[a-z])[-_]", " ", str(value).strip().lower()).split())
+
+
 def _label(record: Record) -> str:
     if (value := _first(record, "answer", "label")) is None:
         return ""
@@ -109,7 +128,7 @@ def _label(record: Record) -> str:
         options = record["options"] if isinstance(record.get("options"), list) else _OPTIONS
         chosen = dict(zip("abcdef", options, strict=False)).get(letter[1], word)
         word = re.sub(r"^\(?[a-z][).]\s*", "", str(chosen).strip().lower())
-    if word not in _ANSWERS:
+    if (word := _word(word)) not in _ANSWERS:
         raise InputError(f"the answer must be true, false, unknown or an option's letter, not {str(value)[:40]!r}")
     return str(_ANSWERS[word])
 
@@ -124,6 +143,16 @@ def _question(record: Record, name: str) -> Question:
     return Question(name if given is None else str(given), statement, _label(record), form, str(gold or ""))
 
 
+def _asked(questions: Any) -> dict[str, Record]:
+    "A theory's questions by name. One with no label may be plain text."
+    questions = [questions] if isinstance(questions, str) else questions
+    if isinstance(questions, list):
+        questions = [{"text": q} if isinstance(q, str) else q for q in questions]
+    elif isinstance(questions, dict):
+        questions = {name: {"text": q} if isinstance(q, str) else q for name, q in questions.items()}
+    return _entries(questions, "questions")
+
+
 def _theory(record: Record, name: str, place: str) -> Theory:
     parts = {
         key: (" ".join(_text(part, "text").split()), str(part.get("representation") or ""))
@@ -133,12 +162,14 @@ def _theory(record: Record, name: str, place: str) -> Theory:
     spelled = _first(record, "context", "theory") or not parts
     text = _text(record, "context", "theory") if spelled else " ".join(words for words, _ in parts.values())
     if "questions" in record:
-        questions = [_question(q, f"{name}_{key}") for key, q in _entries(record["questions"], "questions").items()]
+        questions = [_question(q, f"{name}_{key}") for key, q in _asked(record["questions"]).items()]
     else:
         questions = [_question(record, name)]
     offered = f"{record.get('options')} {record.get('question')}".lower()
     is_open = "OWA" in name or "unknown" in offered or any(question.label == "None" for question in questions)
     is_closed = "CWA" in name or ("questions" in record and any(question.label for question in questions))
+    # Exports of RuleTaker with a question a record call a false answer "not entailment".
+    is_closed = is_closed or _word(_first(record, "answer", "label")) in _NOT_ENTAILED
     world = "open" if is_open else "closed" if is_closed else ""
     return Theory(place, _group(text), text, tuple(questions), parts, world)
 
@@ -152,6 +183,10 @@ def _logic(theory: Theory) -> tuple[Named, dict[Statement, str]]:
             read[name] = read_form(form) if form else read_sentence(text)
         except Unreadable as error:
             faults.append(str(error))
+    if plurals := kinds_named(read.values()):
+        generic = (parts[name][0] for name, part in read.items() if not parts[name][1] and names_a_kind(part, plurals))
+        hint = "it is about a kind, so write a rule: 'If something is a ... then it ...'"
+        faults += [f"cannot parse {text[:300]!r} ({hint})" for text in generic]
     if faults:
         raise Unreadable("; ".join(faults))
     facts = {name: part for name, part in read.items() if isinstance(part, Statement)}

@@ -6,7 +6,7 @@
 __all__ = ['SPLITS', 'Counts', 'Case', 'Prover', 'MIN_DEPTH', 'PER_THEORY', 'SPREAD', 'Splits', 'prove_cases', 'proof_splits',
            'problem_splits']
 
-# %% ../../nbs/tasks/proof_sets.ipynb #6565935c
+# %% ../../nbs/tasks/proof_sets.ipynb #d6d678d3
 import hashlib
 import sys
 from collections import defaultdict
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from .dag import Proof
-from .proof_files import PROBLEMS, THEORIES, data_files, read_items, split_of
+from .proof_files import PROBLEMS, THEORIES, data_files, kind_of_item, read_items, split_of
 from .proof_records import Item, Skips, Theory, proofs_of
 from .theories import generated_proofs
 from .word_problems import generated_problem
@@ -40,7 +40,7 @@ class Splits:
     skipped: dict[str, int] = field(default_factory=dict)  # questions left out of the theories reached, by reason
     generated: bool = False
 
-# %% ../../nbs/tasks/proof_sets.ipynb #ddfca979
+# %% ../../nbs/tasks/proof_sets.ipynb #e674e110
 _DEAL = ("train", "test", "dev", "train", "train", "test", "train", "train")
 
 
@@ -53,14 +53,15 @@ def _questions(items: Case) -> int:
     return sum(len(item.questions) if isinstance(item, Theory) else 1 for item in items)
 
 
-def _deal(files: Sequence[Path], seed: int, skips: Skips) -> tuple[dict[str, list[Case]], list[str]]:
+def _deal(files: Sequence[Path], kind: str, seed: int, skips: Skips) -> tuple[dict[str, list[Case]], list[str]]:
     "The theories of each split in a seeded order, and the splits that were taken from train."
     named = {split_of(path) for path in files}
     official = named - {""} if "train" in named else set()
     found: dict[str, dict[str, list[Item]]] = {split: defaultdict(list) for split in SPLITS}
     for path in files:
         for item in read_items(path):
-            found[split_of(path) if split_of(path) in official else "train"][item.group].append(item)
+            if kind_of_item(item) == kind:
+                found[split_of(path) if split_of(path) in official else "train"][item.group].append(item)
     taken = [split for split in SPLITS[1:] if split not in official]
     cases: dict[str, list[Case]] = {split: [] for split in SPLITS}
     for rank, split in enumerate(SPLITS):
@@ -72,7 +73,7 @@ def _deal(files: Sequence[Path], seed: int, skips: Skips) -> tuple[dict[str, lis
                 cases[dealt if split == "train" and dealt in taken else split].append(found[split][group])
     return cases, taken
 
-# %% ../../nbs/tasks/proof_sets.ipynb #ffae8ad7
+# %% ../../nbs/tasks/proof_sets.ipynb #fe10fc62
 MIN_DEPTH, PER_THEORY, SPREAD = 2, 3, 8
 
 
@@ -106,7 +107,7 @@ def _listed(words: Sequence[str]) -> str:
 
 def _from_files(files: Sequence[Path], kind: str, counts: Counts, seed: int, depth: int, prover: Prover) -> Splits:
     skips, parts = Skips(), []
-    cases, taken = _deal(files, seed, skips)
+    cases, taken = _deal(files, kind, seed, skips)
     names = _listed([f"{path.resolve().parent.name}/{path.name}" for path in files])
     for split, wanted in zip(SPLITS, counts, strict=True):
         usable = (_usable(proofs, depth, seed, skips) for proofs in prover(cases[split], skips))
@@ -125,10 +126,24 @@ def _from_files(files: Sequence[Path], kind: str, counts: Counts, seed: int, dep
     source += f" Fewer are usable than were asked for: {_listed(short)}." if short else ""
     return Splits(parts[0], parts[1], parts[2], source, dict(skips.counts.most_common()))
 
-# %% ../../nbs/tasks/proof_sets.ipynb #40097cb8
+# %% ../../nbs/tasks/proof_sets.ipynb #a2661eaf
+_RULES = {
+    THEORIES: "a theory with questions, or a DAG whose 'answer' is true or false",
+    PROBLEMS: "a question whose 'answer' ends in '#### number', or a DAG whose 'answer' is neither true nor false",
+}
+
+
+def _files(data: Sequence[Path], kind: str) -> list[Path]:
+    "The user's files of one kind, with a warning if what they gave will go unused."
+    if not (files := data_files(data, kind)) and data:
+        warning = f"warning: no {kind} in {_listed([str(path) for path in data])}, so generated ones are used"
+        print(f"{warning}; a record counts as one if it is {_RULES[kind]}", file=sys.stderr)
+    return files
+
+
 def proof_splits(data: Sequence[Path], counts: Counts, seed: int) -> Splits:
     "Up to `counts` train, dev and test proofs from the theories in `data`, or from generated ones if it has none."
-    if files := data_files(data, THEORIES):
+    if files := _files(data, THEORIES):
         return _from_files(files, THEORIES, counts, seed, MIN_DEPTH, prove_cases)
     train, dev, test = (
         tuple(islice(_in_order((generated_proofs(f"generated-{split}-{n}", seed) for n in count()), split), wanted))
@@ -142,7 +157,7 @@ def problem_splits(data: Sequence[Path], total: int, seed: int, depth: int, prov
     "Up to `total` word problems of `depth` or more, five to one to two, from `data` or else generated."
     dev, test = max(1, total // 8), max(1, total // 4)
     counts, depth = (max(1, total - dev - test), dev, test), max(depth, MIN_DEPTH)
-    if files := data_files(data, PROBLEMS):
+    if files := _files(data, PROBLEMS):
         return _from_files(files, PROBLEMS, counts, seed, depth, prover)
     skips, parts = Skips(), []
     for split, wanted in zip(SPLITS, counts, strict=True):

@@ -4,10 +4,11 @@
 
 # %% auto #0
 __all__ = ['SENTENCE_LIMIT', 'base_form', 'third_person', 'write_statement', 'write_rule', 'Unreadable', 'sentences_of',
-           'read_sentence', 'read_statement']
+           'read_sentence', 'read_statement', 'kinds_named', 'names_a_kind']
 
-# %% ../../nbs/tasks/sentences.ipynb #f9230742
+# %% ../../nbs/tasks/sentences.ipynb #b6089ccc
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from ..errors import InputError
@@ -156,3 +157,31 @@ def read_statement(sentence: str) -> Statement:
     if not isinstance(found := read_sentence(sentence), Statement):
         raise Unreadable(f"cannot parse {sentence[:300]!r} as a statement; it is a rule")
     return found
+
+# %% ../../nbs/tasks/sentences.ipynb #e59b4e2f
+_PLURALS = {"man": "men", "person": "people", "child": "children", "ouse": "ice", "oose": "eese", "ox": "oxen"}
+_PLURALS |= {"f": "ves", "fe": "ves", "o": "oes", "us": "i", "um": "a", "s": "ses"}
+_UNCHANGED = ("fish", "sheep", "deer", "moose", "salmon", "trout", "bison", "craft")
+
+
+def _statements(part: Statement | Rule) -> tuple[Statement, ...]:
+    return (*part.conditions, part.conclusion) if isinstance(part, Rule) else (part,)
+
+
+def kinds_named(parts: Iterable[Statement | Rule]) -> set[str]:
+    "The plural of each noun that something is said to be, or not to be."
+    said = (statement.object for part in parts for statement in _statements(part) if statement.verb == "is")
+    plurals = set()
+    for noun in {words.split()[-1] for words in said if words.startswith(("a ", "an "))}:
+        plurals |= {noun + "s", third_person(noun)}
+        plurals |= {noun.removesuffix(end) + plural for end, plural in _PLURALS.items() if noun.endswith(end)}
+        plurals |= {noun} if noun.endswith(_UNCHANGED) else set()
+    return plurals
+
+
+def names_a_kind(part: Statement | Rule, plurals: set[str]) -> bool:
+    "Whether a fact or rule treats one of `plurals` as an individual. *The sheep* may be one sheep."
+    terms = (term.lower() for statement in _statements(part) for term in statement.entities if term != VARIABLE)
+    return any(
+        term.split()[-1] in plurals and not (term.startswith("the ") and term.endswith(_UNCHANGED)) for term in terms
+    )
