@@ -11,7 +11,7 @@ from searcheval.errors import InputError
 from searcheval.store.results import Store
 from searcheval.tasks.proof_records import Skips
 from searcheval.tasks.proof_sets import problem_splits
-from searcheval.tasks.word_problems import Problem
+from searcheval.tasks.word_problems import Problem, generated_problem
 
 KEY = "made-up-key-for-tests"
 PROBLEM = Problem("1", "1", "Ana has 3 pears and buys 4. How many has she?", "3+4=<<3+4=7>>7\n#### 7")
@@ -148,6 +148,24 @@ def test_a_stopped_run_resumes_where_it_was(server, tmp_path):
     assert len(server.seen) == 24 - 8 and [proof.id for proof in splits.test] == [
         f"generated-test-{n}" for n in range(6)
     ]
+
+
+@pytest.mark.parametrize("status", [400, 413, 422])
+@pytest.mark.parametrize("name", ["generated-train-0", "generated-dev-0"])
+def test_one_refused_problem_is_counted_and_blocks_no_run(server, tmp_path, status, name):
+    question, answer = generated_problem(name, 0, 2).question, server.otherwise
+    server.otherwise = lambda asked: (status, "no") if question in asked["messages"][0]["content"] else answer(asked)
+    first, again = (problem_splits([], 16, 0, 2, Labeller(server.url, "big", Store(tmp_path))) for _ in range(2))
+    assert first == again and first.skipped == {"the endpoint refused the problem": 1}
+    assert len(first.train + first.dev + first.test) == 15
+
+
+@pytest.mark.parametrize("answered", [0, 8])
+def test_an_endpoint_that_refuses_everything_stops_the_run(server, tmp_path, answered):
+    answer = server.otherwise
+    server.otherwise = lambda asked: answer(asked) if len(server.seen) <= answered else (400, "no credit")
+    with pytest.raises(InputError, match="HTTP 400.*no credit"):
+        problem_splits([], 32 if answered else 8, 0, 2, Labeller(server.url, "big", Store(tmp_path)))
 
 
 def test_the_chapter_says_who_made_its_dags(server):

@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['REQUEST', 'KEY_VARIABLE', 'AT_ONCE', 'REPLY_LIMIT', 'LONGEST_WAIT', 'Messages', 'labelled_proof', 'Labeller']
 
-# %% ../../nbs/dags/labelling.ipynb #8eb81650
+# %% ../../nbs/dags/labelling.ipynb #822f81e0
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
+from threading import Event
 
 import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
@@ -58,7 +59,7 @@ def labelled_proof(problem: Problem, reply: str) -> Proof:
         raise NoProof("the sink does not state the final answer")
     return proof
 
-# %% ../../nbs/dags/labelling.ipynb #fa232583
+# %% ../../nbs/dags/labelling.ipynb #84663262
 KEY_VARIABLE = "SEARCHEVAL_API_KEY"
 AT_ONCE = 8
 REPLY_LIMIT = 2**20  # bytes
@@ -72,6 +73,10 @@ class _Busy(Exception):
     def __init__(self, cause: str, retry_after: str = "") -> None:
         super().__init__(cause)
         self.wait = float(retry_after) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after) else 0.0
+
+
+class _Refused(InputError):
+    "The service will not take this request. It may take others."
 
 
 def _key() -> str:
@@ -111,6 +116,7 @@ class Labeller:
     timeout: float = 180.0
     attempts: int = 6
     pause: float = 2.0
+    _answered: Event = field(default_factory=Event, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if re.search(r"[@?#]", self.url):
@@ -142,7 +148,7 @@ class Labeller:
             raise _Busy(said, response.headers.get("retry-after", ""))
         if status != 200:
             fix = f"check {KEY_VARIABLE}" if status in (401, 403) else "check endpoint and endpoint_model"
-            raise InputError(f"{self.address}: {said}; {fix}")
+            raise (_Refused if status in (400, 413, 422) else InputError)(f"{self.address}: {said}; {fix}")
         return _content(body)
 
     def _wait(self, state: RetryCallState) -> float:
@@ -164,6 +170,7 @@ class Labeller:
                     f"{self.address}: gave up after {self.attempts} tries ({error}); run again to resume"
                 ) from None
             self.store.put(key, kept)
+        self._answered.set()
         return kept["reply"]
 
     def _label(self, client: httpx.Client, item: Item) -> Item | NoProof:
@@ -180,6 +187,12 @@ class Labeller:
         except NoProof as fault:
             return fault
 
+    def _outcome(self, client: httpx.Client, item: Item) -> Item | NoProof | _Refused:
+        try:
+            return self._label(client, item)
+        except _Refused as refusal:
+            return refusal
+
     def __call__(self, cases: Iterable[Case], skips: Skips) -> Iterator[list[Proof]]:
         "The DAG of each problem, in order. They are asked for a few at a time, when the study reaches them."
         waiting, headers = (case[0] for case in cases), {"Authorization": f"Bearer {_key()}"} if _key() else {}
@@ -189,9 +202,15 @@ class Labeller:
         ):
             while batch := list(islice(waiting, AT_ONCE)):
                 with ThreadPoolExecutor(AT_ONCE) as pool:
-                    labelled = list(pool.map(self._label, [client] * len(batch), batch))
+                    labelled = list(pool.map(self._outcome, [client] * len(batch), batch))
+                refused = [found for found in labelled if isinstance(found, _Refused)]
+                # With no reply yet, or none in a whole batch, the fault is not one problem's.
+                if refused and (not self._answered.is_set() or len(refused) == AT_ONCE):
+                    raise refused[0]
                 bar.update(len(batch))
                 for found in labelled:
                     if isinstance(found, NoProof):
                         skips.add(f"the labelling model failed twice: {found}")
-                    yield [] if isinstance(found, NoProof) else proofs_of(found, skips)
+                    elif isinstance(found, _Refused):
+                        skips.add("the endpoint refused the problem", str(found).rpartition(";")[0])
+                    yield [] if isinstance(found, NoProof | _Refused) else proofs_of(found, skips)
