@@ -72,6 +72,25 @@ PLAIN = [
     "A: B\nB: A, C\nC: B, D\nD: C",
     "A: [B]\nB: [C]\nC: [D]\nD: []",
     "B:A,C\nC:D",
+    "B: A, C\nC: D\nA: none\nD: -",
+    "B -- [A, C]\nC -- [D]\nD -- []",
+    "B -- A C\nC -- D",
+    "1. A - B\n2. B - C\n3. C - D",
+    "The edges\n* A,B\n* B,C\n* C,D",
+    "- B: A, C\n- C: D",
+    "(A,B) (B,C)\n(C,D)",
+    "A-B, B-C, C-D",
+    "departure,arrival,origin,destination\n8h,9h,A,B\n9h,10h,B,C\n10h,11h,C,D",
+    "start_time,end_time,start_station_name,end_station_name\n8,9,A,B\n9,10,B,C\n10,11,C,D",
+    "from,to,start_stop,end_stop\n8:00,9:00,A,B\n9:00,10:00,B,C\n10:00,11:00,C,D",
+    "source_type,source_id,target_type,target_id\nuser,A,user,B\nuser,B,page,C\npage,C,page,D",
+    "from_lat,from_city,to_lat,to_city\n1.5,A,2.5,B\n2.5,B,3.5,C\n3.5,C,4.5,D",
+    "from_land,from_city,to_land,to_city\nUK,A,UK,B\nUK,B,UK,C\nUK,C,FR,D",
+    "source,from,to\nweb,A,B\nweb,B,C\nbook,C,D",
+    "start_time,end_time,pickup,dropoff\n8,9,A,B\n9,10,B,C\n10,11,C,D",
+    "from,to,time\nA,B,1600000000\nB,C,1600000005\nC,D,1600000009",
+    "employee,manager\nA,\nB,A\nC,B\nD,C",
+    "parent,child\nA,B\nB,C\nC,D\nNULL,A",
     "B A C\nD C\nA",
     "B,A,C\nD,C,",
     'node,neighbors\nB,"A,C"\nD,C',
@@ -109,6 +128,21 @@ WEIGHTED = [
     "A -- B: 1.5\nB -- C (2)\nC -- D [weight=1250]",
     "A - B 1.5\nB - C 2\nC - D 1250",
     "B: A:1.5, C:2\nC: D:1250",
+    "B: A 1.5, C 2\nC: D 1250",
+    "A: B 1.5\nB: C 2\nC: D 1250",
+    "B: A (1.5) C (2)\nC: D (1250)",
+    "B: [('A', 1.5), ('C', 2)]\nC: [('D', 1250)]\nD: []",
+    "B -- A (1.5), C (2)\nC -- D (1250)",
+    "B -- (A, 1.5), (C, 2)\nC -- (D, 1250)",
+    "B A 1.5 C 2\nC D 1250",
+    "A - B, 1.5\nB - C, 2\nC - D, 1250",
+    "A-B 1.5\nB-C 2\nC-D 1250",
+    "A-B: 1.5\nB-C: 2\nC-D: 1250",
+    "edge,weight\nA-B,1.5\nB-C,2\nC-D,1250",
+    "A-B;1,5\nB-C;2\nC-D;1250",
+    "(A, B, 1.5), (B, C, 2), (C, D, 1250)",
+    "from,to,time\nA,B,1.5\nB,C,2\nC,D,1250",
+    "flight,departure,arrival,origin,destination,distance\nF,8:00,9:00,A,B,1.5\nG,9:00,9:30,B,C,2\nH,1:00,2:00,C,D,1250",
     ";A;B;C;D\nA;0;1,5;inf;inf\nB;1,5;0;2;inf\nC;inf;2;0;1250\nD;inf;inf;1250;0",
     '{"A":{"B":1.5},"B":{"C":{"weight":2}},"C":[["D",1250]]}',
     '{"graph":{"directed":false,"edges":[["A","B",1.5],["B","C",2],["C","D",1250]]}}',
@@ -133,6 +167,19 @@ def test_one_weighted_graph_in_many_forms(read, text):
     ("text", "spec"),
     [
         ("A -> B\nC <- B", "A|B / B|C"),
+        ("0 -> 1\n1 -> 2\n2 -> 3", "0|1 / 1|2 / 2|3"),
+        ("0 -> [1, 2]\n1 -> [3]\n3 -> []", "0|1 / 0|2 / 1|3"),
+        ("A -> B C\nB -> D", "A|B / A|C / B|D"),
+        ("A -> B\nB -> none", "A|B"),
+        ("0 -> 1 2\n1 -> 0 2\n2 -> 0 1", "0|1 / 0|2 / 1|0 / 1|2 / 2|0 / 2|1"),
+        ("0 -> 1 5\n1 -> 2 7", "0|1|5 / 1|2|7"),
+        ("0 -> 1 -> 2 -> NULL\n1 -> 2 -> NULL", "0|1 / 0|2 / 1|2"),
+        ("0 -> 1 -> 2\n1 -> 3", "0|1 / 1|2 / 1|3"),
+        ("Salem -> Boston\nBoston -> New York", "Salem|Boston / Boston|New York"),
+        ("Salem -> Boston 16\nBoston -> New York 215", "Salem|Boston|16 / Boston|New York|215"),
+        ("(0, 0) -> (0, 1)\n(0, 1) -> (1, 1)", "(0, 0)|(0, 1) / (0, 1)|(1, 1)"),
+        ("- A -> B\n- B -> C", "A|B / B|C"),
+        ("- 1 2\n- - 3\n- - -", "0|1 / 0|2|2 / 1|2|3"),
         ("Room 1 -> Room 2, Room 3\nRoom 2 -> Room 3", "Room 1|Room 2 / Room 1|Room 3 / Room 2|Room 3"),
         ("1 -> 2, 3\n2 -> 3, 4", "1|2 / 1|3 / 2|3 / 2|4"),
         ("New York, NY -> Boston, MA\nBoston, MA -> Salem", "New York, NY|Boston, MA / Boston, MA|Salem"),
@@ -154,6 +201,21 @@ def test_directed_forms(read, text, spec):
     ("text", "spec"),
     [
         ("A,B", "A|B"),
+        ("0 - 1\n1 - 2\n2 - 5\n5 - 7", "0|1 / 1|2 / 2|5 / 5|7"),
+        ("0: 1 2\n1: 3 4", "0|1 / 0|2 / 1|3 / 1|4"),
+        ("0: (1, 4), (2, 1)\n1: (3, 5)", "0|1|4 / 0|2|1 / 1|3|5"),
+        ("Hall: Room 1, Room 2\nLobby: Room 2", "Hall|Room 1 / Hall|Room 2 / Lobby|Room 2"),
+        ('Hall: "Room 1"\nLobby: "none"', "Hall|Room 1 / Lobby|none"),
+        ("A: none\nnone: B", "A|none / none|B"),
+        ("(0,1) (1,2) (2,3) (0,3)", "0|1 / 1|2 / 2|3 / 0|3"),
+        ("A-B 3\nB-C\nC-D 2", "A|B|3 / B|C / C|D|2"),
+        ("source,target\nitem-1,5\nitem-2,5", "item-1|5 / item-2|5"),
+        ("[[1,2],[0,3],[0,3],[1,2]]", "0|1 / 0|2 / 1|3 / 2|3"),
+        ("[[1,2],[3],[3],[]]", "0|1 / 0|2 / 1|3 / 2|3"),
+        ("[[0,1],[1,2],[2,3],[3,0]]", "0|1 / 1|2 / 2|3 / 3|0"),
+        ('"a)",":("\n":(","b:"', "a)|:( / :(|b:"),
+        ("id,name,parent_id\n1,root,\n2,a,1.0\n3,b,2.0", "2|1 / 3|2"),
+        ("source_type,target_type,n\nx,y,2\ny,z,3", "x|y|2 / y|z|3"),
         ("start,end\nstart,mid\nmid,end", "start|end / start|mid / mid|end"),
         ("node1,node2\nnode3,node4\nnode4,node5", "node1|node2 / node3|node4 / node4|node5"),
         ("a,b\nc,d\nd,e", "a|b / c|d / d|e"),
@@ -198,6 +260,10 @@ def test_what_only_looks_like_something_else(read, text, spec):
     ("text", "note"),
     [
         ("1 2 3\n2 3 1\n3 4 2", "read as an edge and its weight"),
+        ("1 2 3\n2 4 5\n3 6 7", "read as an edge and its weight"),
+        ("New York Boston\nBoston Salem\nSalem Reno", "Put quotes around a label with spaces"),
+        ("Salem -> Boston\nBoston -> New York", "'New York' was read as one label"),
+        ("employee,manager\nAnn,\nBob,Ann", "none above it: 1 row (first at line 2)"),
         ("1 2 3\n2 4\n3 4", "read as a node and its neighbours"),
         ("who,whom\nAnn,Bob\nBob,Cy", "If it is a header"),
         ('A,B,"1,250"\nB,C,3', "sets off thousands"),
@@ -247,6 +313,18 @@ BOMB = '<?xml version="1.0"?><!DOCTYPE g [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]>
         (",A,B,C,Remark\nA,0,1,0,new\nB,1,0,1,old\nC,0,1,0,old", "see 'Remark'"),
         ("0,1,0\n1,0,1\n0,1,0\n0,0,1", "must be square"),
         ("A,B\n#REF!,C", "line 2: #REF! is a spreadsheet's error"),
+        ("New York Boston 215\nBoston Salem 16", "line 1: cannot tell the labels from the weights"),
+        ("A: B 3, C\nB: C 1", "line 1: 'B' has a weight"),
+        ("A -> B\nB -> [C, D", "line 2: '[C' looks like part of a list"),
+        ("A B\nB: C\nC D\nD E\nE F", "line 2: 'B:'"),
+        ("A -> B, C -> D", "line 1: a list between two arrows"),
+        ("A -> B; B -> C", "line 1: several edges"),
+        ("A <- [B, C]", "line 1: lists of neighbours"),
+        ("item-1,5\nitem-2,7", "line 1: 'item-1' may be an edge or a label"),
+        ("A-B 3\nB-C 4\nC-D far", "line 3: not an edge like line 1"),
+        ("[[1,2],[0,2,3],[0,3],[1,2]]", "may be edges or neighbours"),
+        ("from_x,from_y,to_x,to_y\n1,2,3,4\n3,4,5,7", "call them source and target"),
+        ("1 Alpha\n2 Beta\n#\n1 2", "Trivial Graph Format"),
         ("*Vertices 2\n*Edges\n1 2", "Pajek"),
     ],
     ids=lambda value: value[:30],
@@ -337,6 +415,27 @@ def test_adjacency_lists_and_bare_matrices_read_back(tmp_path):
         assert arcs(read_graph(path).graph) == arcs(graph)
         nx.write_adjlist(graph, path)
         assert arcs(read_graph(path, graph.is_directed()).graph).keys() == arcs(graph).keys(), path.read_text()
+
+
+@pytest.mark.parametrize("joint", [": ", " -> "])
+@pytest.mark.parametrize("entry", ["{}", "({}, {})", "{} {}", "{} ({})", "{}:{}"])
+def test_typed_lists_of_neighbours_read_back(read, joint, entry):
+    for seed in range(12):
+        rng = Random(seed)
+        graph = random_graph(rng, range(12) if seed % 2 else "ABCDEFGHIJKL").to_directed()
+        nx.set_edge_attributes(
+            graph, {edge: 1 if entry == "{}" else rng.randint(2, 9) for edge in graph.edges}, "weight"
+        )
+        marker, around = rng.choice(("", "- ", "{}. ")), rng.choice(("{}", "[{}]"))
+        lists = {u: ", ".join(entry.format(v, own["weight"]) for v, own in graph[u].items()) for u in graph}
+        text = "\n".join(f"{marker.format(i)}{u}{joint}{around.format(lists[u])}" for i, u in enumerate(graph, 1))
+        found = read(text, directed=True)
+        assert (arcs(found.graph), set(found.nodes)) == (arcs(graph), set(map(str, graph))), text
+
+
+def test_a_root_with_no_staff_is_a_lone_node(read):
+    found = read("employee,manager\nAnn,\nZed,\nBob,Ann")
+    assert (set(found.nodes), found.edges) == ({"Ann", "Bob", "Zed"}, (("Bob", "Ann", 1),))
 
 
 def test_damaged_files_raise_nothing_but_input_errors(read):

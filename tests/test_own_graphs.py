@@ -16,7 +16,7 @@ from searcheval.model.run import open_run
 from searcheval.store.folder import RunFolder
 from searcheval.store.own_graph import graph_file, graph_note, own_suite, unless_labels_recur
 from searcheval.store.settings import book_root, load_settings
-from searcheval.study.chapters import _OwnKernel
+from searcheval.study.kernel import shared_kernel
 from searcheval.study.pages import to_page
 from searcheval.tasks import graphs
 from searcheval.tasks.graphs import family, swap_edges
@@ -77,6 +77,27 @@ def test_long_prefers_long_paths_and_few_pairs_give_few_tasks(settings_of):
     small = settings_of(nx.path_graph(4))
     assert [len(own_suite(small, suite, 50)) for suite in ("base", "dev")] == [4, 1]
     assert "A verdict needs 8" in graph_note(small) and "the whole graph" in graph_note(small)
+
+
+def test_dev_keeps_off_the_test_routes_where_it_can_and_the_overlap_is_stated(settings_of):
+    def shared(graph, **given):
+        settings = settings_of(graph, graphs=6, long_graphs=6, dev_graphs=4, **given)
+        base, long, dev = (
+            [
+                frozenset(e)
+                for t in own_suite(settings, s, n).values()
+                for e in nx.utils.pairwise(nx.shortest_path(graph, t.start, t.goal))
+            ]
+            for s, n in zip(SUITES, (6, 6, 4), strict=True)
+        )
+        counts = [f"{sum(edge in dev for edge in edges)} of {len(edges)}" for edges in (base, long)]
+        assert f"have {counts[0]} moves of the base suite and {counts[1]} of the long one" in graph_note(settings)
+        return len(set(dev) & {*base, *long})
+
+    lines = {n: nx.relabel_nodes(nx.path_graph(n), str) for n in (10, 120)}
+    assert [shared(lines[120], seed=seed) for seed in range(3)] == [0, 0, 0]
+    assert shared(lines[10]) > 0
+    assert "same labels" not in graph_note(settings_of(lines[10], labels="random"))
 
 
 def test_a_given_start_and_goal_hold_in_a_sampled_subgraph(settings_of):
@@ -205,8 +226,7 @@ def test_a_family_written_in_a_chapter_runs_through_papermill(tmp_path):
     nbformat.write(notebook, tmp_path / "mine.ipynb")
     given = {"model": "control", "profile": "smoke", "topology": "ladder", "out": str(tmp_path / "run")}
     given["settings"] = "long_graphs=2; dev_graphs=1"
-    done = papermill.execute_notebook(
-        tmp_path / "mine.ipynb", None, given, progress_bar=False, kernel_manager_class=_OwnKernel
-    )
+    with shared_kernel() as kernel:
+        done = papermill.execute_notebook(tmp_path / "mine.ipynb", None, given, progress_bar=False, km=kernel)
     assert set(RunFolder(tmp_path / "run").table("drift", "by_trial")["topology"]) == {"ladder"}
     assert "**ladder**" in to_page(done)

@@ -25,7 +25,7 @@ from .graph_markup import read_dot, read_gml, read_xml
 from .graph_tables import read_rows
 from .task import Edge, Task
 
-# %% ../../nbs/tasks/graph_files.ipynb #2caa5572
+# %% ../../nbs/tasks/graph_files.ipynb #006d0363
 _XML = re.compile(r"^\s*<(?:\?xml|!--|!DOCTYPE|(?:\w+:)?(?:graphml|gexf)\b)", re.I | re.M)
 _DOT = re.compile(
     r'(?:^|(?<=\*/))[ \t]*(?:strict\s+)?(?:di)?graph\s*+(?:"[^"\n]*"|[\w.]*+)\s*+\{(?![\'}]\S*$)', re.I | re.M
@@ -39,6 +39,7 @@ _OTHERS = {
     "Matrix Market": r"^%%MatrixMarket",
     "DIMACS": r"^p (?:sp|edge|col|max) \d+ \d+$",
     "GDF": r"^nodedef>",
+    "Trivial Graph Format": r"\A(?:\d+ [^\W\d].*\n)+#\n\d+ \d+",
     "a web page": r"^\s*<(?:!DOCTYPE html|html)",
     "a Git LFS pointer": r"^version https://git-lfs",
 }

@@ -4,26 +4,37 @@
 
 # %% auto #0
 __all__ = ['SAMPLE', 'column_named', 'end_columns', 'is_numeric', 'lists_neighbours', 'is_header', 'filled', 'Top', 'split_top',
-           'weight_column']
+           'is_superior', 'choose_ends', 'weight_column']
 
-# %% ../../nbs/tasks/graph_headers.ipynb #f0829c06
+# %% ../../nbs/tasks/graph_headers.ipynb #3a5c9031
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations, product
 
+from ..errors import InputError
 from .graph_lines import TITLE_LINES
 from .graph_listing import NO_VALUE, NUMBER, WEIGHT_NAMES, shown
 from .graph_matrices import Row
 
-# %% ../../nbs/tasks/graph_headers.ipynb #08f1ebdf
+# %% ../../nbs/tasks/graph_headers.ipynb #c22a514b
 _SOURCE = re.compile(r"source|src|from|start|origin|tail|parent|sender|departure|von|quelle|origen|origine|depart|de")
 _TARGET = re.compile(
     r"target|tgt|dst|dest|destination|to|end|head|child|receiver|recipient|arrival|nach|ziel|destino|cible"
 )
+_SUREST = re.compile(
+    r"source|src|from|origin|von|quelle|origen|origine|target|tgt|dst|dest|destination|to|nach|ziel|destino"
+)
+_DETAIL = re.compile(
+    r"time|date|datetime|timestamp|year|month|day|hour|lat|latitude|lon|lng|long|longitude|x|y|type|kind"
+)
+_MOMENT = re.compile(r"\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?|(?:\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4})(?:[ T].*)?")
+_SUPERIOR = re.compile(r"parent|manager|boss|supervisor|reports")
 _NEIGHBOURS = re.compile(r"neighbou?rs|adjacent|adjacency|connections|children|successors|targets")
 _PAIRS = ("u v", "i j", "ego alter", "subject object", "0 1", "a b", "x y")
 _KINDS = {"node", "vertex", "name", "person", "friend", "user", "follower", "followee", "author", "coauthor", "city"}
 _KINDS |= {"station", "airport", "page", "link", "gene", "protein", "employee", "manager", "neighbor", "neighbour"}
+_KINDS |= {"parent", "boss", "supervisor"}
 _WEIGHT = re.compile("|".join((*WEIGHT_NAMES, "km", "miles", "minutes", "duration", "gewicht", "poids", "peso")))
 _NO_WEIGHT = re.compile(r"|id|key|index|unnamed|no|nr|row|edge|label|type|sign|year|date|time|timestamp|timeset|layer")
 SAMPLE = 1000  # rows that decide what kind a column is
@@ -48,15 +59,17 @@ def _twins(first: str, second: str) -> bool:
     return numbered or kinds or " ".join(a + b) in _PAIRS
 
 
+def _paired(header: Sequence[str]) -> tuple[int, int] | None:
+    return next(((at, at + 1) for at in range(min(len(header), 10) - 1) if _twins(*header[at : at + 2])), None)
+
+
 def end_columns(header: Sequence[str], by_pairing: bool = True) -> tuple[int, int] | None:
-    "The columns whose names say that they hold the two ends, or failing that, two whose names go together."
+    "Two columns that are named like ends, or failing that, whose names go together. `choose_ends` finds the best."
     source = column_named(header, _SOURCE)
     target = None if source is None else column_named(header, _TARGET, [source])
     if source is not None and target is not None:
         return source, target
-    return next(
-        ((at, at + 1) for at in range(by_pairing * min(len(header), 10) - 1) if _twins(*header[at : at + 2])), None
-    )
+    return _paired(header) if by_pairing else None
 
 
 def is_numeric(rows: Sequence[Row], at: int) -> bool:
@@ -150,7 +163,57 @@ def split_top(rows: list[Row]) -> Top:
             return Top(rows[:at], [], rows[at:])
     return Top([], [], rows)
 
-# %% ../../nbs/tasks/graph_headers.ipynb #993e956d
+# %% ../../nbs/tasks/graph_headers.ipynb #c8cbef83
+def _has(name: str, *patterns: re.Pattern[str]) -> bool:
+    return any(pattern.fullmatch(part) for part in _parts(name) for pattern in patterns)
+
+
+def _values(body: Sequence[Row], at: int) -> set[str]:
+    return {cells[at].removesuffix(".0") for _, cells in body[:SAMPLE] if at < len(cells)} - {""}
+
+
+def is_superior(name: str) -> bool:
+    "Whether a column names the node above, which the root of a hierarchy lacks."
+    return _has(name, _SUPERIOR)
+
+
+def choose_ends(header: Sequence[str], body: Sequence[Row], usual: tuple[int, int]) -> tuple[int, int]:
+    "The columns of the source and the target. They are the `usual` ones if nothing speaks for others."
+    values = [_values(body, at) for at in range(len(header))]
+    details = {at for at, name in enumerate(header) if _has(name, _DETAIL) and _has(name, _SOURCE, _TARGET)}
+    details |= {at for at, own in enumerate(values) if own and all(map(_MOMENT.fullmatch, own))}
+    if len(header) - len(details) < 2:  # the nodes are dates, or types
+        details = details if len(header) > 3 else set()
+    columns = [at for at in range(len(header)) if at not in details]
+
+    def shared(pair: tuple[int, int]) -> int:
+        return len(values[pair[0]] & values[pair[1]])
+
+    def rank(pair: tuple[int, int]) -> tuple[bool, bool, bool, int, int]:
+        a, b = ([part for part in _parts(header[at]) if not _has(part, _SOURCE, _TARGET)] for at in pair)
+        surest = all(_has(header[at], _SUREST) for at in pair)
+        return not surest, a != b, bool(a + b), -shared(pair), abs(pair[1] - pair[0] - 1)
+
+    sources, targets = ([at for at in columns if _has(header[at], words)][:20] for words in (_SOURCE, _TARGET))
+    if named := [(u, v) for u, v in product(sources, targets) if u != v]:
+        return min(named, key=rank)
+    paired = _paired(["" if at in details else name for at, name in enumerate(header)])
+    pairs = [pair for pair in combinations(columns[:20], 2) if shared(pair)]
+    if (upward := [pair for pair in pairs if any(is_superior(header[at]) for at in pair)]) and paired not in upward:
+        return max(upward, key=shared)
+    if paired or not details.intersection(usual):
+        return paired or usual
+    if not (pairs := [pair for pair in pairs if not any(is_numeric(body, at) for at in pair)]):
+        raise InputError("no two columns are plainly those of the nodes; call them source and target")
+    return max(pairs, key=shared)
+
+# %% ../../nbs/tasks/graph_headers.ipynb #c93f8545
+def _is_duration(name: str, values: set[str]) -> bool:
+    "A `time` is how long an edge takes, unless it holds years or timestamps."
+    moments = all(re.fullmatch(r"(?:18|19|20)\d\d|\d{8,}(?:\.\d*)?", value) for value in values)
+    return "time" in _parts(name) and not moments
+
+
 def weight_column(header: Sequence[str], body: Sequence[Row], ends: Sequence[int], notes: list[str]) -> int | None:
     "The column that is named like a weight, or else the only other one with numbers that could be weights."
     names = [name.lower() for name in header]
@@ -158,7 +221,9 @@ def weight_column(header: Sequence[str], body: Sequence[Row], ends: Sequence[int
         return names.index("weight")
     named = column_named(header, _WEIGHT, ends)
     others = [at for at in range(len(header)) if at not in ends and is_numeric(body, at)]
-    others = [at for at in others if not any(map(_NO_WEIGHT.fullmatch, _parts(header[at]) or [""]))]
+    others = [at for at in others if not _has(header[at], _SOURCE, _TARGET, _SUPERIOR)]
+    durations = [at for at in others if _is_duration(header[at], _values(body, at))]
+    others = durations or [at for at in others if not any(map(_NO_WEIGHT.fullmatch, _parts(header[at]) or [""]))]
     chosen = named if named is not None else others[0] if len(others) == 1 else None
     if chosen is not None:
         notes.append(f"Weights are the column {shown(header[chosen])}.")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['decode', 'read_value', 'read_questions']
 
-# %% ../../nbs/tasks/graph_json.ipynb #fdfad184
+# %% ../../nbs/tasks/graph_json.ipynb #9760e446
 import ast
 import json
 import re
@@ -26,7 +26,7 @@ from searcheval.tasks.graph_listing import (
     from_attributes,
     shown,
 )
-from .graph_matrices import Row, read_matrix
+from .graph_matrices import Row, is_mutual, read_matrix
 
 # %% ../../nbs/tasks/graph_json.ipynb #af8d5144
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
@@ -57,7 +57,7 @@ def decode(text: str, start: int = 0) -> Any:
         raise InputError(f"line {error.lineno}, column {error.colno}: not valid JSON ({cause})") from None
     return values[0] if len(values) == 1 else values
 
-# %% ../../nbs/tasks/graph_json.ipynb #8f1237c8
+# %% ../../nbs/tasks/graph_json.ipynb #0186efd8
 _EDGE_LISTS = ("edges", "links", "arcs", "edge_list", "edgelist", "connections")
 _ENDS = (("source", "target"), ("from", "to"), ("src", "dst"), ("u", "v"), ("node1", "node2"), ("start", "end"))
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "none": None}
@@ -138,12 +138,31 @@ def _rows(value: list[Any]) -> list[Row]:
     return rows if all(not cell or NUMBER.fullmatch(cell) for _, row in rows for cell in row) else []
 
 
+def _by_place(value: list[Any]) -> Listing | None:
+    "The graph, if each node's neighbours stand at its place in the list, and `value` is not rather a list of edges."
+    if not all(isinstance(row, list) and all(isinstance(v, str) and v.isdecimal() for v in row) for row in value):
+        return None
+    widths, named = {len(row) for row in value}, {node for row in value for node in row}
+    for first in (0, 1):
+        near = {str(place): row for place, row in enumerate(value, first)}
+        if not named <= near.keys():
+            continue
+        if not widths <= {2, 3} or is_mutual([(0, [node, *row]) for node, row in near.items()]):
+            listing = _adjacency(near)
+            fix = 'If they are edges, write {"edges": [...]}.'
+            listing.notes.append(f"The lists were read as the neighbours of the nodes from {first} on. {fix}")
+            return listing
+        if len(widths) > 1:
+            raise InputError('the lists may be edges or neighbours; write {"edges": [...]} or {"0": [...], ...}')
+    return None
+
+
 def _from_list(value: list[Any]) -> Listing:
     if all(isinstance(element, dict) and "data" in element for element in value):  # Cytoscape mixes nodes and edges
         nodes, edges = ([e for e in value if ("source" in _fields(e)) == wanted] for wanted in (False, True))
         return _node_link(nodes, edges)
     rows = _rows(value)
-    return (read_matrix(rows, []) if rows else None) or _node_link(None, value)
+    return (read_matrix(rows, []) if rows else None) or _by_place(value) or _node_link(None, value)
 
 
 def _from_object(value: dict[str, Any]) -> Listing:

@@ -6,14 +6,14 @@
 __all__ = ['SHEET_ERRORS', 'ARROW', 'QUOTED', 'TITLE_LINES', 'uncomment', 'stated_direction', 'find_separator', 'Table', 'words',
            'read_table']
 
-# %% ../../nbs/tasks/graph_lines.ipynb #c071bcda
+# %% ../../nbs/tasks/graph_lines.ipynb #ec6e4e38
 import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..errors import InputError
-from .graph_listing import WEIGHT_NAMES, check_size, several
+from .graph_listing import WEIGHT_NAMES, check_size, several, shown
 from .graph_matrices import Row
 
 # %% ../../nbs/tasks/graph_lines.ipynb #aa1f74d2
@@ -55,13 +55,42 @@ def stated_direction(remarks: Sequence[str]) -> bool | None:
     yes = re.search(r"(?<![\w-])(?<!not )directed\b(?!\s*[:=]\s*(?:false|no|0)| by)|^asym\b", text)
     return None if bool(yes) == bool(no) else bool(yes)
 
-# %% ../../nbs/tasks/graph_lines.ipynb #a27eb8a4
+# %% ../../nbs/tasks/graph_lines.ipynb #9e4236dd
+# Not the dashes of a triangular matrix, nor NumPy's `0. 1. 0.`
+_MARKER = re.compile(r"\s*(?:[-*+•–]|(\d{1,9})[.)])\s+(?![-*+–]\s|-$|\d+\.(?:\s|$))(?=\S)")
+_PAIR = re.compile(r"\(([^(),]+(?:,[^(),]+){1,2})\)|([^\s,;()>-]+-[^\s,;()>-]+)")
+
+
+def _unmarked(lines: list[str], notes: list[str]) -> list[str]:
+    "Without the markers of a list that has most of the lines."
+    marks = {at: found for at, line in enumerate(lines) if (found := _MARKER.match(line))}
+    numbers = [int(found[1]) for found in marks.values() if found[1]]
+    counted = numbers in (list(range(len(marks))), list(range(1, len(marks) + 1)), [1] * len(marks))
+    if 2 * len(marks) <= sum(bool(line.strip()) for line in lines) or numbers and not counted:
+        return lines
+    notes += ["The number that opens a line was taken to count the lines."] if numbers else []
+    return [line[marks[at].end() :] if at in marks else line for at, line in enumerate(lines)]
+
+
+def _run_on_pairs(lines: Sequence[str]) -> list[Row]:
+    "A row for each pair, if the lines hold nothing else, and several each."
+    rows: list[Row] = []
+    for number, line in enumerate(lines, 1):
+        if _PAIR.sub("", line).strip(" ,;.{}"):
+            return []
+        for listed, joined in _PAIR.findall(line):
+            rows.append((number, [cell.strip() for cell in listed.split(",")] if listed else joined.split("-")))
+    several_each = len(rows) > len({number for number, _ in rows})
+    linked = {cells[0] for _, cells in rows} & {cells[1] for _, cells in rows} or "(" in "".join(lines)
+    return rows if several_each and linked and len({tuple(cells) for _, cells in rows}) == len(rows) else []
+
+# %% ../../nbs/tasks/graph_lines.ipynb #c432319f
 ARROW = re.compile(r"<-+>|↔|-+>|=>|→|<-+|←|(?<!-)--(?!-)|(?<=\s)[-–—](?=\s)")
 _SEPARATORS = {
     "\t": re.compile(r"\S *\t|^\t+\S"),
     ";": re.compile(r";.*[^;\s]|;;"),
     "|": re.compile(r"\|"),
-    "arrow": re.compile(r"^[^,]*?(?:->|=>|[↔→←]|<-|\w ?-- ?\w)|^.*\s(?:->|→)\s"),
+    "arrow": re.compile(r"^[^,]*?(?:->|=>|[↔→←]|<-|[\w)] ?-- ?[\w(\[{])|^.*\s(?:->|→)\s"),
     ":": re.compile(r"^[^,:]+:(?:\s|$)(?!.*:\s+[^\d\s.-])"),
     ",": re.compile(r",.*[^,\s]|,,"),
     "dash": ARROW,
@@ -71,6 +100,7 @@ _SEPARATORS = {
 QUOTED = re.compile(r'"[^"]*"')
 _ATTRIBUTES = re.compile(r"""(?<=[\s,;])"?\{(?:['"][^{}]*)?\}"?\s*$""")
 _SPACED_DECIMALS = re.compile(r"[^\s,]+ +[^\s,]+ +-?\d+(?:,\d+)?|[-\d]+(?:,\d+)?(?: +[-\d]+(?:,\d+)?){2,}")
+_JOINED = re.compile(rf"\s*(?!- )\S+(?::| +(?:{ARROW.pattern})) ")
 TITLE_LINES = 8
 
 
@@ -83,7 +113,7 @@ def _sample(lines: Sequence[str]) -> list[str]:
 def find_separator(lines: Sequence[str]) -> str:
     "A key of `_SEPARATORS`, or a space."
     sample = _sample(lines)
-    if len(sample) > 1 and all(_SPACED_DECIMALS.fullmatch(line.strip()) for line in sample[1:]):
+    if all(_SPACED_DECIMALS.fullmatch(line.strip()) for line in sample[1:]) and not all(map(_JOINED.match, sample[1:])):
         return " "
     counts = {name: [bool(pattern.search(line)) for line in sample] for name, pattern in _SEPARATORS.items()}
     for name, has in counts.items():
@@ -97,7 +127,7 @@ def find_separator(lines: Sequence[str]) -> str:
             return " " if sum(has) == 1 and first > 1 else name
     return " "
 
-# %% ../../nbs/tasks/graph_lines.ipynb #ff1f2188
+# %% ../../nbs/tasks/graph_lines.ipynb #002bccb8
 @dataclass
 class Table:
     "The rows that hold anything, with trimmed cells. `remarks` are the comments above the first."
@@ -106,6 +136,15 @@ class Table:
     separator: str
     remarks: list[str]
     notes: list[str]
+
+    @property
+    def mark(self) -> str:
+        "The likelier decimal mark."
+        return "," if self.separator == ";" else "."
+
+    def skip(self, rows: Sequence[Row], what: str) -> None:
+        for line, cells in rows:
+            self.notes.append(f"Line {line}, {shown(' '.join(filter(None, cells)))}, was skipped as {what}.")
 
 
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?!\S)|\'([^\']*)\'(?!\S)|(\S+)')
@@ -172,6 +211,11 @@ def read_table(text: str) -> Table:
     check_size(len(filled) - TITLE_LINES)
     if filled and all(re.fullmatch(r'"(?:[^"]|"")*"', line) for line in filled):  # a CSV that Excel took for one column
         lines = [line[1:-1].replace('""', '"') for line in lines]
+    notes: list[str] = []
+    lines = _unmarked(lines, notes)
+    if pairs := _run_on_pairs(lines):
+        notes.append("Each pair on a line was read as an edge.")
+        return Table(_unwrapped(pairs), ",", [comment for _, comment in comments], notes)
     separator = told[1] if told and told[1] != '"' else find_separator(lines)
     if separator == "," and all(line.endswith(";") for line in filled[-3:]):
         lines = [line.rstrip(";") for line in lines]
@@ -185,5 +229,5 @@ def read_table(text: str) -> Table:
         rows = _unwrapped(rows) if rows else rows
     first = rows[0][0] if rows else 0
     later = [line for line, comment in comments if line > first and comment.strip("-=+|:` ")]
-    notes = [f"Skipped among the rows: {several(len(later), 'comment')} (first at line {later[0]})."] if later else []
+    notes += [f"Skipped among the rows: {several(len(later), 'comment')} (first at line {later[0]})."] if later else []
     return Table(rows, separator, [comment for line, comment in comments if line < first], notes)

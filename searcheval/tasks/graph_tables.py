@@ -5,56 +5,44 @@
 # %% auto #0
 __all__ = ['read_rows']
 
-# %% ../../nbs/tasks/graph_tables.ipynb #aa5c31b2
+# %% ../../nbs/tasks/graph_tables.ipynb #864ccbb4
 import re
 from collections.abc import Sequence
-from itertools import pairwise, product
 
 from ..errors import InputError
+from .graph_arrows import read_arrows, read_colons, read_hyphens
+from .graph_entries import adjacency_list, check_labels, entries
 from searcheval.tasks.graph_headers import (
     SAMPLE,
     Top,
+    choose_ends,
     end_columns,
     filled,
-    is_header,
     is_numeric,
+    is_superior,
     lists_neighbours,
     split_top,
     weight_column,
 )
 from searcheval.tasks.graph_lines import (
-    ARROW,
-    QUOTED,
     SHEET_ERRORS,
     TITLE_LINES,
     Table,
     read_table,
     stated_direction,
-    words,
 )
-from .graph_listing import NO_VALUE, NUMBER, Listing, check_size, read_weights, shown
-from .graph_matrices import Row, labelled_matrix, read_matrix
+from .graph_listing import NO_VALUE, NUMBER, Listing, read_weights, several, shown
+from .graph_matrices import Row, is_mutual, labelled_matrix, read_matrix
 
-# %% ../../nbs/tasks/graph_tables.ipynb #9b6aa671
+# %% ../../nbs/tasks/graph_tables.ipynb #8875a2a1
 _ONE_WAY = {
     "type": {"directed": True, "undirected": False, "mutual": False},
     "directed": {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
 }
 
 
-def _mark(table: Table) -> str:
-    "The likelier decimal mark."
-    return "," if table.separator == ";" else "."
-
-
 def _column(rows: Sequence[Row], at: int) -> list[str]:
     return [cells[at] if at < len(cells) else "" for _, cells in rows]
-
-
-def _skip(rows: Sequence[Row], what: str, table: Table) -> None:
-    table.notes += [
-        f"Line {line}, {shown(' '.join(filter(None, cells)))}, was skipped as {what}." for line, cells in rows
-    ]
 
 
 def _without_footer(rows: list[Row], ends: tuple[int, int], table: Table) -> list[Row]:
@@ -66,7 +54,7 @@ def _without_footer(rows: list[Row], ends: tuple[int, int], table: Table) -> lis
             break
         if lone and any(lone in cells for _, cells in rows[: kept - 1]):
             break
-    _skip(rows[kept:], "a footer", table)
+    table.skip(rows[kept:], "a footer")
     return rows[:kept]
 
 
@@ -85,8 +73,18 @@ def _edge_list(rows: list[Row], ends: tuple[int, int], weight: int | None, table
         elif all(re.fullmatch(r"\d\.\d{18}e\+0\d", label) and float(label).is_integer() for label in own):
             own[:] = [str(int(float(label))) for label in own]  # as NumPy saves whole numbers
     cells = [] if weight is None else _column(rows, weight)
-    weights = read_weights(cells, [line for line, _ in rows], "line", table.notes, _mark(table))
+    weights = read_weights(cells, [line for line, _ in rows], "line", table.notes, table.mark)
     return Listing("edge list", list(zip(sources, targets, strict=True)), weights, notes=table.notes)
+
+
+def _roots(header: list[str], rows: list[Row], ends: tuple[int, int]) -> dict[int, str]:
+    "The nodes that have no parent or manager, by line."
+    for own, above in (ends, ends[::-1]):
+        if above < len(header) and is_superior(header[above]):
+            nodes = _column(rows, own)
+            known, found = set(nodes), zip(rows, nodes, _column(rows, above), strict=True)
+            return {row[0]: node for row, node, up in found if node and up.lower() in NO_VALUE and up not in known}
+    return {}
 
 
 def _under_header(header: list[str], rows: list[Row], table: Table) -> Listing:
@@ -94,12 +92,12 @@ def _under_header(header: list[str], rows: list[Row], table: Table) -> Listing:
     if all(len(cells) == len(header) + 1 for _, cells in rows) and _is_index(_column(rows, 0)):
         header = ["", *header]  # R gives the row names no heading
     indexed = len(header) > 2 and _is_index(_column(rows, 0)) and re.match(r"$|unnamed|id$|index$|#", header[0], re.I)
-    ends = end_columns(header) or ((1, 2) if indexed else (0, 1))
+    ends = choose_ends(header, rows, (1, 2) if indexed else (0, 1))
     if weights := [header[at] for at in ends if header[at].lower() == "weight"]:
         raise InputError(f"needs two columns of nodes before {shown(weights[0])}, or columns called source and target")
     if rows[1:] and {*_column(rows[:1], ends[0]), *_column(rows[:1], ends[1])} <= {"", "-"}:
         units = not any(map(NUMBER.fullmatch, rows[0][1]))
-        _skip(rows[:units], "a row of units", table)
+        table.skip(rows[:units], "a row of units")
         rows = rows[units:]
     rows = _without_footer(rows, ends, table)
     for line, cells in rows:
@@ -111,7 +109,13 @@ def _under_header(header: list[str], rows: list[Row], table: Table) -> Listing:
     if [name.lower() for name in header[ends[0] : ends[1] + 1]] != ["source", "target"]:
         table.notes.append(f"Edges run from the column {shown(header[ends[0]])} to {shown(header[ends[1]])}.")
     used = [*ends, weight_column(header, rows, ends, table.notes)]
+    if roots := _roots(header, rows, ends):
+        table.notes.append(
+            f"Read as a node with none above it: {several(len(roots), 'row')} (first at line {min(roots)})."
+        )
+    rows = [row for row in rows if row[0] not in roots]
     listing = _edge_list(rows, ends, used[-1], table)
+    listing.nodes = list(roots.values())
     for at, name in enumerate(header):
         said = (
             [_ONE_WAY[name.lower()].get(cell.lower()) for cell in _column(rows, at)] if name.lower() in _ONE_WAY else []
@@ -127,30 +131,8 @@ def _under_header(header: list[str], rows: list[Row], table: Table) -> Listing:
 def _is_index(cells: Sequence[str]) -> bool:
     return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
-# %% ../../nbs/tasks/graph_tables.ipynb #3a788e25
-_WITH_WEIGHT = re.compile(r"(.+?)\s*(?:[:=]\s*([-\d.]+)|\(([-\d.]+)\))")
-
-
-def _adjacency_list(rows: Sequence[Row], table: Table) -> Listing:
-    check_size(sum(filled(cells) - 1 for _, cells in rows))
-    if missing := [line for line, cells in rows if not cells[0]]:
-        raise InputError(f"line {missing[0]}: the first cell is empty")
-    nodes = _column(rows, 0)
-    entries = [(line, cells[0], cell) for line, cells in rows for cell in cells[1:] if cell]
-    listing = Listing("adjacency list", [(u, v) for _, u, v in entries], nodes=nodes, notes=table.notes)
-    if all(_WITH_WEIGHT.fullmatch(v) for _, _, v in entries) and not any(map(_WITH_WEIGHT.fullmatch, nodes)):
-        parts = [found for _, _, v in entries if (found := _WITH_WEIGHT.fullmatch(v))]
-        listing.edges = [(u, found[1]) for (_, u, _), found in zip(entries, parts, strict=True)]
-        lines = [line for line, _, _ in entries]
-        listing.weights = read_weights([found[2] or found[3] for found in parts], lines, "line", table.notes)
-    return listing
-
-
-def _is_mutual(rows: Sequence[Row]) -> bool:
-    "Whether each row is a node with its neighbours, all of which list it in turn."
-    near = {cells[0]: set(cells[1:]) - {""} for _, cells in rows}
-    plain = len(near) == len(rows) and all(len(near[cells[0]] - {cells[0]}) == filled(cells) - 1 for _, cells in rows)
-    return plain and all(node in near.get(other, ()) for node, others in near.items() for other in others)
+# %% ../../nbs/tasks/graph_tables.ipynb #046191c7
+_ARROWED = re.compile(r"\w ?(?:-+>|[→↔]|--) ?\w")
 
 
 def _lists_nodes(rows: list[Row], table: Table, suffix: str) -> bool:
@@ -170,8 +152,8 @@ def _lists_nodes(rows: list[Row], table: Table, suffix: str) -> bool:
         return len(widths) > 1 or bool(later & labels) and bool(set(_column(rows, 1)) & (later | set(firsts)))
     if not all(map(str.isdecimal, later | labels - {""})):
         return bool(later & labels) and not widths <= {2, 3}
-    chosen = len(widths) > 1 or _is_mutual(rows) or suffix == ".adjlist"
-    if widths <= {2, 3} and (later <= labels or chosen) and len(rows) > 1:
+    chosen = len(widths) > 1 or is_mutual(rows) or suffix == ".adjlist"
+    if widths <= {2, 3}:
         readings = ("a node and its neighbours", "an edge and its weight")
         fix = "add the header source, target, weight" if chosen else "write a colon after each line's first node"
         table.notes.append(f"Each line was read as {readings[not chosen]}. If it is {readings[chosen]}, {fix}.")
@@ -191,15 +173,23 @@ def _states_counts(rows: Sequence[Row]) -> bool:
 
 
 def _without_header(rows: list[Row], table: Table, suffix: str) -> Listing:
+    if chained := [line for line, cells in rows[:SAMPLE] if cells[1:] and all(map(_ARROWED.search, cells[:2]))]:
+        raise InputError(f"line {chained[0]}: several edges; give each a line, or add the header source, target")
     if _states_counts(rows):
-        _skip(rows[:1], "the numbers of nodes and edges", table)
+        table.skip(rows[:1], "the numbers of nodes and edges")
         rows = rows[1:]
     counted = _column(rows, 0) in ([str(i + first) for i in range(len(rows))] for first in (0, 1))
     if counted and all(filled(cells) > 2 and not any(map(NUMBER.fullmatch, cells[1:3])) for _, cells in rows[:SAMPLE]):
         table.notes.append("The first column was taken for row numbers.")
         rows = [(line, cells[1:]) for line, cells in rows]
     if _lists_nodes(rows, table, suffix):
-        return _adjacency_list(rows, table)
+        listing = adjacency_list(rows, table)
+        unlisted = {v for _, v in listing.edges if v[1:] and v.isalpha()} - set(listing.nodes)
+        if table.separator == " " and unlisted:
+            table.notes.append(
+                "Each line was read as a node and its neighbours. Put quotes around a label with spaces."
+            )
+        return listing
     rows = _without_footer(rows, (0, 1), table)
     width, ends, weight = max(len(cells) for _, cells in rows), (0, 1), 2 if is_numeric(rows, 2) else None
     firsts, seconds, thirds = (set(_column(rows, at)) - {""} for at in range(3))
@@ -227,87 +217,7 @@ def _without_header(rows: list[Row], table: Table, suffix: str) -> Listing:
         )
     return listing
 
-# %% ../../nbs/tasks/graph_tables.ipynb #f1f9dd42
-_BEFORE_WEIGHT = r"\s*[:=,]\s*|\s*[(\[]\s*(?:[a-z]+\s*[:=]?\s*)?|\s+(?:(?:weight|cost|w)\s*[:=]?\s*)?"
-_TAIL = re.compile(rf"(?:{_BEFORE_WEIGHT})({NUMBER.pattern})\s*[)\]]?$")
-
-
-def _pieces(text: str, separator: re.Pattern[str]) -> list[str]:
-    "`text` split at each separator outside quotes, with the separators between the pieces."
-    masked, pieces, at = QUOTED.sub(lambda found: "x" * len(found[0]), text), [], 0
-    for found in separator.finditer(masked):
-        pieces += [text[at : found.start()].strip(), found[0]]
-        at = found.end()
-    return [*pieces, text[at:].strip()]
-
-
-def _bare(label: str) -> str:
-    return label[1:-1].replace('""', '"') if len(label) > 1 and label[0] == label[-1] in "\"'" else label
-
-
-def _names(text: str, separator: re.Pattern[str] | None) -> list[str]:
-    return [_bare(name) for name in (_pieces(text, separator)[::2] if separator else [text]) if name]
-
-
-def _written_rows(table: Table, separator: re.Pattern[str]) -> list[Row]:
-    "The lines in pieces, without a title."
-    rows = [(line, _pieces(cells[0].rstrip(";, "), separator)) for line, cells in table.rows]
-    first = next((at for at, (_, pieces) in enumerate(rows) if pieces[1:]), 0)
-    titles = [row for row in rows[:first] if " " in row[1][0]]
-    _skip(titles, "a title", table)
-    return [row for row in rows[:first] if row not in titles] + rows[first:]
-
-
-def _arrows(table: Table) -> Listing:
-    # A dash is no arrow in a file that has real ones.
-    rows = _written_rows(table, ARROW if table.separator == "dash" else re.compile(ARROW.pattern.rpartition("|")[0]))
-    if is_header(rows[0][1][::2], [(0, pieces[::2]) for _, pieces in rows[1:]], {p for _, r in rows[1:] for p in r}):
-        rows = rows[1:]
-    listing = Listing("edge list", nodes=[_bare(row[0]) for _, row in rows if not row[1:]], notes=table.notes)
-    if not (rows := [row for row in rows if row[1][1:]]):
-        raise InputError("has no edges")
-    tails, lefts = [_TAIL.search(pieces[-1][-60:]) for _, pieces in rows], [pieces[0] for _, pieces in rows]
-    # The 2 of "Room 1 -> Room 2" is no weight, nor is the 3 of "1 -> 2, 3".
-    lone = [bool(tail and re.match(r"\s*,|\s+[-\d]", tail[0])) for tail in tails]
-    weighted = not any(lone) or all(tails) and not any(map(_TAIL.search, lefts))
-    listed = all(map(NUMBER.fullmatch, lefts)) and len(set(lefts)) == len(lefts) and "," in rows[0][1][-1]
-    weighted = weighted and not (any(lone) and listed)
-    comma = None if any("," in QUOTED.sub("", left) for left in lefts) else re.compile(",")
-    cells, lines, one_way = [], [], []
-    for (line, pieces), tail in zip(rows, tails, strict=True):
-        tail = tail if weighted and tail and len(tail[0]) < len(pieces[-1]) else None
-        pieces[-1] = pieces[-1].removesuffix(tail[0]) if tail else pieces[-1]
-        groups = [_names(piece, comma) for piece in pieces[::2]]
-        if not all(groups[:-1]):
-            raise InputError(f"line {line}: an arrow has no node before it")
-        listing.nodes += [] if groups[-1] else groups[0]
-        for arrow, (left, right) in zip(pieces[1::2], pairwise(groups), strict=True):
-            back, forth = arrow[0] in "<←", arrow[-1] in ">→"
-            found = list(product(right, left) if back and not forth else product(left, right))
-            listing.edges += found
-            cells += [tail[1] if tail else ""] * len(found)
-            lines += [line] * len(found)
-            one_way += [back != forth] * len(found)
-        check_size(len(lines))
-    listing.weights = read_weights(cells, lines, "line", table.notes)
-    listing.notes += ["The number that ends a line was read as its weight."] if any(lone) and weighted else []
-    listing.set_directions(one_way)
-    return listing
-
-
-def _colons(table: Table) -> Listing:
-    rows = _written_rows(table, re.compile(r":(?=\s|$)" if table.separator == ":" else ":"))
-    rights = [" ".join(pieces[2:]).replace(" : ", ":") for _, pieces in rows]
-    rights = [text[1:-1] if text[:1] + text[-1:] in ("[]", "{}") else text for text in rights]
-    listed = any(re.search("[,;]", text) for text in rights) or any(len(words(pieces[0])) > 1 for _, pieces in rows)
-    comma = re.compile("[,;]")
-    cells = [
-        (line, [_bare(pieces[0]), *(_names(right, comma) if listed else words(right))])
-        for (line, pieces), right in zip(rows, rights, strict=True)
-    ]
-    return _adjacency_list(cells[lists_neighbours(cells[0][1]) :], table)
-
-# %% ../../nbs/tasks/graph_tables.ipynb #af2ac4cc
+# %% ../../nbs/tasks/graph_tables.ipynb #d963f396
 def _as_matrix(table: Table, suffix: str) -> Listing | None:
     "The matrix, perhaps below a title."
     rows = table.rows
@@ -317,18 +227,18 @@ def _as_matrix(table: Table, suffix: str) -> Listing | None:
     first = next(at for at, (_, cells) in enumerate(rows) if at >= TITLE_LINES or abs(len(cells) - width) <= 1)
     while first < min(TITLE_LINES, len(rows) - 2) and filled(rows[first][1]) == 1 and rows[first][1][0][:1].isalpha():
         first += 1
-    if _is_mutual(rows[first:]):
+    if is_mutual(rows[first:]):
         return None
-    if not (found := labelled_matrix(rows[first:], table.notes, _mark(table))) and len(rows) > first + 3:
-        found = labelled_matrix(rows[first + 1 :], table.notes, _mark(table))  # below a line of headings
+    if not (found := labelled_matrix(rows[first:], table.notes, table.mark)) and len(rows) > first + 3:
+        found = labelled_matrix(rows[first + 1 :], table.notes, table.mark)  # below a line of headings
         first += bool(found)
     titles, rows = rows[:first], rows[first:]
     header = end_columns(rows[0][1], by_pairing=len(rows[0][1]) < 3)
-    found = found or (None if header else read_matrix(rows, table.notes, _mark(table)))
+    found = found or (None if header else read_matrix(rows, table.notes, table.mark))
     if found and (numbers := [line for line, cells in titles if cells[1:] and all(map(NUMBER.fullmatch, cells))]):
         raise InputError(f"line {numbers[0]}: this row of the matrix is not as long as the others")
     if found:
-        _skip(titles, "a title", table)
+        table.skip(titles, "a title")
     return found
 
 
@@ -340,15 +250,17 @@ def _commented_header(table: Table) -> list[str]:
 
 def _from_rows(table: Table, suffix: str) -> Listing:
     if table.separator in ("arrow", "dash"):
-        return _arrows(table)
+        return read_arrows(table)
+    if found := read_hyphens(table):
+        return found
     if table.separator in (":", "tight colon"):
-        return _colons(table)
+        return read_colons(table)
     named = _commented_header(table)
     if not named and (found := _as_matrix(table, suffix)):
         return found
     top = split_top(table.rows)
     top = Top([], named, table.rows) if named and not top.header else top
-    _skip(top.titles, "a title", table)
+    table.skip(top.titles, "a title")
     table.remarks += [" ".join(cells) for _, cells in top.titles]
     if not top.body:
         raise InputError("has a header and no edges")
@@ -358,11 +270,8 @@ def _from_rows(table: Table, suffix: str) -> Listing:
         return _under_header(top.header, top.body, table)
     spaced = not any(" " in cells[0] or len(cells) > 2 for _, cells in top.body)
     separator = re.compile("[,;|]" if not spaced or any(re.search("[,;|]", c[-1]) for _, c in top.body) else r"\s+")
-    rows = [
-        (line, [cells[0], *(n for c in cells[1:] for n in _names(c.strip("[]"), separator))])
-        for line, cells in top.body
-    ]
-    return _adjacency_list(rows, table)
+    rows = [(line, [cells[0], *(n for c in cells[1:] for n in entries(c, separator))]) for line, cells in top.body]
+    return adjacency_list(rows, table)
 
 
 def read_rows(text: str, suffix: str = "") -> Listing:
@@ -371,6 +280,7 @@ def read_rows(text: str, suffix: str = "") -> Listing:
     if not table.rows:
         raise InputError("has no edges")
     listing = _from_rows(table, suffix)
+    check_labels(listing, table, text)
     if listing.directed is None and (said := stated_direction(table.remarks)) is not None:
         listing.directed = said
         listing.notes.append(f"The lines above the edges say that the graph is {'' if said else 'un'}directed.")
