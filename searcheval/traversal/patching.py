@@ -35,7 +35,7 @@ from ..views.prose import number, pick, with_interval
 
 MAPPED = (OWN, ALIGNED)
 
-# %% ../../nbs/traversal/patching.ipynb #8b7b2d85
+# %% ../../nbs/traversal/patching.ipynb #3e507725
 def patching_evidence(steps: pd.DataFrame, resamples: int) -> tuple[Evidence, Evidence]:
     "Our evidence, from every late step, and the paper's, from the failed ones of trials with a legal early move."
     paired = changes(steps, "valid")
@@ -100,9 +100,12 @@ def patching_finding(tables: Tables) -> str:
     if tables["steps"].empty:
         return f"No path is long enough to have a step {LATE[0]}, so no attention was patched."
     own, shuffled, aligned = (pick(tables["changes"], condition=c, measure="valid") for c in (OWN, SHUFFLED, ALIGNED))
-    shown = "is shown" if pick(tables["claims"], id="patching.own")["verdict"] == SUPPORTED else "is not shown"
+    if pick(tables["claims"], id="patching.own")["verdict"] == SUPPORTED:
+        effect = "repairs late steps"
+    else:
+        effect = "makes late steps worse" if own["high"] < 0 else "is not shown to repair late steps"
     return (
-        f"Early attention **{shown} to repair late steps**. Untreated, {number(own['before'], True)} of late moves are "
+        f"Early attention **{effect}**. Untreated, {number(own['before'], True)} of late moves are "
         f"legal.{headroom('patching.own', own['before'])} The patch changes the share by {with_interval(own)}, and "
         f"a shuffled donor by {number(shuffled['estimate'])}. Moved to the late step's own current and frontier nodes, "
         f"the same attention changes it by {with_interval(aligned)}."

@@ -34,7 +34,7 @@ from ..views.prose import number, pick, with_interval
 
 RANDOM, NEGATED = "a random direction", "the negated vector"
 
-# %% ../../nbs/traversal/steering.ipynb #59770f50
+# %% ../../nbs/traversal/steering.ipynb #e482bac6
 NO_VECTOR = "there is no path vector: it takes an inner layer, and a dev graph with unnamed nodes on and off the path"
 _FIELDS = {"repeats": bool, "on_path": float, "off_path": float}
 
@@ -124,7 +124,7 @@ def steering_finding(tables: Tables) -> str:
         f"The path vector **{valid} to make moves legal more often**. Untreated, {number(steered['before'], True)} are "
         f"legal.{headroom('steering.valid', steered['before'])} The vector changes the share by "
         f"{with_interval(steered)}, and a random direction by {number(random['estimate'])}. The vector {attention} to "
-        "draw attention to the path, where the change is "
+        "beat its controls in drawing attention to the path, where the change is "
         f"{in_points(pick(tables['attention'], condition=name, measure='on_path'))}."
     )
 

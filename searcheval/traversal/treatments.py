@@ -19,10 +19,16 @@ from ..tasks.prompts import NONE
 from .effects import UNTREATED, case_rows, change_summary, changes, estimate_change
 from .trials import Trial
 
-# %% ../../nbs/traversal/treatments.ipynb #aa507c52
-MEASURES = {"valid": "Next is legal", "p_valid_next": "probability on a legal Next"}
+# %% ../../nbs/traversal/treatments.ipynb #4cd6c5f5
+# Next mostly copies the Frontier just written, so the first label's probability is the one that shows a small effect.
+MEASURES = {
+    "valid": "Next is legal",
+    "p_valid_next": "probability on a legal Next",
+    "p_valid_first_label": "on a legal first label",
+}
 _KEYS = {"graph": str, "phrasing": int, "topology": str, "step": int, "condition": str}
-_SCORES = {"valid": bool, "unvisited": bool, "frontier_right": bool, "p_valid_next": float, "chance": float}
+_SCORES = {"valid": bool, "unvisited": bool, "frontier_right": bool, "chance": float}
+_SCORES |= {"p_valid_next": float, "p_valid_first_label": float}
 
 
 def trial_seed(seed: int, trial: Trial) -> int:
