@@ -41,8 +41,8 @@ def test_every_claim_gets_a_verdict(finished_run):
 
 def test_planted_effects_are_found_and_their_confounds_are_not(finished_run):
     rates = RunFolder(finished_run[0]).table("trust", "rates")
-    observing = ("behaviour", "rsa", "attention", "drift", "criteria", "relations")
-    assert set(rates.claim) == {n for n, claim in CLAIMS.items() if claim.test != "within" and n.startswith(observing)}
+    planted = ("behaviour", "rsa", "attention", "drift", "criteria", "relations", "patching", "steering")
+    assert set(rates.claim) == {n for n, claim in CLAIMS.items() if claim.test != "within" and n.startswith(planted)}
     supported = rates.groupby(["form", "effect"]).estimate.mean()  # pooled, since smoke has few studies a claim
     assert supported["ours", False] <= 0.1 and supported["ours", True] >= 0.8
     assert supported["paper's", False] > 0.5
@@ -75,7 +75,7 @@ def test_reusing_a_folder_with_other_settings_is_refused(finished_run):
     ("arguments", "words"),
     [
         (["--topology", "ring"], ["ring", "line, tree, clustered"]),
-        (["--chapters", "behavior"], ["behavior", "behaviour, rsa"]),
+        (["--chapters", "behavior"], ["behavior", "behaviour, regimes"]),
         (["--model", "./no/such/folder"], ["no/such/folder", "not a folder"]),
     ],
 )

@@ -14,7 +14,7 @@ from ..store.folder import RunFolder
 from .chapters import chapter_pages, diagnosis, executed_notebook
 from ..views.prose import count, number, pick
 
-# %% ../../nbs/index.ipynb #7dc1021c
+# %% ../../nbs/index.ipynb #1300414d
 def answer(claims: pd.DataFrame) -> str:
     "What the verdicts say of the walk and of the map, in plain words."
     walk, aligned, text = (pick(claims, id=name) for name in ("behaviour.prefix", "rsa.alignment", "rsa.text"))

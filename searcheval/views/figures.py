@@ -56,7 +56,7 @@ def _hover(rows: pd.DataFrame) -> dict[str, Any]:
     texts = [f"{row.estimate:.2f}{span}, n = {row.n}" for row, span in zip(rows.itertuples(), spans, strict=True)]
     return {"hovertext": texts, "hoverinfo": "text+name"}
 
-# %% ../../nbs/views/figures.ipynb #5bab8a76
+# %% ../../nbs/views/figures.ipynb #96223c56
 def curves(
     table: pd.DataFrame, x: str, by: str | None, x_title: str, y_title: str, null_name: str = "null"
 ) -> go.Figure:
@@ -119,7 +119,7 @@ def shares(table: pd.DataFrame, y: str, by: str, value: str, x_title: str) -> go
         figure.add_bar(
             x=rows[value], y=[escape(str(label)) for label in rows[y]], orientation="h", name=name, marker_color=colour
         )
-    return figure.update_layout(barmode="stack", yaxis_autorange="reversed")
+    return figure.update_layout(barmode="stack", showlegend=True, yaxis_autorange="reversed")
 
 
 def heatmap(
