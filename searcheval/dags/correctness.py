@@ -98,7 +98,7 @@ def correctness_study(run: Run) -> Tables:
         "claims": judge({"dag.correctness": correctness_evidence(answers, resamples)}),
     }
 
-# %% ../../nbs/dags/correctness.ipynb #7c45d818
+# %% ../../nbs/dags/correctness.ipynb #7e26a127
 LINK = {
     "supported": "The proof is easier to read when the model answers correctly",
     "contradicted": "The proof is harder to read when the model answers correctly",
@@ -111,7 +111,7 @@ def correctness_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     answers, claim = tables["answers"], pick(tables["claims"], id="dag.correctness")
     right, wrong, neither = ((answers["sampled"] == outcome).sum() for outcome in OUTCOMES)
-    text = f"{LINK[claim['verdict']]}. Of {count(len(answers), 'sampled answer')}, {right} were correct, {wrong} "
+    text = f"{LINK[claim['verdict']]}. Of {count(len(answers), 'sampled answer')}: {right} correct, {wrong} "
     text += f"incorrect and {neither} incomplete."
     forced = pick(tables["differences"], reading="forced", adjusted=True, label=SCORES["depth"])
     if pd.notna(claim["estimate"]):

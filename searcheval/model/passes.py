@@ -113,8 +113,9 @@ def masked_pass(network: Any, piece: Piece, wanted: Sequence[int]) -> Float[Tens
     mask = masks if len(masks) > 1 else masks.popitem()[1]
     return _logits(network, ids, wanted, position_ids=positions, attention_mask=mask, past_key_values=_TreeCache(piece))
 
-# %% ../../nbs/model/passes.ipynb #549b8bd4
-PACKED = "searcheval_packed"
+# %% ../../nbs/model/passes.ipynb #5272f7b9
+# transformers has one registry a process. Under one name, running this notebook would replace the package's function.
+PACKED = f"packed_{__name__.replace('.', '_')}"
 _PACK: ContextVar[tuple[Sequence[Piece], list[int | None]]] = ContextVar("pack")
 
 
