@@ -121,7 +121,7 @@ def test_the_three_lines_of_the_manual(studied, monkeypatch):
     monkeypatch.chdir(studied[0])
     exec(code, names := {})
     dag = names["dag"]
-    assert len(code.splitlines()) == 3 and nx.is_directed_acyclic_graph(dag)
+    assert len([line for line in code.splitlines() if line]) == 3 and nx.is_directed_acyclic_graph(dag)
     assert len(dag) == 3 and dag.number_of_edges() >= 2
     assert all(0 <= chance <= 1 for *_, chance in dag.edges(data="probability"))
 

@@ -6,7 +6,7 @@
 __all__ = ['SCORES', 'OUTCOMES', 'READINGS', 'LINK', 'mean_over_layers', 'correct_against', 'correctness_evidence',
            'correctness_study', 'correctness_finding']
 
-# %% ../../nbs/dags/correctness.ipynb #a25fc5ac
+# %% ../../nbs/dags/correctness.ipynb #36eb463c
 from dataclasses import replace
 
 import pandas as pd
@@ -18,7 +18,7 @@ from ..model.run import Run
 from ..stats.estimates import Estimate, summarize
 from ..stats.verdicts import judge
 from ..store.folder import Tables
-from ..views.prose import count, number, pick, with_interval
+from ..views.prose import count, pick, with_interval
 
 # %% ../../nbs/dags/correctness.ipynb #2693f4bd
 SCORES = {

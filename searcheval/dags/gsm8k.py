@@ -6,7 +6,7 @@
 __all__ = ['POSITION', 'SHARED', 'UNTRAINED_FROM', 'PEAK', 'run_problems', 'position_reading', 'shared_numbers', 'surface_scores',
            'gsm8k_study', 'gsm8k_finding']
 
-# %% ../../nbs/dags/gsm8k.ipynb #93c0772f
+# %% ../../nbs/dags/gsm8k.ipynb #9146d19d
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -36,7 +36,7 @@ from ..store.folder import Tables
 from ..tasks.dag import Proof
 from ..tasks.proof_sets import Splits, problem_splits
 from ..tasks.word_problems import numbers_in
-from ..views.prose import count, number, pick, with_interval
+from ..views.prose import number, pick, with_interval
 
 # %% ../../nbs/dags/gsm8k.ipynb #8a4e8586
 POSITION, SHARED = "position in the text", "shared numbers"

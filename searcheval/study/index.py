@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['answer', 'tally', 'standing', 'links', 'provenance']
 
-# %% ../../nbs/index.ipynb #71b371b5
+# %% ../../nbs/index.ipynb #458a3862
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ..store.folder import RunFolder
-from .chapters import chapter_pages, diagnosis, executed_notebook
+from .chapters import chapter_pages, executed_notebook
 from ..views.prose import count, number, pick
 
 # %% ../../nbs/index.ipynb #1300414d
