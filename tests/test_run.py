@@ -33,7 +33,9 @@ def test_every_claim_gets_a_verdict(finished_run):
     assert list(claims.columns[:8]) == ["id", "estimate", "low", "high", "null", "n", "verdict", "reason"]
     assert claims.id.tolist() == list(CLAIMS) and claims.reason.notna().all()
     assert set(claims.verdict) <= {"supported", "contradicted", "inconclusive", "not measurable"}
-    assert claims[claims.verdict != "not measurable"][["estimate", "low", "high"]].notna().all(axis=None)
+    judged = claims[claims.verdict != "not measurable"].set_index("id")
+    assert judged.estimate.notna().all()
+    assert judged.drop("diagnosis.gap")[["low", "high"]].notna().all(axis=None)  # a count of conditions has no interval
     assert all(name in printed for name in CLAIMS)
     manifest = json.loads((folder / "manifest.json").read_text())
     assert manifest["model"]["dtype"] and manifest["settings"]["thinking"] is False and "torch" in manifest["versions"]
