@@ -22,8 +22,9 @@ from searcheval.model.edits import (
     replace_state,
 )
 from searcheval.model.engine import Ask
+from searcheval.model.measures import stored
 from searcheval.model.models import wrap_model
-from searcheval.model.programs import drive, edited, observe, stored, together
+from searcheval.model.programs import drive, edited, observe, together
 from searcheval.model.tree import Tree
 from searcheval.store.results import Store
 
@@ -224,10 +225,7 @@ def test_each_row_has_its_own_target_and_edits_act_in_order(llama):
 def test_an_edit_computes_nothing_before_its_first_token_again(llama):
     tree, seen = Tree(), []
     llama.engine.answer([(tree, Ask(IDS))])
-    networks = (llama.engine.network, llama.engine.bridge.original_model)
-    with ExitStack() as stack:
-        for network in networks:
-            stack.enter_context(network.register_forward_pre_hook(lambda _, __, k: seen.append(k), with_kwargs=True))
+    with llama.engine.network.register_forward_pre_hook(lambda _, __, given: seen.append(given), with_kwargs=True):
         llama.engine.answer([(tree, Ask(IDS, edits=(add_vector(0, VECTOR, [FROM], s),))) for s in (1, 2)])
     assert [inputs["position_ids"].tolist() for inputs in seen] == [[[*range(FROM, len(IDS))] * 2]]
 

@@ -10,10 +10,11 @@ import torch
 from tiny import make_network, save_model
 
 from searcheval.errors import InputError
-from searcheval.model import programs
+from searcheval.model import measures
 from searcheval.model.capture import Read
+from searcheval.model.measures import stored
 from searcheval.model.models import load_model, wrap_model
-from searcheval.model.programs import observe, stored
+from searcheval.model.programs import observe
 from searcheval.stats.estimates import Estimate
 from searcheval.stats.verdicts import judge
 from searcheval.store.fingerprint import fingerprint
@@ -144,7 +145,7 @@ def test_the_dtype_is_part_of_the_key(tiny_folder):
 def test_a_non_finite_activation_is_an_error_and_is_not_stored(tokenizer, store):
     network = make_network("llama", tokenizer)
     model = wrap_model(network, tokenizer)
-    model.engine.bridge  # noqa: B018 (built while the weights are sound)
+    model.engine  # noqa: B018 (built while the weights are sound)
     with torch.no_grad():
         network.get_input_embeddings().weight[7] = torch.inf
     with pytest.raises(InputError, match="NaN or infinite"):
@@ -161,14 +162,14 @@ def test_a_truncated_file_is_recomputed_with_a_warning(tiny_model, store):
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(tiny_model, store, monkeypatch):
-    expected, drive = run(tiny_model, Store(store.folder / "other")), programs.drive
+    expected, drive = run(tiny_model, Store(store.folder / "other")), measures.drive
 
     def small_memory(model, batch, on_finish):
         if len(batch) > 1:
             raise torch.OutOfMemoryError
         return drive(model, batch, on_finish)
 
-    monkeypatch.setattr(programs, "drive", small_memory)
+    monkeypatch.setattr(measures, "drive", small_memory)
     assert np.allclose(run(tiny_model, store), expected, atol=1e-6)
 
 

@@ -126,7 +126,7 @@ def _states(run: Run, splits: Splits, condition: str, queries: bool) -> States:
     view = {"query shown": "query", "node only": "alone"}.get(condition, "theory")
     return node_states(run, every_proof(splits), view, queries)
 
-# %% ../../nbs/dags/fitting.ipynb #96592690
+# %% ../../nbs/dags/fitting.ipynb #d47c4618
 def _train(run: Run, splits: Splits, condition: str, queries: bool) -> Result:
     states, settings = _states(run, splits, condition, queries), run.settings
     fitted = fit_states(states, splits, settings.probe_epochs, settings.seed, f"probes, {condition}")
@@ -155,9 +155,7 @@ def fit(run: Run, splits: Splits, condition: str = "probe", queries: bool = True
         splits = shuffled(splits, run.settings.seed)
     texts = [[(p.theory, p.query, p.nodes, p.edges) for p in getattr(splits, name)] for name in SPLITS]
     key = fingerprint(_train, run.model.identity(), texts, condition, run.settings.probe_epochs, run.settings.seed)
-    if (found := run.store.get(key)) is None:
-        run.store.put(key, found := _train(run, splits, condition, queries))
-    return _unpack(found, splits)
+    return _unpack(run.derive(key, lambda: _train(run, splits, condition, queries), f"probes, {condition}"), splits)
 
 # %% ../../nbs/dags/fitting.ipynb #19284943
 def run_splits(run: Run) -> Splits:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REQUEST', 'KEY_VARIABLE', 'AT_ONCE', 'REPLY_LIMIT', 'LONGEST_WAIT', 'Messages', 'labelled_proof', 'Labeller']
 
-# %% ../../nbs/dags/labelling.ipynb #822f81e0
+# %% ../../nbs/dags/labelling.ipynb #a4bc117c
 import json
 import os
 import re
@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from ..errors import InputError
 from ..store.fingerprint import fingerprint
-from ..store.results import Store
+from ..store.results import About, Store
 from ..tasks.dag import NoProof, Proof
 from ..tasks.parser import without_thinking
 from ..tasks.proof_records import Item, Skips, proofs_of, read_graph
@@ -59,7 +59,7 @@ def labelled_proof(problem: Problem, reply: str) -> Proof:
         raise NoProof("the sink does not state the final answer")
     return proof
 
-# %% ../../nbs/dags/labelling.ipynb #84663262
+# %% ../../nbs/dags/labelling.ipynb #4a82e0e1
 KEY_VARIABLE = "SEARCHEVAL_API_KEY"
 AT_ONCE = 8
 REPLY_LIMIT = 2**20  # bytes
@@ -169,7 +169,7 @@ class Labeller:
                 raise InputError(
                     f"{self.address}: gave up after {self.attempts} tries ({error}); run again to resume"
                 ) from None
-            self.store.put(key, kept)
+            self.store.put(key, kept, About(self.model, "GSM8K labels"))
         self._answered.set()
         return kept["reply"]
 

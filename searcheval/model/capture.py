@@ -57,7 +57,7 @@ class Captured:
     attention: Float[np.ndarray, "block ..."]
     heads: Float[np.ndarray, "block ..."] = field(default_factory=_nothing)
 
-# %% ../../nbs/model/capture.ipynb #e4d252ff
+# %% ../../nbs/model/capture.ipynb #bc6f1bff
 def _points(layers: int, read: Read) -> list[tuple[str, int]]:
     sites = [site for site in SITES if read.reducer(site)]
     return [(site, layer) for site in sites for layer in range(layers + (site == "state"))]
@@ -94,8 +94,7 @@ def _read_tree(engine: Engine, read: Read, tree: Tree, donors: Sequence[Tree]) -
         return _reduce(read, site, values[rows])
 
     found: dict[tuple[str, int], Tensor] = {}
-    engine.hooked_pass(piece, [], _readers(_points(engine.config.num_hidden_layers, read), take, found))
-    tree.computed = len(tree)
+    engine.tree_pass([piece], [], _readers(_points(engine.config.num_hidden_layers, read), take, found))
     return found
 
 

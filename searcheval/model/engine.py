@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['ROUTES', 'Ask', 'require_finite', 'relative_error', 'Engine']
 
-# %% ../../nbs/model/engine.ipynb #c26a7a52
+# %% ../../nbs/model/engine.ipynb #a457410c
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -19,13 +20,13 @@ from torch import Tensor
 
 from ..errors import InputError, one_of
 from .edits import Edits
-from .hooks import Hook, edit_hooks, hook_name, hooked
+from .hooks import Hook, chained, edit_hooks, hook_name, hooked
 from .passes import PACKED, Piece, masked_pass, packed_pass, plain_pass
 from .tokens import Ids
 from .tree import Tree
-from .weights import can_pack, is_out_of_memory, pack_linears, shared_copy
+from .weights import can_pack, find_blocks, is_out_of_memory, pack_linears, shared_copy
 
-# %% ../../nbs/model/engine.ipynb #073f57d6
+# %% ../../nbs/model/engine.ipynb #40e0c3be
 @dataclass(frozen=True)
 class Ask:
     "A request for the log-probabilities of the token after `ids`: of those in `among`, or of the whole vocabulary."
@@ -50,24 +51,21 @@ def relative_error(found: Tensor, expected: Tensor) -> float:
     return float((found.cpu() - expected.cpu()).abs().max() / expected.abs().max())
 
 
-_WORTH_A_PASS = 64  # fewer plain tokens than this go through the hooks with the edited ones
+_WORTH_A_PIECE = 64  # fewer plain tokens than this go through the hooks with the edited ones
 
 
-def _first_hooked(tree: Tree) -> int:
-    "The slot from which the tree's new tokens go through hooks."
+def _pieces(tree: Tree, budget: int) -> list[Piece]:
+    "The tree's uncomputed slots, with a cut before the first edit."
     edited = tree.first_edited(tree.computed)
-    return edited if edited == len(tree) or edited - tree.computed >= _WORTH_A_PASS else tree.computed
-
-
-def _pieces(tree: Tree, stop: int, budget: int) -> list[Piece]:
-    return [Piece(tree, start, min(start + budget, stop)) for start in range(tree.computed, stop, budget)]
+    cuts = [tree.computed, *([edited] if edited - tree.computed >= _WORTH_A_PIECE else []), len(tree)]
+    return [Piece(tree, at, min(at + budget, stop)) for start, stop in pairwise(cuts) for at in range(start, stop, budget)]
 
 
 def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list[Piece]]:
-    "The uncomputed slots that need no hooks, cut into passes of at most `budget` tokens."
+    "The uncomputed slots, cut into passes of at most `budget` tokens."
     pieces: list[Piece] = []
     for tree in trees:
-        for piece in _pieces(tree, _first_hooked(tree), budget):
+        for piece in _pieces(tree, budget):
             if pieces and (not together or sum(map(len, pieces)) + len(piece) > budget):
                 yield pieces
                 pieces = []
@@ -75,7 +73,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #b6e102ec
+# %% ../../nbs/model/engine.ipynb #4c55d2da
 ROUTES = ("packed", "masked", "plain")
 
 
@@ -91,6 +89,7 @@ class Engine:
         self.reference = shared_copy(network, "eager")
         self.config = self.reference.config.get_text_config()
         self.tolerance = 1e-4 if network.dtype == torch.float32 else 0.05
+        self.tokens = 0  # how many it has computed
         self._editable: set[str] = set()
         self._budget = 384 if network.device.type == "cpu" else 4096
         self._packed_weights: dict[object, Tensor] | None = {} if can_pack(network) else None
@@ -113,6 +112,8 @@ class Engine:
 
     @torch.inference_mode()
     def _works(self) -> bool:
+        if self.route == "packed" and find_blocks(self.network) is None:
+            return False
         long, fork, other = self._samples()
         expected = [Ask(ids).answer(plain_pass(self.reference, ids)) for ids in (fork, other)]
         first, second = Tree(), Tree()
@@ -155,32 +156,32 @@ class Engine:
 
     def _run(self, wanted: dict[Tree, list[int]]) -> Iterator[tuple[Tree, int, Tensor]]:
         for pieces in _passes(list(wanted), self._budget, together=self.route == "packed"):
-            yield from self._pass(pieces, wanted, hooks=False)
-        for tree in wanted:
-            for piece in _pieces(tree, len(tree), self._budget):
-                yield from self._pass([piece], wanted, hooks=True)
+            slots = [(piece.tree, slot) for piece in pieces for slot in range(piece.start, piece.stop)]
+            asked = {(piece.tree, slot) for piece in pieces for slot in wanted[piece.tree]}
+            chosen = [index for index, slot in enumerate(slots) if slot in asked]
+            logits = self.tree_pass(pieces, chosen)
+            yield from [(*slots[index], row) for index, row in zip(chosen, logits, strict=True)]
 
-    def _pass(self, pieces: list[Piece], wanted: dict[Tree, list[int]], hooks: bool) -> list[tuple[Tree, int, Tensor]]:
-        slots = [(piece.tree, slot) for piece in pieces for slot in range(piece.start, piece.stop)]
-        asked = {(piece.tree, slot) for piece in pieces for slot in wanted[piece.tree]}
-        chosen = [index for index, slot in enumerate(slots) if slot in asked]
-        if hooks:
-            logits = self.hooked_pass(pieces[0], chosen)
+    def tree_pass(self, pieces: list[Piece], wanted: Sequence[int], reads: Mapping[str, Hook] | None = None) -> Tensor:
+        "Compute `pieces` under their edits, and give the logits at the indices `wanted`. `reads` see the edited values."
+        hooks = [chained(edit_hooks(piece, self.config), reads or {}) for piece in pieces]
+        if not any(hooks) and self.route == "packed":
+            logits = packed_pass(self.network, pieces, wanted)
+        elif not any(hooks):
+            logits = masked_pass(self.network, pieces[0], wanted)
         elif self.route == "packed":
-            logits = packed_pass(self.network, pieces, chosen)
+            logits = self.points.run(pieces, wanted, hooks)
         else:
-            logits = masked_pass(self.network, pieces[0], chosen)
+            with self._hooked(pieces[0], reads):
+                logits = masked_pass(self.bridge.original_model, pieces[0], wanted)
         for piece in pieces:
             piece.tree.computed = piece.stop
-        return [(*slots[index], row) for index, row in zip(chosen, logits, strict=True)]
-
-    def hooked_pass(self, piece: Piece, wanted: Sequence[int], reads: Mapping[str, Hook] | None = None) -> Tensor:
-        "The logits at the indices `wanted` of `piece`, under its edits. `reads` see the edited values."
-        with self._hooked(piece, reads):
-            return masked_pass(self.bridge.original_model, piece, wanted)
+        self.tokens += sum(map(len, pieces))
+        return logits
 
     def whole_pass(self, ids: Ids, edits: Edits = (), reads: Mapping[str, Hook] | None = None) -> Tensor:
         "The logits after `ids`, with no cache."
+        self.tokens += len(ids)
         if not edits and not reads:
             return plain_pass(self.network, ids)
         tree = Tree()
@@ -206,8 +207,15 @@ class Engine:
         self._editable.add(site)
 
     @cached_property
+    def points(self) -> Any:
+        "The packed pass's hook points. Made on first use: importing TransformerLens takes seconds."
+        from searcheval.model.points import Points
+
+        return Points(self.network)
+
+    @cached_property
     def bridge(self) -> Any:
-        "The TransformerLens bridge. Built on first use: importing it takes seconds, and decoding needs no hooks."
+        "The TransformerLens bridge, which hooks the other two passes."
         from transformer_lens.model_bridge.sources import build_bridge_from_module
 
         network, architecture = shared_copy(self.reference, "eager"), type(self.reference).__name__

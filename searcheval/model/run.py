@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #66294ab2
+# %% ../../nbs/model/run.ipynb #7d65c033
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,18 +16,18 @@ from typing import Any, NoReturn, cast
 import networkx as nx
 
 from ..errors import InputError
+from .measures import Job, Measure, stored
 from .models import CONTROL, CONTROL_FOLDER, Model, load_model
-from .programs import Job, Measure, stored
 from ..stats.verdicts import withhold
 from ..store.fingerprint import fingerprint
 from ..store.folder import RunFolder, Tables
 from ..store.own_graph import graph_note
 from ..store.parameters import Overrides, resolve
-from ..store.results import Result, Store
+from ..store.results import About, Result, Store
 from ..store.settings import OWN_GRAPH, Settings, parse_assignments
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #7f313f82
+# %% ../../nbs/model/run.ipynb #3ba3275f
 _OTHER_PROMPTS = ("regimes", "hybrid", "dags")
 
 
@@ -57,6 +57,13 @@ class Run:
     def measure(self, measure: Measure[Job], jobs: Sequence[Job], label: str = "") -> Iterator[Result]:
         "The result of `measure` for each job, from the store or else from the model."
         return stored(self.model, self.store, measure, jobs, label, self.settings.batch_size)
+
+    def derive(self, key: str, compute: Callable[[], Result], label: str) -> Result:
+        "A result that is worked out from measures, such as trained probes: from the store, or else from `compute`."
+        if (found := self.store.get(key)) is None:
+            started, found = time.perf_counter(), compute()
+            self.store.put(key, found, About(self.model.name, label, seconds=time.perf_counter() - started))
+        return found
 
     def study(self, chapter: str, study: Callable[["Run"], Tables]) -> Tables:
         "Carry out a chapter's study, keep its tables, and return them as they were kept."

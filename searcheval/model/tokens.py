@@ -5,11 +5,10 @@
 # %% auto #0
 __all__ = ['Ids', 'Offsets', 'shared_length', 'Tokens', 'Prompt', 'Tokenizer']
 
-# %% ../../nbs/model/tokens.ipynb #3c63c050
-from bisect import bisect_right
+# %% ../../nbs/model/tokens.ipynb #a0c36fb4
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 import tokenizers
@@ -17,14 +16,15 @@ import tokenizers
 from ..errors import InputError
 from ..tasks.prompts import Mention, Text
 
-# %% ../../nbs/model/tokens.ipynb #f5e8a0ca
+# %% ../../nbs/model/tokens.ipynb #16aad63c
 Ids = tuple[int, ...]
 Offsets = tuple[tuple[int, int], ...]
 
 
 def shared_length(sequences: Sequence[Sequence[Any]]) -> int:
     "How many leading items all of `sequences` have in common."
-    return len(commonprefix(sequences))  # type: ignore[arg-type]
+    low, high = min(sequences, default=()), max(sequences, default=())  # what these two share, all share
+    return bisect_left(range(len(low)), True, key=lambda index: low[: index + 1] != high[: index + 1])
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tree']
 
-# %% ../../nbs/model/tree.ipynb #179574ec
+# %% ../../nbs/model/tree.ipynb #a0a5315b
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,9 +13,9 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from .edits import Edits
-from .tokens import shared_length
+from .tokens import Ids, shared_length
 
-# %% ../../nbs/model/tree.ipynb #22e04363
+# %% ../../nbs/model/tree.ipynb #cb9c056e
 _SPARE_SLOTS = 128
 
 
@@ -28,7 +28,7 @@ class Tree:
         self.edits: list[Edits] = []  # those that act on the slot's own token
         self.computed = 0
         self._slots: dict[tuple[int, int, Edits], int] = {}
-        self._acting: dict[Edits, dict[int, Edits]] = {}
+        self._latest: dict[Edits, tuple[Ids, list[int]]] = {}
         self._lineage: list[int] = []  # bit i is set if slot i is the token itself or an ancestor
         self._cache: dict[int, list[Tensor]] = {}
 
@@ -47,12 +47,14 @@ class Tree:
 
     def insert(self, ids: Sequence[int], edits: Edits = ()) -> int:
         "The slot of the last token of `ids` (-1 if empty), adding only what is new."
-        slot, known, acting = -1, self._slots.get, self._acting.setdefault(edits, {})
-        for position, token in enumerate(ids):
-            if position not in acting:
-                acting[position] = tuple(edit for edit in edits if position in edit.at)
-            child = known((slot, token, acting[position]))
-            slot = self.append(slot, token, acting[position]) if child is None else child
+        ids, (last, path) = tuple(ids), self._latest.get(edits, ((), []))
+        del path[shared_length([ids, last]) :]  # a request mostly goes on from the last, whose slots are known
+        slot = path[-1] if path else -1
+        for position in range(len(path), len(ids)):
+            acting = tuple(edit for edit in edits if position in edit.at) if edits else ()
+            child = self._slots.get((slot, ids[position], acting))
+            path.append(slot := self.append(slot, ids[position], acting) if child is None else child)
+        self._latest[edits] = ids, path
         return slot
 
     def first_edited(self, start: int = 0) -> int:

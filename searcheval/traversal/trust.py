@@ -6,7 +6,7 @@
 __all__ = ['Simulation', 'PLANTED', 'MOST_FALSE', 'LEAST_FOUND', 'supported', 'one_study', 'simulated_verdicts', 'trust_study',
            'trust_finding']
 
-# %% ../../nbs/traversal/trust.ipynb #38828dfd
+# %% ../../nbs/traversal/trust.ipynb #e8d5be88
 from collections.abc import Callable
 from dataclasses import replace
 from types import ModuleType
@@ -21,13 +21,13 @@ from ..stats.estimates import summarize
 from ..stats.verdicts import SUPPORTED, Evidence, judge
 from ..store.fingerprint import fingerprint
 from ..store.folder import Tables
-from ..store.results import Result, Store
+from ..store.results import About, Result, Store
 from ..store.settings import Settings, load_settings
 from ..tasks.graphs import BUILT_IN
 from .planted import attention, behaviour, criteria, drift, patching, relations, rsa, steering
 from ..views.prose import count, number
 
-# %% ../../nbs/traversal/trust.ipynb #58b0c854
+# %% ../../nbs/traversal/trust.ipynb #8452787c
 Simulation = Callable[[np.random.Generator, bool, Settings], tuple[Evidence, Evidence]]
 PLANTED: dict[str, ModuleType] = {
     module.__name__.rpartition(".")[2]: module
@@ -57,7 +57,7 @@ def simulated_verdicts(chapter: str, simulations: int, seed: int, store: Store) 
     for index, effect in tqdm(studies, desc=f"simulating {chapter}", unit="study", delay=2, ncols=100):
         key = fingerprint(code, seed, index, effect)
         if (found := store.get(key)) is None:
-            store.put(key, found := one_study(simulate, effect, (seed, index), sizes))
+            store.put(key, found := one_study(simulate, effect, (seed, index), sizes), About(what="planted studies"))
         rows += [(index, effect, form, *verdict) for form, verdicts in found.items() for verdict in verdicts.items()]
     return pd.DataFrame(rows, columns=["study", "effect", "form", "claim", "supported"]).assign(chapter=chapter)
 
