@@ -93,7 +93,7 @@ def fit_states(states: States, splits: Splits, epochs: int = 100, seed: int = 0,
 def every_proof(splits: Splits) -> tuple[Proof, ...]:
     return (*splits.train, *splits.dev, *splits.test)
 
-# %% ../../nbs/dags/fitting.ipynb #67e2e01d
+# %% ../../nbs/dags/fitting.ipynb #237de758
 CONDITIONS = ("probe", "query shown", "node only", "bag of words", "shuffled labels", "untrained model")
 _VOCABULARY = 2048
 
@@ -119,7 +119,6 @@ def _states(run: Run, splits: Splits, condition: str, queries: bool) -> States:
     if condition == "bag of words":
         return bag_of_words(splits)
     if condition == "untrained model":
-        run.model.unload()  # two large models may not fit
         return node_states(
             replace(run, model=run.model.untrained(run.settings.seed)), every_proof(splits), queries=False
         )

@@ -57,7 +57,7 @@ class Captured:
     attention: Float[np.ndarray, "block ..."]
     heads: Float[np.ndarray, "block ..."] = field(default_factory=_nothing)
 
-# %% ../../nbs/model/capture.ipynb #bc6f1bff
+# %% ../../nbs/model/capture.ipynb #dad55c0c
 def _points(layers: int, read: Read) -> list[tuple[str, int]]:
     sites = [site for site in SITES if read.reducer(site)]
     return [(site, layer) for site in sites for layer in range(layers + (site == "state"))]
@@ -83,7 +83,11 @@ def _reduce(read: Read, site: str, values: Tensor) -> Tensor:
 def _read_tree(engine: Engine, read: Read, tree: Tree, donors: Sequence[Tree]) -> dict[tuple[str, int], Tensor]:
     sequences = dict.fromkeys(map(tuple, read.sequences))
     slots = {ids[:-1]: tree.insert(ids[:-1], read.edits) for ids in sequences if ids[:-1] not in sequences}
-    list(engine.compute({tree: []}, donors))
+    if not tree.computed:
+        tree.borrow(donors, len(tree))
+    # A short context goes in the pass that reads, unless that pass would then build attention rows for all of it.
+    if read.attention or read.edits or len(tree) - tree.computed + len(sequences) > engine.budget:
+        list(engine.compute({tree: []}))
     for ids in sorted(sequences, key=len):
         slots[ids] = tree.append(slots[ids[:-1]], ids[-1], read.edits)
     piece = Piece(tree, tree.computed, len(tree))

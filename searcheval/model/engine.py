@@ -26,7 +26,7 @@ from .tokens import Ids
 from .tree import Tree
 from .weights import can_pack, find_blocks, is_out_of_memory, pack_linears, shared_copy
 
-# %% ../../nbs/model/engine.ipynb #40e0c3be
+# %% ../../nbs/model/engine.ipynb #4759e651
 @dataclass(frozen=True)
 class Ask:
     "A request for the log-probabilities of the token after `ids`: of those in `among`, or of the whole vocabulary."
@@ -58,7 +58,9 @@ def _pieces(tree: Tree, budget: int) -> list[Piece]:
     "The tree's uncomputed slots, with a cut before the first edit."
     edited = tree.first_edited(tree.computed)
     cuts = [tree.computed, *([edited] if edited - tree.computed >= _WORTH_A_PIECE else []), len(tree)]
-    return [Piece(tree, at, min(at + budget, stop)) for start, stop in pairwise(cuts) for at in range(start, stop, budget)]
+    return [
+        Piece(tree, at, min(at + budget, stop)) for start, stop in pairwise(cuts) for at in range(start, stop, budget)
+    ]
 
 
 def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list[Piece]]:
@@ -73,7 +75,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #4c55d2da
+# %% ../../nbs/model/engine.ipynb #34ee5d3c
 ROUTES = ("packed", "masked", "plain")
 
 
@@ -91,8 +93,9 @@ class Engine:
         self.tolerance = 1e-4 if network.dtype == torch.float32 else 0.05
         self.tokens = 0  # how many it has computed
         self._editable: set[str] = set()
-        self._budget = 384 if network.device.type == "cpu" else 4096
-        self._packed_weights: dict[object, Tensor] | None = {} if can_pack(network) else None
+        self.budget = 384 if network.device.type == "cpu" else 4096  # tokens in a pass
+        packs = can_pack(network.device, network.dtype, network.num_parameters())
+        self._packed_weights: dict[object, Tensor] | None = {} if packs else None
         candidates = ROUTES if _fits_a_tree(self.config) else ROUTES[-1:]
         for self.route in [one_of("route", route, ROUTES)] if route else candidates:
             self.network = self._speed_up(shared_copy(network, PACKED if self.route == "packed" else "eager"))
@@ -155,7 +158,7 @@ class Engine:
         yield from self._run(wanted)
 
     def _run(self, wanted: dict[Tree, list[int]]) -> Iterator[tuple[Tree, int, Tensor]]:
-        for pieces in _passes(list(wanted), self._budget, together=self.route == "packed"):
+        for pieces in _passes(list(wanted), self.budget, together=self.route == "packed"):
             slots = [(piece.tree, slot) for piece in pieces for slot in range(piece.start, piece.stop)]
             asked = {(piece.tree, slot) for piece in pieces for slot in wanted[piece.tree]}
             chosen = [index for index, slot in enumerate(slots) if slot in asked]
@@ -163,7 +166,7 @@ class Engine:
             yield from [(*slots[index], row) for index, row in zip(chosen, logits, strict=True)]
 
     def tree_pass(self, pieces: list[Piece], wanted: Sequence[int], reads: Mapping[str, Hook] | None = None) -> Tensor:
-        "Compute `pieces` under their edits, and give the logits at the indices `wanted`. `reads` see the edited values."
+        "Compute `pieces` under their edits, and give the logits at the indices `wanted`. `reads` see edited values."
         hooks = [chained(edit_hooks(piece, self.config), reads or {}) for piece in pieces]
         if not any(hooks) and self.route == "packed":
             logits = packed_pass(self.network, pieces, wanted)

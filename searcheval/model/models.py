@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #34bf6271
+# %% ../../nbs/model/models.ipynb #2f59e8ec
 import copy
 import hashlib
 import json
@@ -28,10 +28,10 @@ from transformers.utils import cached_file
 from ..errors import InputError
 from .engine import Engine
 from .tokens import Tokenizer
-from .weights import check_fits, pick_device, pick_dtype
+from .weights import check_fits, memory, pick_device, pick_dtype
 from ..store.fingerprint import fingerprint
 
-# %% ../../nbs/model/models.ipynb #ee45ee55
+# %% ../../nbs/model/models.ipynb #665b1dcc
 @dataclass
 class Model:
     "Make one with `load_model` or `wrap_model`."
@@ -97,10 +97,17 @@ class Model:
             "thinking": self.tokenizer.thinking,
         }
 
+    def skeleton(self) -> Any:
+        "The network's modules, with shapes and no weights."
+        with torch.device("meta"):
+            return _from_config(self.config, self.dtype)
+
     def untrained(self, seed: int = 0) -> "Model":
         "A model of the same shape and tokenizer, with freshly initialised weights."
 
         def initialise() -> Any:
+            if 4 * self.skeleton().num_parameters() * self.dtype.itemsize > memory(self.device)[0]:
+                self.unload()  # the two might not fit
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
                 return _from_config(self.config, self.dtype).to(self.device)

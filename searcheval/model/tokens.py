@@ -16,12 +16,12 @@ import tokenizers
 from ..errors import InputError
 from ..tasks.prompts import Mention, Text
 
-# %% ../../nbs/model/tokens.ipynb #16aad63c
+# %% ../../nbs/model/tokens.ipynb #cd128b42
 Ids = tuple[int, ...]
 Offsets = tuple[tuple[int, int], ...]
 
 
-def shared_length(sequences: Sequence[Sequence[Any]]) -> int:
+def shared_length(sequences: Sequence[str | tuple[Any, ...] | list[Any]]) -> int:
     "How many leading items all of `sequences` have in common."
     low, high = min(sequences, default=()), max(sequences, default=())  # what these two share, all share
     return bisect_left(range(len(low)), True, key=lambda index: low[: index + 1] != high[: index + 1])

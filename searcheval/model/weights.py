@@ -81,7 +81,7 @@ def shared_copy(network: Any, attention: str) -> Any:
     twin.config._attn_implementation = attention
     return twin
 
-# %% ../../nbs/model/weights.ipynb #17771dcb
+# %% ../../nbs/model/weights.ipynb #170bc063
 _WORTH_PACKING = 2**16
 
 
@@ -89,10 +89,9 @@ def _packed_linear(weight: Tensor, bias: Tensor | None, input: Tensor) -> Tensor
     return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
 
 
-def can_pack(network: Any) -> bool:
+def can_pack(device: torch.device, dtype: torch.dtype, parameters: int) -> bool:
     x86 = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
-    suits = x86 and network.device.type == "cpu" and network.dtype == torch.float32
-    return suits and 2 * 4 * network.num_parameters() < memory(network.device)[0]
+    return x86 and device.type == "cpu" and dtype == torch.float32 and 2 * 4 * parameters < memory(device)[0]
 
 
 def pack_linears(network: Any, packed: dict[object, Tensor]) -> None:

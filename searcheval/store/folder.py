@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['RUN_FORMAT', 'Tables', 'RunFolder']
 
-# %% ../../nbs/store/folder.ipynb #bb507bae
+# %% ../../nbs/store/folder.ipynb #7c50e4f4
 import json
 import platform
 import time
 import warnings
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from ..errors import InputError
 from ..stats.claims import CLAIMS
 from .results import read_record, write_atomically
 
-# %% ../../nbs/store/folder.ipynb #de8c8301
+# %% ../../nbs/store/folder.ipynb #6084d574
 RUN_FORMAT = 1
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
@@ -59,15 +60,23 @@ class RunFolder:
     def open(self, settings: Mapping[str, Any], model: Mapping[str, Any], graph: str = "") -> None:
         "Start a run here, or check that the run already here is this one. `graph` describes a user's own."
         self.check_settings(settings)
-        if (self.path / "manifest.json").exists():
-            was = self.manifest["model"]
-            self._require_same(was, {key: model[key] for key in ("dtype", "chat_template", "thinking") if key in model})
-            if was["identity"] == model["identity"]:
-                return
-            self._set_aside(was["identity"])
-        self._write(
-            {"format": RUN_FORMAT, "settings": dict(settings), "model": dict(model), "graph": graph, "chapters": {}}
-        )
+        with self._locked():
+            if (self.path / "manifest.json").exists():
+                was, fixed = self.manifest["model"], ("dtype", "chat_template", "thinking")
+                self._require_same(was, {key: model[key] for key in fixed if key in model})
+                if was["identity"] == model["identity"]:
+                    return
+                self._set_aside(was["identity"])
+            self._write(
+                {"format": RUN_FORMAT, "settings": dict(settings), "model": dict(model), "graph": graph, "chapters": {}}
+            )
+
+    def _locked(self) -> AbstractContextManager[Any]:
+        "The workers of a sweep write their chapters into one folder at the same time."
+        try:
+            return FileLock(self.path / ".lock").acquire()
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
 
     def _set_aside(self, identity: str) -> None:
         aside = self.path / "superseded" / f"{time.strftime('%Y%m%d-%H%M%S')}-{identity[:8]}"
@@ -84,7 +93,7 @@ class RunFolder:
         "Keep a chapter's tables. Its `claims` table replaces its own rows of `claims.csv`, and no others."
         for name, table in tables.items():
             write_atomically(self._table_path(chapter, name), table.to_parquet(index=False))
-        with FileLock(self.path / ".lock"):
+        with self._locked():
             manifest = self.manifest
             manifest["versions"] = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
             manifest["chapters"][chapter] = {"tables": list(tables), "seconds": round(seconds, 1), "device": device}

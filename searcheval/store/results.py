@@ -50,7 +50,7 @@ def read_record(path: Path, newest_format: int) -> dict[str, Any]:
         raise InputError(f"{path} has format {found}, and this release reads up to {newest_format}; upgrade SearchEval")
     return record
 
-# %% ../../nbs/store/results.ipynb #0c55b5d8
+# %% ../../nbs/store/results.ipynb #e080f776
 STORE_FORMAT = 1
 Result = dict[str, Any]
 DAMAGE = (SafetensorError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
@@ -86,6 +86,9 @@ class Store:
 
     def path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.safetensors"
+
+    def files(self) -> list[Path]:
+        return sorted(self.folder.glob("??/*.safetensors"))
 
     def put(self, key: str, result: Mapping[str, Any], about: About | None = None) -> None:
         arrays = {name: np.array(v, order="C") for name, v in result.items() if isinstance(v, np.ndarray)}

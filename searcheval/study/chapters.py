@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['INDEX', 'book_config', 'chapter_pages', 'select_chapters', 'executed_notebook', 'execute', 'verdict_lines',
-           'diagnosis', 'run_chapters']
+           'diagnosis', 'require_finished', 'time_left', 'run_chapters']
 
 # %% ../../nbs/study/chapters.ipynb #c489c4ba
 import logging
@@ -64,7 +64,7 @@ def select_chapters(names: str | None, settings: Settings | None = None) -> list
 def executed_notebook(folder: RunFolder, page: str) -> Path:
     return folder.path / "notebooks" / f"{page}.ipynb"
 
-# %% ../../nbs/study/chapters.ipynb #f8f06d63
+# %% ../../nbs/study/chapters.ipynb #69720e76
 def execute(page: str, folder: RunFolder, parameters: Mapping[str, object], kernel: Kernel) -> None:
     "Run one notebook, with its progress on standard error."
     kernel.clear()
@@ -73,6 +73,7 @@ def execute(page: str, folder: RunFolder, parameters: Mapping[str, object], kern
     logging.getLogger("papermill").setLevel(logging.ERROR)
     try:
         draft.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()  # so that a chapter that ends beside this one does not clear the folder away
     except OSError as error:
         raise InputError(f"cannot write to {folder.path}: {error.strerror}") from None
     try:
@@ -123,17 +124,35 @@ def diagnosis(folder: RunFolder) -> list[tuple[str, str]]:
     return list(zip(summary["part"], summary["text"], strict=True))
 
 
-def run_chapters(names: Sequence[str], folder: RunFolder, parameters: Mapping[str, object]) -> None:
-    "Run the chapters and then the index, printing each chapter's verdicts as it finishes."
+def require_finished(names: Sequence[str], folder: RunFolder) -> None:
     pages = chapter_pages()
+    if lost := [name for name in names if not executed_notebook(folder, pages[name]).exists()]:
+        raise InputError(f"the model changed during the run, so {', '.join(lost)} saw other weights; run again")
+
+
+def time_left(seconds: float, weights: Sequence[float], done: int) -> str:
+    "What is left after the first `done` chapters took `seconds`, as a clause. Empty if it is unknown, or short."
+    minutes = seconds / 60 * sum(weights[done:]) / sum(weights[:done]) if done else 0
+    return f", about {minutes:.0f} min left" if minutes >= 1 else ""
+
+
+def run_chapters(
+    names: Sequence[str],
+    folder: RunFolder,
+    parameters: Mapping[str, object],
+    weights: Mapping[str, float] | None = None,
+) -> None:
+    "Run the chapters and then the index, printing verdicts as they come. `weights` are the chapters' relative times."
+    pages, shares, began = chapter_pages(), [(weights or {}).get(name, 1.0) for name in names], time.perf_counter()
     with shared_kernel() as kernel:
-        for name in names:
-            print(f"Running {name}", file=sys.stderr)
+        for done, name in enumerate(names):
             started = time.perf_counter()
+            print(
+                f"Running {name}: {done + 1} of {len(names)}{time_left(started - began, shares, done)}", file=sys.stderr
+            )
             execute(pages[name], folder, parameters, kernel)
             print(f"Finished {name} in {time.perf_counter() - started:.0f} s", file=sys.stderr)
             if "claims" in folder.manifest["chapters"].get(name, {}).get("tables", ()):
                 print(*verdict_lines(folder.table(name, "claims")), sep="\n", flush=True)
-        if lost := [name for name in names if not executed_notebook(folder, pages[name]).exists()]:
-            raise InputError(f"the model changed during the run, so {', '.join(lost)} saw other weights; run again")
+        require_finished(names, folder)
         execute(INDEX, folder, parameters, kernel)

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Kernel', 'shared_kernel']
 
-# %% ../../nbs/study/kernel.ipynb #677c3338
+# %% ../../nbs/study/kernel.ipynb #180da93a
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,16 +15,20 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import run_sync
 
-# %% ../../nbs/study/kernel.ipynb #d8c466ba
+# %% ../../nbs/study/kernel.ipynb #568d245f
 class Kernel(AsyncKernelManager):
     "A kernel in this very Python. The user's kernel named python3 may belong to another environment."
 
     _client: Any = None
 
+    def __init__(self, variables: Mapping[str, str] | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self._variables = {name: value.replace("$", "$$") for name, value in (variables or {}).items()}
+
     @property
     def kernel_spec(self) -> KernelSpec:
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
-        return KernelSpec(argv=command, language="python", display_name="Python 3")
+        return KernelSpec(argv=command, env=self._variables, language="python", display_name="Python 3")
 
     def client(self, **options: Any) -> Any:
         self.hang_up()  # papermill makes a client for each notebook, and closes none on a kernel that it was lent
@@ -41,6 +45,16 @@ class Kernel(AsyncKernelManager):
         if self._client is not None:
             run_sync(self._client.execute_interactive)("get_ipython().reset()", silent=True)
 
+    def kill(self) -> None:
+        "End the process at once. Any thread may call this."
+        if process := getattr(self.provisioner, "process", None):
+            process.kill()
+
+    def close(self) -> None:
+        self.hang_up()
+        if self.has_kernel:
+            run_sync(self.shutdown_kernel)(now=True)
+
 
 @contextmanager
 def shared_kernel() -> Iterator[Kernel]:
@@ -49,6 +63,4 @@ def shared_kernel() -> Iterator[Kernel]:
     try:
         yield kernel
     finally:
-        kernel.hang_up()
-        if kernel.has_kernel:
-            run_sync(kernel.shutdown_kernel)(now=True)
+        kernel.close()

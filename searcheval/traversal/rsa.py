@@ -170,7 +170,7 @@ def permuted_means(rows: pd.DataFrame, found: Iterator[Geometry], resamples: int
             )
     return np.mean(list(totals.values()), axis=0) if totals else np.empty(0)
 
-# %% ../../nbs/traversal/rsa.ipynb #cb6aa58d
+# %% ../../nbs/traversal/rsa.ipynb #37b7f8a3
 def relabelled(task: Task, rng: Random) -> Task:
     "The task in the other style of label, dealt afresh."
     labels = make_labels(NOUNS[task.start.startswith(NOUNS[0])], len(task.nodes))
@@ -189,7 +189,6 @@ def control_table(run: Run, replays: Sequence[Attempt]) -> pd.DataFrame:
         parts.append(
             alignment_table(geometries(run, _variants(run, replays, change), name, steps)).assign(condition=name)
         )
-    run.model.unload()  # so that two models are never in memory at once
     blank = replace(run, model=run.model.untrained(run.settings.seed))
     parts.append(alignment_table(geometries(blank, replays, "untrained", steps)).assign(condition="untrained"))
     return pd.concat(parts, ignore_index=True)

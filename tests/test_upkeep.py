@@ -1,0 +1,151 @@
+"""Sharing a store, listing and pruning it, and verifying a run against it."""
+
+import json
+import os
+import shutil
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from test_run import call, refused
+
+from searcheval.errors import InputError
+from searcheval.model.decoding import write
+from searcheval.model.measures import stored
+from searcheval.model.models import load_model
+from searcheval.store.folder import RunFolder
+from searcheval.store.results import About, Store
+from searcheval.store.upkeep import inventory
+from searcheval.study.chapters import chapter_pages
+from searcheval.study.verify import STUDIES, result_difference, verify
+
+
+def three_tokens(model, text):
+    tokens, _ = yield from write(model, model.tokenizer.encode(text), 3)
+    return {"text": tokens.text}
+
+
+def test_two_runs_on_one_store_compute_each_trial_once_between_them(tiny_folder, tmp_path):
+    jobs, written, found = [f"node {number}" for number in range(12)], [], {}
+    both_busy = threading.Barrier(2, timeout=60)
+
+    class Watched(Store):
+        def put(self, key, *rest):
+            if not any(store is self for store, _ in written):
+                both_busy.wait()
+            written.append((self, key))
+            super().put(key, *rest)
+
+    def run(name, model):
+        found[name] = list(stored(model, Watched(tmp_path / "store"), three_tokens, jobs, batch_size=2))
+
+    models = {name: load_model(tiny_folder) for name in "ab"}
+    alone = [list(stored(model, Store(tmp_path / name), three_tokens, jobs)) for name, model in models.items()]
+    threads = [threading.Thread(target=run, args=pair) for pair in models.items()]
+    for step in ("start", "join"):
+        for thread in threads:
+            getattr(thread, step)()
+    assert found["a"] == found["b"] == alone[0]
+    assert len({key for _, key in written}) == len(written) == 12 and len({store for store, _ in written}) == 2
+
+
+@pytest.fixture
+def filled(tmp_path):
+    store, month_ago = Store(tmp_path / "store"), time.time() - 30 * 86_400
+    for key, model in {"a1": "x", "a2": "x", "a3": "x (untrained)", "b1": "openai-community/gpt2", "cc": "x"}.items():
+        store.put(key, {"states": np.ones(1000)}, About(model, "states", 10, 6))
+    store.path("cc").write_bytes(store.path("cc").read_bytes()[:-9])
+    drafts = [store.path("a1").with_name(f".{age}.part") for age in ("old", "new")]
+    for draft in drafts:
+        draft.touch()
+    for path in (store.path("a1"), store.path("a2"), store.path("b1"), drafts[0]):
+        os.utime(path, (month_ago, month_ago))
+    store.get("a2")
+    return store
+
+
+def test_list(filled):
+    rows = {row["model"]: row for row in json.loads(call("searcheval", "store", "list", "--json").stdout)}
+    assert [rows["x"][key] for key in ("results", "tokens", "minutes", "days_unused")] == [2, 20, 0.2, 0]
+    assert rows["openai-community/gpt2"]["days_unused"] == 30
+    assert "damaged" in call("searcheval", "store", "list", "--measures").stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "left"),
+    [
+        (["--model", "x", "--dry-run"], ".new .old a1 a2 a3 b1 cc"),
+        ([], ".new a1 a2 a3 b1"),
+        (["--model", "x"], ".new b1"),
+        (["--model", "gpt2"], ".new a1 a2 a3"),
+        (["--older-than", "7"], ".new a2 a3"),
+        (["--model", "x", "--older-than", "7"], ".new a2 a3 b1"),
+    ],
+)
+def test_prune(filled, options, left):
+    assert call("searcheval", "store", "prune", *options).returncode == 0
+    assert sorted(path.stem for path in filled.folder.glob("??/*")) == left.split()
+
+
+def test_a_wrong_model_or_folder_prunes_nothing(filled, tmp_path):
+    assert refused(call("searcheval", "store", "prune", "--model", "y"), "'y'", "openai-community/gpt2, x")
+    assert refused(call("searcheval", "store", "prune", "--store", tmp_path), "not a store")
+    assert len(filled.files()) == 5 and not (tmp_path / "store.json").exists()
+
+
+@pytest.fixture
+def copied_run(finished_run, tmp_path):
+    shutil.copytree(finished_run[0].parent / "store", tmp_path / "store")
+    return RunFolder(shutil.copytree(finished_run[0], tmp_path / "run"))
+
+
+def failures(folder, chapters, **options):
+    return {check.name for check in verify(folder, chapters=chapters, **options) if not check.passed}
+
+
+def test_a_whole_run_verifies(copied_run):
+    before = (copied_run.path / "manifest.json").read_bytes()
+    done = call("searcheval", "verify", copied_run.path, "--sample", "60", "--seed", "0")
+    assert done.returncode == 0 and "FAILED" not in done.stdout, done.stdout + done.stderr
+    assert set(STUDIES) == set(chapter_pages()) - {"control"} and "were not in" not in done.stderr
+    assert done.stdout.count("tables of") == len(STUDIES) and done.stdout.count("result of") == 60
+    assert (copied_run.path / "manifest.json").read_bytes() == before
+
+
+def test_verify_finds_a_changed_table_claim_or_result(copied_run, tmp_path):
+    store, claims = Store(tmp_path / "store"), copied_run.path / "claims.csv"
+    for path in inventory(store).query("what == 'replayed steps'").path:
+        result = store.get(path.stem)
+        result["steps"][0]["next_scores"][0] -= 3
+        store.put(path.stem, result)
+    assert "result of replayed steps" in failures(copied_run, ["behaviour"], sample=3)
+
+    table = copied_run.path / "tables" / "drift.claims.parquet"
+    pd.read_parquet(table).assign(estimate=0.5).to_parquet(table)
+    assert failures(copied_run, ["drift"], sample=0) == {"tables of drift", "claims.csv"}
+    claims.write_text(copied_run.claims().to_csv(index=False))
+    assert failures(copied_run, ["drift"], sample=0) == {"tables of drift"}
+
+
+def test_verify_needs_the_same_model_and_settings(copied_run, tiny_folder):
+    assert failures(copied_run, None, given={"model": tiny_folder}) == {"model"}
+    with pytest.raises(InputError, match="seed = 0, not 1"):
+        failures(copied_run, None, given={"seed": 1})
+
+
+@pytest.mark.parametrize(
+    ("found", "expected", "difference"),
+    [
+        ({"a": np.array([10.0, 4.5])}, {"a": np.array([10.0, 4.0])}, 0.05),
+        ([0.25, "x"], [0.5, "x"], 0.25),
+        (np.array([1, 2]), np.array([1, 3]), 1),
+        (np.zeros(2), np.zeros(3), 1),
+        ({"a": None}, {"a": 0.0}, 1),
+        ({"a": 1}, {"b": 1}, 1),
+        ([np.empty(0), []], [np.empty(0), []], 0),
+    ],
+)
+def test_differences_by_hand(found, expected, difference):
+    assert result_difference(found, expected) == pytest.approx(difference)
