@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from test_run import call, refused
 
+from searcheval.model.run import model_of
 from searcheval.store.settings import load_settings
 from searcheval.study.bench.race import PEERS, Lap, difference, lap, race, report
 from searcheval.study.bench.workloads import WORKLOADS
@@ -27,7 +28,16 @@ def test_a_contestant_with_other_numbers_is_caught():
     record = race(load_settings(model="control"), "dags", ["paper", "transformers"], share=0.02, run=one_is_off)
     assert not record["agree"] and record["difference"]["paper"] < 1e-4
     assert " NO" in report({"model": "", "dtype": "", "device": "", "threads": 1, "workloads": [record]})
+    tokens = {"tokens": np.array([1])}
+    assert difference(tokens | {"states": np.full((1, 2), np.nan)}, tokens | {"states": np.ones((1, 2))}) == 1
     assert difference({"tokens": np.array([1, 2])}, {"tokens": np.array([1, 3])}) == 1
+
+
+def test_steering_changes_the_tokens_that_are_compared():
+    settings = load_settings(model="control")
+    trials = WORKLOADS["interventions"].make(model_of(settings), 1)
+    by_scale = lap(settings, "searcheval", "steer", trials).arrays["tokens"].reshape(4, 6, -1)
+    assert (by_scale[:, 0] != by_scale[:, -1]).any()
 
 
 def test_the_command_prints_json():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import time
@@ -97,15 +98,17 @@ def test_a_sweep_outlives_a_worker_and_a_bad_model_and_matches_serial_runs(clust
     grid = ["--model", "./absent", "control", "--topology", "line", "tree", "--scheduler", address, "--out", "out"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([BIN / "searcheval", "sweep", *grid, *shared], cwd=tmp_path, **pipes) as sweep:
-        while len(list(tmp_path.glob("store/*/*.safetensors"))) < 8 or not workers[0].children():
+        while len(list(tmp_path.glob("store/*/*.safetensors"))) < 8 or not all(w.children() for w in workers):
             assert sweep.poll() is None, sweep.stderr.read()
             time.sleep(0.05)
         orphans = workers[0].children()
         workers[0].kill()
+        (kernel,) = psutil.Process(workers[1].pid).children()
+        kernel.kill()  # as the system does when memory runs out
         printed, progress = sweep.communicate(timeout=600)
-    assert sweep.returncode == 1 and "Lost the worker" in progress, progress
+    assert sweep.returncode == 1 and progress.count("Lost the worker") == 2, progress
     assert printed.count("FAILED ./absent on ") == printed.count("FAILED") == 2 and "is not a folder" in printed
-    assert (tmp_path / "2.log").read_text().count("Loading") == 1
+    assert (tmp_path / "2.log").read_text().count("Loading") in (1, 2)  # once a kernel, for all its runs
     assert all(not process.is_running() or process.status() == psutil.STATUS_ZOMBIE for process in orphans)
 
     claims = pd.read_csv(tmp_path / "out" / "claims.csv")
@@ -122,8 +125,10 @@ def test_a_sweep_outlives_a_worker_and_a_bad_model_and_matches_serial_runs(clust
 def test_one_chapter_splits_its_trials_over_a_local_cluster(tmp_path):
     sizes = ["--set", "batch_size=2", "--set", "graphs=24", "--chapters", "behaviour", "--device", "cpu"]
     sizes += ["--workers", "2"]
-    done = call("searcheval", "sweep", "--model", "control", "--topology", "all", *SMOKE, *sizes)
+    with_bars = {name: value for name, value in os.environ.items() if name != "TQDM_DISABLE"}
+    done = call("searcheval", "sweep", "--model", "control", "--topology", "all", *SMOKE, *sizes, env=with_bars)
     assert done.returncode == 0 and "behaviour.prefix" in done.stdout, done.stderr
+    assert re.search(r"traces: \d+%, .* left", done.stderr)
     assert done.stderr.count("Loading") == 2  # weights load only in a process that has trials to compute
     (stored,) = json.loads(call("searcheval", "store", "list", "--json").stdout)
     assert stored["results"] == 24 + 24 + 8

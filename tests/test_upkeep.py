@@ -12,14 +12,16 @@ import pytest
 from test_run import call, refused
 
 from searcheval.errors import InputError
+from searcheval.model.capture import Read
 from searcheval.model.decoding import write
 from searcheval.model.measures import stored
 from searcheval.model.models import load_model
+from searcheval.model.programs import observe
 from searcheval.store.folder import RunFolder
 from searcheval.store.results import About, Store
-from searcheval.store.upkeep import inventory
+from searcheval.store.upkeep import inventory, prunable
 from searcheval.study.chapters import chapter_pages
-from searcheval.study.verify import STUDIES, result_difference, verify
+from searcheval.study.verify import STUDIES, recorded_settings, result_difference, verify
 
 
 def three_tokens(model, text):
@@ -49,6 +51,20 @@ def test_two_runs_on_one_store_compute_each_trial_once_between_them(tiny_folder,
             getattr(thread, step)()
     assert found["a"] == found["b"] == alone[0]
     assert len({key for _, key in written}) == len(written) == 12 and len({store for store, _ in written}) == 2
+
+
+def states_of(model, text):
+    return {"states": (yield from observe(Read([model.tokenizer.encode(text).ids]))).states}
+
+
+def test_a_file_that_is_whole_in_length_but_not_in_content_is_recomputed(tiny_model, tmp_path):
+    store = Store(tmp_path / "store")
+    (sound,) = stored(tiny_model, store, states_of, ["node 1"])
+    (file,) = store.files()
+    file.write_bytes(file.read_bytes()[:-40] + bytes(40))
+    with pytest.warns(UserWarning, match="damaged"):
+        (again,) = stored(tiny_model, store, states_of, ["node 1"])
+    assert np.array_equal(again["states"], sound["states"])
 
 
 @pytest.fixture
@@ -90,7 +106,7 @@ def test_prune(filled, options, left):
 
 
 def test_a_wrong_model_or_folder_prunes_nothing(filled, tmp_path):
-    assert refused(call("searcheval", "store", "prune", "--model", "y"), "'y'", "openai-community/gpt2, x")
+    assert list(prunable(filled, model="y")) == list(prunable(filled))
     assert refused(call("searcheval", "store", "prune", "--store", tmp_path), "not a store")
     assert len(filled.files()) == 5 and not (tmp_path / "store.json").exists()
 
@@ -127,18 +143,26 @@ def test_verify_finds_a_changed_table_claim_or_result(copied_run, tmp_path):
     assert failures(copied_run, ["drift"], sample=0) == {"tables of drift", "claims.csv"}
     claims.write_text(copied_run.claims().to_csv(index=False))
     assert failures(copied_run, ["drift"], sample=0) == {"tables of drift"}
+    table.write_bytes(table.read_bytes()[:100])
+    assert failures(copied_run, ["drift"], sample=0) == {"tables of drift", "claims.csv"}
 
 
 def test_verify_needs_the_same_model_and_settings(copied_run, tiny_folder):
     assert failures(copied_run, None, given={"model": tiny_folder}) == {"model"}
     with pytest.raises(InputError, match="seed = 0, not 1"):
         failures(copied_run, None, given={"seed": 1})
+    manifest = copied_run.manifest
+    manifest["settings"]["endpoint"] = "http://labels.invalid/v1"
+    with pytest.raises(InputError, match="--set endpoint="):
+        recorded_settings(manifest, {})
 
 
 @pytest.mark.parametrize(
     ("found", "expected", "difference"),
     [
         ({"a": np.array([10.0, 4.5])}, {"a": np.array([10.0, 4.0])}, 0.05),
+        (np.array([[3000.0, 1.0], [0.0, 0.0]]), np.array([[3000.0, 1.0], [0.5, 2.0]]), 1),
+        (np.zeros(2), np.full(2, 9e-4), 9e-3),
         ([0.25, "x"], [0.5, "x"], 0.25),
         (np.array([1, 2]), np.array([1, 3]), 1),
         (np.zeros(2), np.zeros(3), 1),

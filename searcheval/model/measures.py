@@ -22,7 +22,7 @@ from .weights import is_out_of_memory, memory
 from ..store.fingerprint import fingerprint
 from ..store.results import About, Result, Store
 
-# %% ../../nbs/model/measures.ipynb #8778810b
+# %% ../../nbs/model/measures.ipynb #bfad4842
 Job = TypeVar("Job")
 Measure = Callable[[Model, Job], Program[Result]]
 
@@ -43,7 +43,7 @@ def cache_bytes(model: Model) -> int:
 
 def default_batch_size(model: Model) -> int:
     "As many trials of 1,200 tokens as fit in an eighth of the device's memory."
-    return max(1, min(24, memory(model.device)[1] // 8 // (1200 * cache_bytes(model))))
+    return max(1, min(32, memory(model.device)[1] // 8 // (1200 * cache_bytes(model))))
 
 
 def _compute(model: Model, measure: Measure[Job], jobs: Sequence[Job], report: Callable[[int], object]) -> list[Result]:
@@ -62,7 +62,7 @@ def _compute(model: Model, measure: Measure[Job], jobs: Sequence[Job], report: C
     half = len(jobs) // 2
     return _compute(model, measure, jobs[:half], report) + _compute(model, measure, jobs[half:], report)
 
-# %% ../../nbs/model/measures.ipynb #ac28b504
+# %% ../../nbs/model/measures.ipynb #b319d2bd
 def _claimed(store: Store, batches: list[dict[str, Job]], bar: tqdm) -> Generator[dict[str, Job], None, None]:
     "The jobs of each batch that no other run has done, under our claim. Ends when every batch is stored."
     waiting = deque(batches)
@@ -112,11 +112,13 @@ def stored(
         with bar, closing(_claimed(store, list(batches.values()), bar)) as claimed:  # an error gives up the claim
             for batch in claimed:
                 _keep(model, store, measure, batch, label, bar)
-    return (_fetch(store, key) for key in keys)
+    return (_fetch(model, store, measure, key, job, label) for key, job in zip(keys, jobs, strict=True))
 
 
-def _fetch(store: Store, key: str) -> Result:
-    result = store.get(key)
+def _fetch(model: Model, store: Store, measure: Measure[Job], key: str, job: Job, label: str) -> Result:
+    if (result := store.get(key)) is None:  # it was pruned just now, or is damaged where only its checksum shows
+        _keep(model, store, measure, {key: job}, label, tqdm(disable=True))
+        result = store.get(key)
     if result is None:
         raise InputError(f"{store.path(key)} was removed during the run; run again to recompute it")
     return result

@@ -23,7 +23,7 @@ from ..errors import InputError
 from ..stats.claims import CLAIMS
 from .results import read_record, write_atomically
 
-# %% ../../nbs/store/folder.ipynb #6084d574
+# %% ../../nbs/store/folder.ipynb #e7ba9492
 RUN_FORMAT = 1
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
@@ -40,7 +40,8 @@ class RunFolder:
     def manifest(self) -> dict[str, Any]:
         file = self.path / "manifest.json"
         if not file.is_file():
-            raise InputError(f"{self.path} is not a run's folder: it has no manifest.json")
+            inside = "".join(f"; {run.parent} is one" for run in sorted(self.path.glob("*/manifest.json"))[:1])
+            raise InputError(f"{self.path} is not a run's folder: it has no manifest.json{inside}")
         return read_record(file, RUN_FORMAT)
 
     def check_settings(self, settings: Mapping[str, Any]) -> None:
@@ -107,7 +108,10 @@ class RunFolder:
         path = self._table_path(chapter, name)
         if not path.exists():
             raise InputError(f"{path} is missing; run the chapter {chapter} again")
-        return pd.read_parquet(path)
+        try:
+            return pd.read_parquet(path)
+        except (ValueError, OSError):
+            raise InputError(f"{path} is damaged; run the chapter {chapter} again") from None
 
     def tables(self, chapter: str) -> Tables:
         return {name: self.table(chapter, name) for name in self.manifest["chapters"][chapter]["tables"]}

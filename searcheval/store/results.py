@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['STORE_FORMAT', 'Result', 'DAMAGE', 'write_atomically', 'read_record', 'About', 'Store']
 
-# %% ../../nbs/store/results.ipynb #5d3a1cc6
+# %% ../../nbs/store/results.ipynb #a8297935
 import json
 import os
 import uuid
 import warnings
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -50,7 +51,7 @@ def read_record(path: Path, newest_format: int) -> dict[str, Any]:
         raise InputError(f"{path} has format {found}, and this release reads up to {newest_format}; upgrade SearchEval")
     return record
 
-# %% ../../nbs/store/results.ipynb #e080f776
+# %% ../../nbs/store/results.ipynb #aafade57
 STORE_FORMAT = 1
 Result = dict[str, Any]
 DAMAGE = (SafetensorError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
@@ -71,6 +72,13 @@ def _plain(value: Any) -> Any:
             f"a measure's result may hold arrays, numbers, text and lists, but not a {type(value).__name__}"
         )
     return value.tolist()
+
+
+def _checksum(text: str, arrays: Mapping[str, np.ndarray]) -> str:
+    total = zlib.crc32(text.encode())
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, total)
+    return str(total)
 
 
 class Store:
@@ -96,6 +104,7 @@ class Store:
         if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
             raise InputError(f"the measure gave a NaN or an infinity in {broken[0]!r}; it was not stored")
         header = {"json": json.dumps(rest, allow_nan=False, default=_plain), "about": json.dumps(about or About())}
+        header["crc32"] = _checksum(header["json"], arrays)
         write_atomically(self.path(key), save(arrays, metadata=header))
 
     def _read(self, key: str, tensors: bool) -> Result | None:
@@ -103,7 +112,10 @@ class Store:
         try:
             with safe_open(path, framework="numpy") as file:
                 names = file.keys() if tensors else ()
-                found = json.loads(file.metadata()["json"]) | {name: file.get_tensor(name) for name in names}
+                header, arrays = file.metadata(), {name: file.get_tensor(name) for name in names}
+            if tensors and "crc32" in header and header["crc32"] != _checksum(header["json"], arrays):
+                raise ValueError("wrong checksum")
+            found = json.loads(header["json"]) | arrays
         except FileNotFoundError:
             return None
         except DAMAGE:

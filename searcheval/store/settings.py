@@ -140,7 +140,7 @@ def _read_ini(path: Path) -> ConfigParser:
         section.update({key: value.strip("\"'") for key, value in section.items()})  # quotes, as other formats have
     return ini
 
-# %% ../../nbs/store/settings.ipynb #045283d2
+# %% ../../nbs/store/settings.ipynb #ca2cb056
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 OWN_GRAPH = "custom"  # the topology of a run on the user's graph
 _NAMES: dict[str, tuple[str, Collection[str]]] = {
@@ -210,6 +210,8 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         text = {True: "yes", False: "no", None: text}[ConfigParser.BOOLEAN_STATES.get(text.lower())]
     if key in _CHOICES:
         return one_of(key if key == "dtype" else f"value of {key}", text.lower(), _CHOICES[key])
+    if key == "device":  # whether there is such a device is for the machine that runs the model to say
+        one_of(key, text.partition(":")[0], ("auto", "cuda", "mps", "cpu"))
     if key == "endpoint" and set(text) & set("@?#"):
         raise InputError("endpoint is recorded, so it takes no password or query; put the key in SEARCHEVAL_API_KEY")
     if key == "data":

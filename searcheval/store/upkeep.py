@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DAMAGED', 'existing_store', 'inventory', 'listing', 'prunable', 'prune']
 
-# %% ../../nbs/store/upkeep.ipynb #016231b3
+# %% ../../nbs/store/upkeep.ipynb #74c9b40f
 import json
 import time
 from contextlib import suppress
@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 from safetensors import safe_open
 
-from ..errors import InputError, one_of
+from ..errors import InputError
 from .results import DAMAGE, About, Store
 
 # %% ../../nbs/store/upkeep.ipynb #041bdb28
@@ -57,14 +57,13 @@ def listing(store: Store, by: tuple[str, ...] = ("model",)) -> pd.DataFrame:
     found = results.groupby(list(by)).agg(results=("path", "size"), **totals, days_unused=("days_unused", "min"))
     return found.astype(float).round(1).round({"tokens": 0}).astype({"results": int, "tokens": int}).reset_index()
 
-# %% ../../nbs/store/upkeep.ipynb #ef9ac00e
+# %% ../../nbs/store/upkeep.ipynb #50a73018
 def prunable(store: Store, model: str | None = None, older_than: float | None = None) -> dict[Path, int]:
     "The files that pruning would remove, with their sizes. `older_than` is in days since the last use."
     results = inventory(store)
     chosen = pd.Series(model is not None or older_than is not None, results.index)
     if model is not None:
-        owners = results["model"].astype(str).str.removesuffix(" (untrained)")
-        chosen &= owners == one_of("model in this store", model, sorted(set(owners) - {""}))
+        chosen &= results["model"].isin([model, f"{model} (untrained)"])
     if older_than is not None:
         chosen &= results["days_unused"] >= older_than
     found = dict(results.loc[chosen | (results["what"] == DAMAGED), ["path", "bytes"]].itertuples(index=False))

@@ -30,7 +30,7 @@ from searcheval.study.options import (
     given_settings,
 )
 
-# %% ../../nbs/study/scale_commands.ipynb #3f8815dd
+# %% ../../nbs/study/scale_commands.ipynb #6a46f5cd
 commands = typer.Typer()
 
 
@@ -95,6 +95,8 @@ def sweep(
     failed = run_cells(list(cells), scheduler, workers, gpus, lambda job: weights[job.cell].get(job.chapter, 1.0))
     if finished := [cell for cell in cells if cell not in failed]:
         print(f"{side_by_side(gather(finished, out))}\n\nResults: {out}")
+    else:
+        (out / "claims.csv").unlink(missing_ok=True)  # an earlier sweep's
     for cell in finished if render else ():
         offer_book(RunFolder(cell.folder))
     for cell, error in failed.items():
@@ -153,7 +155,7 @@ def verify(
     names = [name.strip() for name in chapters.split(",")] if chapters else None
     show_checks(verify.verify(RunFolder(folder), sample, names, seed, given_settings(overrides, device=device)))
 
-# %% ../../nbs/study/scale_commands.ipynb #d020c5ef
+# %% ../../nbs/study/scale_commands.ipynb #ce2cf428
 store_commands = typer.Typer(help="List or prune the stored results.", no_args_is_help=True)
 commands.add_typer(store_commands, name="store")
 StoreOption = Annotated[Path | None, typer.Option(help="The store's folder. [default: that of the settings]")]
@@ -169,7 +171,11 @@ def list_store(
     from searcheval.store.settings import load_settings
     from searcheval.store.upkeep import existing_store, listing
 
-    table = listing(existing_store(store or load_settings().store), ("model", "what") if measures else ("model",))
+    folder = store or load_settings().store
+    if not (store or folder.exists()):
+        print("[]" if as_json else "The store is empty")
+        return
+    table = listing(existing_store(folder), ("model", "what") if measures else ("model",))
     text = table.replace({"model": {"": "(no model)"}}).to_string(index=False) if len(table) else "The store is empty"
     print(table.to_json(orient="records") if as_json else text)
 
@@ -190,5 +196,5 @@ def prune_store(
     if not dry_run:
         prune(opened, files)
     print(f"{'Would remove' if dry_run else 'Removed'} {len(files)} files, {sum(files.values()) / 1e6:.1f} MB")
-    if model is None and older_than is None:
-        print("Sound results go only with --model or --older-than", file=sys.stderr)
+    if not files:
+        print("Sound results go by --model or --older-than; `searcheval store list` shows both", file=sys.stderr)

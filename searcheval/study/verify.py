@@ -29,7 +29,7 @@ from ..store.folder import RunFolder, Tables
 from ..store.results import Result, Store
 from ..store.settings import Settings, load_settings
 
-# %% ../../nbs/study/verify.ipynb #562f862b
+# %% ../../nbs/study/verify.ipynb #c7ac338f
 _DAGS = ("probes", "baselines", "reconstruction", "depth_span", "correctness", "gsm8k")
 _TRAVERSAL = ("behaviour", "regimes", "hybrid", "rsa", "relations", "drift", "criteria", "patching", "steering")
 STUDIES = {
@@ -45,6 +45,8 @@ def recorded_settings(manifest: Mapping[str, Any], given: Mapping[str, object]) 
     was = manifest["settings"]
     if absent := [key for key in _FILES if was.get(key) and key not in given]:
         raise InputError(f"the run used {absent[0]} = {was[absent[0]]}; give that file with --set {absent[0]}=PATH")
+    if was.get("endpoint") and "endpoint" not in given:  # someone else's manifest must not decide where our key goes
+        raise InputError(f"the run asked {was['endpoint']} for labels; allow that again with --set endpoint=ADDRESS")
     plain = {key: value for key, value in was.items() if key not in (*_FILES, "template")}
     settings = replace(load_settings(**dict.fromkeys(_FILES, "") | plain | dict(given)), template=was["template"])
     for key, value in settings.recorded().items():
@@ -90,7 +92,7 @@ def _sample(used: Sequence[_Used], count: int, random: Random) -> list[_Used]:
     turns = zip_longest(*random.sample(list(kinds.values()), len(kinds)))
     return list(islice(filter(None, chain.from_iterable(turns)), count))
 
-# %% ../../nbs/study/verify.ipynb #cdce91ac
+# %% ../../nbs/study/verify.ipynb #fa9c1634
 def result_difference(found: Any, expected: Any) -> float:
     "The largest difference between two results, as a share of the values' scale. It is 1 if anything else differs."
     if isinstance(expected, dict) and isinstance(found, dict) and found.keys() == expected.keys():
@@ -99,7 +101,9 @@ def result_difference(found: Any, expected: Any) -> float:
         return max(map(result_difference, found, expected), default=0.0)
     is_real = [isinstance(x, float | np.ndarray) and np.asarray(x).dtype.kind == "f" for x in (found, expected)]
     if all(is_real) and np.shape(found) == np.shape(expected):
-        return float(np.abs(found - expected).max(initial=0) / np.abs(expected).max(initial=1))
+        # Row by row, since one huge activation would hide whole layers. A lone number is mostly a log-probability.
+        scale = np.abs(expected).max(-1, keepdims=True, initial=0.1) if np.ndim(expected) else max(abs(expected), 1)
+        return float((np.abs(found - expected) / scale).max(initial=0))
     is_array = isinstance(found, np.ndarray) or isinstance(expected, np.ndarray)
     return float(not (np.array_equal(found, expected) if is_array else found == expected))
 
@@ -119,7 +123,11 @@ def _same_table(found: pd.DataFrame, expected: pd.DataFrame) -> bool:
     return True
 
 
-def _check_tables(chapter: str, found: Tables, expected: Tables) -> Check:
+def _check_tables(chapter: str, found: Tables, folder: RunFolder) -> Check:
+    try:
+        expected = folder.tables(chapter)
+    except InputError as error:
+        return Check(f"tables of {chapter}", False, str(error))
     names = list(expected | found)
     wrong = [n for n in names if n not in found or n not in expected or not _same_table(found[n], expected[n])]
     return Check(f"tables of {chapter}", not wrong, f"{', '.join(wrong)} changed" if wrong else f"{len(names)} agree")
@@ -127,7 +135,10 @@ def _check_tables(chapter: str, found: Tables, expected: Tables) -> Check:
 
 def _check_claims(folder: RunFolder) -> Check:
     file = folder.path / "claims.csv"
-    same = file.is_file() and file.read_text(encoding="utf-8") == folder.claims().to_csv(index=False)
+    try:
+        same = file.read_bytes() == folder.claims().to_csv(index=False).encode()
+    except (InputError, OSError) as error:
+        return Check("claims.csv", False, str(error))
     return Check("claims.csv", same, "as in the tables" if same else "it is not what the tables hold")
 
 
@@ -157,7 +168,7 @@ def verify(
             study = resolve_name(
                 f"searcheval.{'traversal.own_traces:file_study' if settings.traces else STUDIES[name]}"
             )
-            yield _check_tables(name, run.study(name, study), folder.tables(name))
+            yield _check_tables(name, run.study(name, study), folder)
         kept = [used for used in run.used.values() if used]
         if missing := len(run.used) - len(kept):
             print(

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['Batch', 'one_at_a_time', 'batched']
 
-# %% ../../../nbs/study/bench/peers.ipynb #4ee085a4
+# %% ../../../nbs/study/bench/peers.ipynb #f67fcb24
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from ...model.tokens import Ids, shared_length
 from .libraries import Forward, Output, Wish
 from .workloads import Arrays, Line, Lines, joined
 
-# %% ../../../nbs/study/bench/peers.ipynb #1c2f7260
+# %% ../../../nbs/study/bench/peers.ipynb #87b4be13
 def _padded(rows: Sequence[Tensor], side: str) -> Tensor:
     return pad_sequence(list(rows), batch_first=True, padding_side=side)
 
@@ -40,6 +39,13 @@ class Batch:
         inputs = {"input_ids": ids, "attention_mask": self.seen.long(), "position_ids": positions}
         return self.forward(inputs | {"past_key_values": self.cache, "use_cache": True, "logits_to_keep": 1}, wish)
 
+    def forked(self, rows: Sequence[int], cuts: Sequence[int]) -> "Batch":
+        "A batch with the first `cuts` tokens of each of `rows`."
+        cache, index = DynamicCache(), torch.tensor(rows, device=self.device)
+        for layer, held in enumerate(self.cache.layers):
+            cache.update(*(x[:, :, : max(cuts)][index] for x in (held.keys, held.values)), layer)
+        return Batch(self.forward, self.device, torch.arange(max(cuts)) < torch.tensor(cuts)[:, None], cache)
+
 
 def _fresh(forward: Forward, device: torch.device, rows: int) -> Batch:
     return Batch(forward, device, torch.zeros(rows, 0, dtype=torch.bool), DynamicCache())
@@ -56,10 +62,12 @@ def _array(values: Tensor) -> np.ndarray:
 def _pushes(lines: Sequence[Line], device: torch.device, dtype: torch.dtype) -> Tensor:
     return torch.tensor(np.array([line.push for line in lines]), device=device, dtype=dtype)[:, None]
 
-# %% ../../../nbs/study/bench/peers.ipynb #0e9a20dc
+# %% ../../../nbs/study/bench/peers.ipynb #ef81c87e
 def _trace(batch: Batch, lines: Sequence[Line], everything: bool = False) -> Arrays:
-    members = _padded([line.members() for line in lines], "left").to(batch.device)
-    written = [_best(batch.feed([line.ids for line in lines], Wish(everything, everything)))]
+    held, whole = batch.seen.shape[1], [line.members() for line in lines]
+    members = torch.cat([torch.stack([x[:held] for x in whole]), _padded([x[held:] for x in whole], "left")], 1)
+    members = members.to(batch.device)
+    written = [_best(batch.feed([line.ids[held:] for line in lines], Wish(everything, everything)))]
     states, attention = [], []
     for at in range(lines[0].writes - 1):
         wanted = at in lines[0].read
@@ -100,43 +108,43 @@ def _alone(forward: Forward, network: Any, kind: str, line: Line) -> Arrays:
 def one_at_a_time(forward: Forward, network: Any, kind: str, trials: Sequence[Lines]) -> Arrays:
     return joined([_alone(forward, network, kind, line) for trial in trials for line in trial])
 
-# %% ../../../nbs/study/bench/peers.ipynb #c2152c56
-_ROWS, _NEAR = 32, 16
+# %% ../../../nbs/study/bench/peers.ipynb #6de2e4cc
+_ROWS, _TOKENS = 32, 1024  # of a batch of forks, and of a batch of contexts
 
 
-def _forks(forward: Forward, network: Any, trial: Lines) -> Iterator[tuple[Batch, list[Line], list[Ids]]]:
-    "Batches that hold the shared cache, with their lines and the tokens that each has still to be fed."
-    context = max(reversed(trial), key=lambda line: len(line.ids)).ids
-    cuts = [min(shared_length([line.ids, context]), len(line.ids) - line.pooled) for line in trial]
-    whole = _fresh(forward, network.device, 1)
-    whole.feed([context[: max(cuts)]], Wish())
-    places = [0]
-    for cut, before in zip(cuts[1:], cuts, strict=False):
-        places.append(places[-1] + (abs(cut - before) > _NEAR or places.count(places[-1]) == _ROWS))
-    for _, group in groupby(range(len(trial)), places.__getitem__):
-        rows = list(group)
-        own, cache = torch.tensor([cuts[row] for row in rows]), DynamicCache()
-        for layer, held in enumerate(whole.cache.layers):
-            cache.update(*(x[:, :, : own.max()].expand(len(rows), -1, -1, -1) for x in (held.keys, held.values)), layer)
-        batch = Batch(forward, network.device, torch.arange(int(own.max())) < own[:, None], cache)
-        yield batch, [trial[row] for row in rows], [trial[row].ids[cuts[row] :] for row in rows]
+def _context(trial: Lines) -> Ids:
+    return max(reversed(trial), key=lambda line: len(line.ids)).ids
 
 
-def _forked(forward: Forward, network: Any, kind: str, trial: Lines) -> Iterator[Arrays]:
-    for batch, lines, tails in _forks(forward, network, trial):
+def _cuts(trial: Lines) -> list[int]:
+    "Where each line leaves its trial's context."
+    return [min(shared_length([line.ids, _context(trial)]), len(line.ids) - line.pooled) for line in trial]
+
+
+def _forked(batch: Batch, kind: str, trials: Sequence[Lines]) -> Iterator[Arrays]:
+    batch.feed([_context(trial)[batch.seen.shape[1] : max(_cuts(trial))] for trial in trials], Wish(), "right")
+    every = [(row, *fork) for row, trial in enumerate(trials) for fork in zip(_cuts(trial), trial, strict=True)]
+    for start in range(0, len(every), _ROWS):
+        rows, cuts, lines = zip(*every[start : start + _ROWS], strict=True)
+        forks, tails = batch.forked(rows, cuts), [line.ids[cut:] for line, cut in zip(lines, cuts, strict=True)]
         if kind == "states":
-            yield _pooled(batch.feed(tails, Wish(states=True), "right"), lines, list(map(len, tails)))
+            yield _pooled(forks.feed(tails, Wish(states=True), "right"), lines, list(map(len, tails)))
         else:
-            push = _pushes(lines, network.device, network.dtype)
+            push = _pushes(lines, batch.device, batch.cache.layers[0].keys.dtype)
             at_the_end = torch.nn.functional.pad(push, (0, 0, max(map(len, tails)) - 1, 0))
-            yield _steer(batch, batch.feed(tails, Wish(push=at_the_end)), Wish(push=push), lines[0].writes)
+            yield _steer(forks, forks.feed(tails, Wish(push=at_the_end)), Wish(push=push), lines[0].writes)
 
 
 def batched(forward: Forward, network: Any, kind: str, trials: Sequence[Lines]) -> Arrays:
-    if kind != "trace":
-        return joined([part for trial in trials for part in _forked(forward, network, kind, trial)])
-    lines = [line for (line,) in trials]
-    order, size = np.argsort([len(line.ids) for line in lines], kind="stable"), _ROWS // 2
-    groups = [[lines[row] for row in order[start : start + size]] for start in range(0, len(lines), size)]
-    found = joined([_trace(_fresh(forward, network.device, len(group)), group) for group in groups])
-    return {name: rows[order.argsort()] for name, rows in found.items()}
+    contexts, opening = list(map(_context, trials)), _fresh(forward, network.device, 1)
+    if shared := min(shared_length(contexts), *(min(_cuts(trial)) - 1 for trial in trials)):
+        opening.feed([contexts[0][:shared]], Wish())
+    order = np.argsort(list(map(len, contexts)), kind="stable")
+    size = _ROWS if kind == "trace" else max(1, _TOKENS // max(map(len, contexts)))
+    parts: list[Arrays] = []
+    for start in range(0, len(trials), size):
+        group = [trials[index] for index in order[start : start + size]]
+        batch = opening.forked([0] * len(group), [shared] * len(group))
+        parts += [_trace(batch, [line for (line,) in group])] if kind == "trace" else _forked(batch, kind, group)
+    owners = np.repeat(order, [len(trials[index]) for index in order])
+    return {name: rows[owners.argsort(kind="stable")] for name, rows in joined(parts).items()}

@@ -84,30 +84,27 @@ def _apart(*arguments: Any) -> Lap:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(lap, *arguments).result()
 
-# %% ../../../nbs/study/bench/race.ipynb #5b11a199
+# %% ../../../nbs/study/bench/race.ipynb #011a3b52
 TOLERANCE = 1e-3
 
 
 def difference(found: Arrays, expected: Arrays) -> float:
-    "The largest relative difference. It is 1 if a token differs."
+    "The largest relative difference. It is 1 if a token differs, or a number is NaN."
     errors = []
     for name, values in expected.items():
         if name == "tokens":
             errors.append(float(not np.array_equal(found[name], values)))
         else:
             errors.append(float((np.abs(found[name] - values).max(-1) / np.abs(values).max(-1)).max()))
-    return max(errors)
+    return float(np.nan_to_num(errors, nan=1.0).max())
 
 
 def _needed_tokens(trials: Sequence[Lines]) -> int:
-    "The tokens that any exact method must compute, if it shares all it can within a trial."
-    total = 0
-    for trial in trials:
-        tree = Tree()
-        for line in trial:
-            tree.insert(line.ids[:-1] if line.writes else line.ids)
-        total += len(tree) + sum(line.writes for line in trial)
-    return total
+    "The tokens that any exact method must compute, if it shares all it can."
+    tree, lines = Tree(), [line for trial in trials for line in trial]
+    for line in lines:
+        tree.insert(line.ids[:-1] if line.writes else line.ids)
+    return len(tree) + sum(line.writes for line in lines)
 
 
 def _everything(model: Model, trial: Lines) -> int:
@@ -116,7 +113,7 @@ def _everything(model: Model, trial: Lines) -> int:
     per_token = (model.layers + 1) * config.hidden_size + model.layers * config.num_attention_heads * length
     return length * per_token * model.dtype.itemsize
 
-# %% ../../../nbs/study/bench/race.ipynb #aa8fbca6
+# %% ../../../nbs/study/bench/race.ipynb #40130b52
 def _sample(trials: Sequence[Lines], count: int | None) -> tuple[list[int], list[Lines], float]:
     "The rows of `count` sequences, those sequences as trials, and the factor from their time to that of all."
     lines = [line for trial in trials for line in trial]
@@ -178,7 +175,8 @@ def benchmark(settings: Settings, names: Sequence[str], peers: Sequence[str], sh
     absent = [who for who in peers if who != "paper" and not find_spec(who)]
     if absent:
         print(f"Left out: {', '.join(absent)}. Install SearchEval with its extra [bench].", file=sys.stderr)
-    present = [who for who in peers if who not in absent]
+    if not (present := [who for who in peers if who not in absent]):
+        raise InputError("no peer is left to compare with")
     setup = {"model": model.name, "device": str(model.device), "dtype": "float32", "threads": torch.get_num_threads()}
     return setup | {"left_out": absent, "workloads": [race(settings, name, present, share, sampled) for name in names]}
 

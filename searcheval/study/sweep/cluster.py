@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['local_gpus', 'run_cells']
 
-# %% ../../../nbs/study/sweep/cluster.ipynb #457ec134
+# %% ../../../nbs/study/sweep/cluster.ipynb #542feb4d
 import logging
 import os
 import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 
 from dask.system import CPU_COUNT
@@ -21,9 +22,9 @@ from tqdm import tqdm
 
 from ...errors import InputError
 from .queue import Cell, Job, Queue
-from .worker import Site, release, this_site, work
+from .worker import KILLED, Site, ignore_interrupts, release, this_site, work
 
-# %% ../../../nbs/study/sweep/cluster.ipynb #76794e66
+# %% ../../../nbs/study/sweep/cluster.ipynb #ccd225be
 def local_gpus() -> tuple[str, ...]:
     "The CUDA devices of this machine, as `CUDA_VISIBLE_DEVICES` names them."
     import torch
@@ -49,27 +50,34 @@ def _connected(scheduler: str | None, workers: int) -> Iterator[Client]:
         LocalCluster(host="127.0.0.1", silence_logs=logging.CRITICAL, **quiet, **sizes) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
+        client.run(ignore_interrupts)
         yield client
 
-# %% ../../../nbs/study/sweep/cluster.ipynb #839afa75
+# %% ../../../nbs/study/sweep/cluster.ipynb #5a7cc793
 def _say(text: str) -> None:
     tqdm.write(text, file=sys.stderr)
 
 
-def _error(future: Future) -> str:
-    error = future.exception()
-    return f"{type(error).__name__}: {error}" if error else future.result()
+def _outcome(future: Future) -> str:
+    "What went wrong with a job that has ended, if anything did."
+    try:
+        return future.result(timeout=60)
+    except (TimeoutError, CancelledError):  # the worker died with the answer
+        return KILLED
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
 
 
 def _collect(queue: Queue, futures: dict[str, Future], alive: Sequence[str]) -> None:
-    for worker, future in list(futures.items()):
-        job = queue.running[worker]
-        if worker not in alive or future.cancelled():
+    for worker in [worker for worker, future in futures.items() if worker not in alive or future.done()]:
+        job, future = queue.running[worker], futures.pop(worker)
+        error = _outcome(future) if worker in alive else KILLED
+        if error == KILLED:
             _say(f"Lost the worker {worker}, which had {job.chapter} of {job.cell}")
-            futures.pop(worker).cancel()
+            future.cancel()
             queue.lose(worker)
-        elif future.done():
-            queue.finish(worker, error := _error(futures.pop(worker)))
+        else:
+            queue.finish(worker, error)
             if not job.assists:
                 _say(f"{'Failed' if error else 'Finished'} {job.chapter} of {job.cell}{': ' * bool(error)}{error}")
 
@@ -77,8 +85,9 @@ def _collect(queue: Queue, futures: dict[str, Future], alive: Sequence[str]) -> 
 def _drain(client: Client, queue: Queue, site: Site, weight: Callable[[Job], float]) -> None:
     weights = {job: weight(job) for job in queue.waiting}
     futures: dict[str, Future] = {}
-    shape = "{percentage:3.0f}%|{bar}| {elapsed}, about {remaining} left{postfix}"
-    with tqdm(total=sum(weights.values()), bar_format=shape, smoothing=0, ncols=100, miniters=0, mininterval=5) as bar:
+    shape = "{percentage:3.0f}%|{bar:10}| {elapsed}, about {remaining} left{postfix}"
+    with tqdm(total=sum(weights.values()), bar_format=shape, smoothing=0, ncols=110, miniters=0, mininterval=5) as bar:
+        client.subscribe_topic(site.sweep, lambda event: bar.set_postfix_str(event[1], refresh=False))
         while queue.open_jobs():
             if client.status != "running":
                 raise InputError("the Dask scheduler has gone; run the sweep again to resume")
@@ -87,8 +96,10 @@ def _drain(client: Client, queue: Queue, site: Site, weight: Callable[[Job], flo
             for worker in alive:
                 if worker not in futures and (job := queue.take(worker)):
                     futures[worker] = client.submit(work, job, site, workers=[worker], pure=False)
-            bar.set_postfix_str(f"workers: {len(alive)}" if alive else "waiting for a worker", refresh=False)
-            bar.update(bar.total - sum(weights[job] for job in queue.open_jobs()) - bar.n)
+            if not alive:
+                bar.set_postfix_str("waiting for a worker", refresh=False)
+            bar.total = sum(share for job, share in weights.items() if job.cell not in queue.failed)
+            bar.update(bar.total - sum(weights[j] for j in queue.open_jobs() if j.cell not in queue.failed) - bar.n)
             time.sleep(0.2)
 
 
@@ -104,6 +115,9 @@ def run_cells(
     with _connected(scheduler, workers or len(gpus) or min(2, CPU_COUNT)) as client:
         try:
             _drain(client, queue, site, weight)
+        except KeyboardInterrupt:
+            _say("Stopped; run the sweep again to resume")
+            raise
         except OSError as error:
             raise InputError(f"lost touch with the Dask scheduler ({error}); run the sweep again to resume") from None
         finally:

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['grid_settings', 'sweep_folder', 'make_cell', 'gather', 'side_by_side']
 
-# %% ../../../nbs/study/sweep/grid.ipynb #907b3361
+# %% ../../../nbs/study/sweep/grid.ipynb #4e00df29
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from ...errors import InputError
 from ...store.fingerprint import fingerprint
 from ...store.folder import RunFolder
 from ...store.own_graph import graph_note
@@ -20,7 +21,7 @@ from ...store.settings import Settings
 from ..chapters import select_chapters
 from .queue import Cell
 
-# %% ../../../nbs/study/sweep/grid.ipynb #2742033f
+# %% ../../../nbs/study/sweep/grid.ipynb #fb77ab2b
 def grid_settings(
     models: Sequence[str], topologies: Sequence[str], profile: str | None, given: Mapping[str, object]
 ) -> list[Settings]:
@@ -30,6 +31,8 @@ def grid_settings(
         named = [name for text in topologies for name in text.split(",")]
         for topology in named or resolve(model, profile=profile, settings=given)[0].topologies:
             found.append(resolve(model, None, topology, profile, settings=given)[0])
+    if found[0].traces:
+        raise InputError("answers made elsewhere have no model to sweep over; use `searcheval run --traces`")
     return list(dict.fromkeys(found))
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..chapters import INDEX
 
-# %% ../../../nbs/study/sweep/queue.ipynb #d8285e9b
+# %% ../../../nbs/study/sweep/queue.ipynb #80545235
 @dataclass(frozen=True)
 class Cell:
     "`parameters` are those of the notebooks. `alone` names the chapters that take no assistants."
@@ -37,6 +37,7 @@ class Job:
 
 
 TRIES = 3
+_FATAL = f"{TRIES} workers died on it, most likely for want of memory; try fewer workers, or --dtype bfloat16"
 
 
 class Queue:
@@ -87,6 +88,6 @@ class Queue:
         "The worker has died. Its job goes to the next one, unless it seems to be what kills them."
         job = self.running[worker]
         self._losses[job] += 1
-        self.finish(worker, f"{TRIES} workers died on it" if self._losses[job] >= TRIES else "")
+        self.finish(worker, _FATAL if self._losses[job] >= TRIES else "")
         if not job.assists and job.cell not in self.failed:
             self.waiting.insert(0, job)
