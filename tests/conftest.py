@@ -14,6 +14,16 @@ def own_folders(tmp_path, monkeypatch):
         monkeypatch.delenv(f"SEARCHEVAL_{name}", raising=False)
 
 
+@pytest.fixture
+def command():
+    """Runs a `searcheval` command in this process, which saves importing torch again. Bad input raises."""
+    from typer.testing import CliRunner
+
+    from searcheval.study.cli import app
+
+    return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
 @pytest.fixture(scope="session")
 def tokenizer():
     from tiny import make_tokenizer
@@ -51,4 +61,5 @@ def pytest_collection_modifyitems(items):
     """Keep on one worker the tests that share a fixture: those of the finished run, and otherwise each file's."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group("finished" if "finished_run" in item.fixturenames else item.path.stem))
-    items.sort(key=lambda item: "finished_run" not in item.fixturenames)  # the longest group starts first
+    slow = ("test_sweep", "test_run", "test_model", "test_bench")
+    items.sort(key=lambda item: ("finished_run" not in item.fixturenames, item.path.stem not in slow))  # longest first

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from test_run import call, refused
 
+from searcheval.errors import InputError
 from searcheval.model.run import model_of
 from searcheval.store.settings import load_settings
 from searcheval.study.bench.race import PEERS, Lap, difference, lap, race, report
@@ -40,9 +40,10 @@ def test_steering_changes_the_tokens_that_are_compared():
     assert (by_scale[:, 0] != by_scale[:, -1]).any()
 
 
-def test_the_command_prints_json():
+def test_the_command_prints_json(command):
     options = ["--model", "control", "--only", "dags", "--peer", "paper", "--share", "0.02"]
-    done = call("searcheval", "bench", "--json", *options)
+    done = command("bench", "--json", *options)
     (record,) = json.loads(done.stdout)["workloads"]
-    assert done.returncode == 0 and record["name"] == "dags" and list(record["seconds"]) == ["searcheval", "paper"]
-    assert refused(call("searcheval", "bench", "--only", "node"), "node", "traversal, nodes")
+    assert done.exit_code == 0 and record["name"] == "dags" and list(record["seconds"]) == ["searcheval", "paper"]
+    with pytest.raises(InputError, match="'node'; choose from traversal, nodes"):
+        command("bench", "--only", "node")

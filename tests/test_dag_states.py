@@ -86,7 +86,7 @@ def test_probes_are_trained_once_and_again_when_anything_changes(tiny_model, mon
     assert direct.scores.equals(fits["probe"].scores)
 
     written, put = [], run.store.put
-    monkeypatch.setattr(run.store, "put", lambda key, result: written.append(key) or put(key, result))
+    monkeypatch.setattr(run.store, "put", lambda key, *rest: written.append(key) or put(key, *rest))
     tiny_model.unload()
     assert fit(run, splits).scores.equals(fits["probe"].scores)
     assert not written and "engine" not in vars(tiny_model)

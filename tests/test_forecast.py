@@ -1,7 +1,6 @@
 """A dry run against what the run then did. Its times are compared in the manual, and never here."""
 
 import pytest
-from test_run import call
 
 from searcheval.store.results import Store
 from searcheval.store.settings import load_settings
@@ -19,9 +18,9 @@ def test_trials_tokens_and_disk_are_within_a_factor_of_two(finished_run):
     assert 0.5 < expected["bytes"] / written < 2
 
 
-def test_a_dry_run_loads_no_weights_and_leaves_nothing(tmp_path):
-    done = call("searcheval", "run", "--model", "gpt2", "--dtype", "bfloat16", "--profile", "smoke", "--dry-run")
-    assert done.returncode == 0 and "Loading" not in done.stderr and not list(tmp_path.iterdir())
+def test_a_dry_run_loads_no_weights_and_leaves_nothing(command, tmp_path):
+    done = command("run", "--model", "gpt2", "--dtype", "bfloat16", "--profile", "smoke", "--dry-run")
+    assert done.exit_code == 0 and "Loading" not in done.stderr and not list(tmp_path.iterdir())
     assert all(word in done.stdout for word in ("trials", "tokens", "time", "dags/gsm8k", "memory", "Disk"))
 
 

@@ -30,7 +30,7 @@ from searcheval.traversal.hybrid import hybrid_finding, hybrid_study, hybrid_tri
 class Answers:
     """Stands in for the engine. It writes the text that it holds for a prompt, and after any other prompt nothing."""
 
-    route = "packed"
+    route, tokens = "packed", 0
 
     def __init__(self, model, texts):
         self.size, self.opening = len(model.tokenizer.hf), model.tokenizer.hf.convert_tokens_to_ids("<|assistant|>")

@@ -17,7 +17,7 @@ from searcheval.traversal.trials import attempts, replayed_steps, trials
 class Scripted:
     """Stands in for the engine: after each prompt it prefers the tokens of that prompt's script."""
 
-    route = "packed"
+    route, tokens = "packed", 0
 
     def __init__(self, model, scripts):
         self.model, self.seen = model, []

@@ -42,7 +42,7 @@ FORK = Task(tuple("ABCDE"), (("A", "B", 1), ("A", "C", 1), ("C", "D", 1), ("D", 
 class Speaker:
     """Stands in for the engine. `script(task, prompt, said)` is the whole answer that it is in the middle of."""
 
-    route = "packed"
+    route, tokens = "packed", 0
 
     def __init__(self, model, trials, script):
         self.tokenizer, self.script, self.ahead, self.asked = model.tokenizer, script, {}, 0

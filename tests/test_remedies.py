@@ -50,7 +50,7 @@ def test_a_model_that_is_right_needs_no_remedy():
 class Copier:
     """Stands in for the engine. It reads no graph, and after Next it copies the first label of the line above."""
 
-    route = "packed"
+    route, tokens = "packed", 0
 
     def __init__(self, model):
         self.tokenizer = model.tokenizer

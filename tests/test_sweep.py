@@ -14,8 +14,9 @@ from random import Random
 import pandas as pd
 import psutil
 import pytest
-from test_run import BIN, call, refused
+from test_run import BIN, call
 
+from searcheval.errors import InputError
 from searcheval.model.run import open_run
 from searcheval.store.folder import RunFolder
 from searcheval.study.sweep.queue import TRIES, Cell, Queue
@@ -137,11 +138,13 @@ def test_one_chapter_splits_its_trials_over_a_local_cluster(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--topology", "line", "ring"], ["ring"]),
-        (["--scheduler", "nonsense://127.0.0.1"], ["no Dask scheduler"]),
-        (["--scheduler", "nonsense://127.0.0.1", "--workers", "2"], ["--workers"]),
+        (["--topology", "line", "ring"], "ring"),
+        (["--device", "gpu"], "unknown device"),
+        (["--scheduler", "nonsense://127.0.0.1"], "no Dask scheduler"),
+        (["--scheduler", "nonsense://127.0.0.1", "--workers", "2"], "--workers"),
     ],
 )
-def test_a_bad_sweep_is_refused_before_it_starts(arguments, words, tmp_path):
-    assert refused(call("searcheval", "sweep", "--model", "control", "--device", "cpu", *arguments), *words)
+def test_a_bad_sweep_is_refused_before_it_starts(arguments, words, command, tmp_path):
+    with pytest.raises(InputError, match=words):
+        command("sweep", "--model", "control", *arguments)
     assert not list(tmp_path.glob("runs/*"))

@@ -121,10 +121,10 @@ def failures(folder, chapters, **options):
     return {check.name for check in verify(folder, chapters=chapters, **options) if not check.passed}
 
 
-def test_a_whole_run_verifies(copied_run):
+def test_a_whole_run_verifies(copied_run, command):
     before = (copied_run.path / "manifest.json").read_bytes()
-    done = call("searcheval", "verify", copied_run.path, "--sample", "60", "--seed", "0")
-    assert done.returncode == 0 and "FAILED" not in done.stdout, done.stdout + done.stderr
+    done = command("verify", copied_run.path, "--sample", "60", "--seed", "0")
+    assert done.exit_code == 0 and "FAILED" not in done.stdout, done.stdout + done.stderr
     assert set(STUDIES) == set(chapter_pages()) - {"control"} and "were not in" not in done.stderr
     assert done.stdout.count("tables of") == len(STUDIES) and done.stdout.count("result of") == 60
     assert (copied_run.path / "manifest.json").read_bytes() == before

@@ -9,6 +9,8 @@ from pathlib import Path
 PYTHON = Path(".venv") / ("Scripts" if sys.platform == "win32" else "bin") / "python"
 TORCH = "torch==2.13.0"  # the release that the tests have been run with
 CPU_WHEELS = "https://download.pytorch.org/whl/cpu"  # the makers' own; PyPI's Linux build brings gigabytes of CUDA
+# Compiling every module beforehand is half of pip's time, and most are never imported.
+INSTALL = ("-m", "pip", "install", *(() if sys.dont_write_bytecode else ("--no-compile",)))
 
 
 def python(*arguments: str, quiet: bool = False) -> bool:
@@ -23,7 +25,7 @@ def has_gpu() -> bool:
 def install_torch() -> None:
     if python("-c", "import torch", quiet=True) or sys.platform != "linux" or has_gpu():
         return  # the default build is the right one
-    install, build = ("-m", "pip", "install", "--no-deps"), f"{TORCH}+cpu"
+    install, build = (*INSTALL, "--no-deps"), f"{TORCH}+cpu"
     print("Installing the CPU build of torch", flush=True)
     # First from wherever pip is set up to look, which may be a mirror on a machine with no other way out.
     if not (
@@ -39,7 +41,7 @@ def main() -> None:
         venv.create(".venv", with_pip=True, symlinks=sys.platform != "win32")
     install_torch()
     print("Installing SearchEval and its dependencies", flush=True)
-    if not python("-m", "pip", "install", "--quiet", "--editable", ".[dev]"):
+    if not python(*INSTALL, "--quiet", "--editable", ".[dev]"):
         sys.exit("pip could not install the project; its message is above.")
 
 
