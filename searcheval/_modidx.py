@@ -569,6 +569,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'searcheval/model/models.py'),
                                          'searcheval.model.models._read_weights': ( 'model/models.html#_read_weights',
                                                                                     'searcheval/model/models.py'),
+                                         'searcheval.model.models._skeleton': ('model/models.html#_skeleton', 'searcheval/model/models.py'),
                                          'searcheval.model.models._stop_ids': ('model/models.html#_stop_ids', 'searcheval/model/models.py'),
                                          'searcheval.model.models.load_model': ( 'model/models.html#load_model',
                                                                                  'searcheval/model/models.py'),

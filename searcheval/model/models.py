@@ -31,7 +31,7 @@ from .tokens import Tokenizer
 from .weights import check_fits, memory, pick_device, pick_dtype
 from ..store.fingerprint import fingerprint
 
-# %% ../../nbs/model/models.ipynb #665b1dcc
+# %% ../../nbs/model/models.ipynb #4a608b30
 @dataclass
 class Model:
     "Make one with `load_model` or `wrap_model`."
@@ -99,8 +99,7 @@ class Model:
 
     def skeleton(self) -> Any:
         "The network's modules, with shapes and no weights."
-        with torch.device("meta"):
-            return _from_config(self.config, self.dtype)
+        return _skeleton(self.config, self.dtype)
 
     def untrained(self, seed: int = 0) -> "Model":
         "A model of the same shape and tokenizer, with freshly initialised weights."
@@ -122,12 +121,17 @@ def _from_config(config: Any, dtype: torch.dtype) -> Any:
     return AutoModelForCausalLM.from_config(copy.deepcopy(config), dtype=dtype, trust_remote_code=remote)
 
 
+def _skeleton(config: Any, dtype: torch.dtype) -> Any:
+    with torch.device("meta"):
+        return _from_config(config, dtype)
+
+
 def _stop_ids(tokenizer: Any, *configs: Any) -> frozenset[int]:
     "Chat models often end a turn with a token that only their generation settings name."
     found = [getattr(source, "eos_token_id", None) for source in (tokenizer, *configs)]
     return frozenset(token for ids in found if ids is not None for token in (ids if isinstance(ids, list) else [ids]))
 
-# %% ../../nbs/model/models.ipynb #e0636221
+# %% ../../nbs/model/models.ipynb #66995b25
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
@@ -182,8 +186,7 @@ def _folder_digest(folder: Path) -> str:
 
 def _read_weights(source: str, config: Any, dtype: torch.dtype, device: torch.device, options: dict[str, Any]) -> Any:
     with _explained(source, options["revision"]):
-        with torch.device("meta"):
-            check_fits(source, _from_config(config, dtype).num_parameters(), dtype, device)
+        check_fits(source, _skeleton(config, dtype).num_parameters(), dtype, device)
         print(f"Loading {source}", file=sys.stderr)
         network, report = AutoModelForCausalLM.from_pretrained(
             source, dtype=dtype, use_safetensors=True, output_loading_info=True, **options

@@ -20,7 +20,7 @@ from ...model.tokens import Ids, shared_length
 from .libraries import Forward, Output, Wish
 from .workloads import Arrays, Line, Lines, joined
 
-# %% ../../../nbs/study/bench/peers.ipynb #87b4be13
+# %% ../../../nbs/study/bench/peers.ipynb #a0778470
 def _padded(rows: Sequence[Tensor], side: str) -> Tensor:
     return pad_sequence(list(rows), batch_first=True, padding_side=side)
 
@@ -47,8 +47,8 @@ class Batch:
         return Batch(self.forward, self.device, torch.arange(max(cuts)) < torch.tensor(cuts)[:, None], cache)
 
 
-def _fresh(forward: Forward, device: torch.device, rows: int) -> Batch:
-    return Batch(forward, device, torch.zeros(rows, 0, dtype=torch.bool), DynamicCache())
+def _fresh(forward: Forward, device: torch.device) -> Batch:
+    return Batch(forward, device, torch.zeros(1, 0, dtype=torch.bool), DynamicCache())
 
 
 def _best(output: Output) -> list[Ids]:
@@ -93,9 +93,9 @@ def _steer(batch: Batch, first: Output, wish: Wish, count: int) -> Arrays:
         written.append(_best(batch.feed(written[-1], wish)))
     return {"tokens": np.array(written)[..., 0].T}
 
-# %% ../../../nbs/study/bench/peers.ipynb #84fef7b1
+# %% ../../../nbs/study/bench/peers.ipynb #9e0d0a67
 def _alone(forward: Forward, network: Any, kind: str, line: Line) -> Arrays:
-    batch = _fresh(forward, network.device, 1)
+    batch = _fresh(forward, network.device)
     if kind == "trace":
         return _trace(batch, [line], everything=True)
     if kind == "states":
@@ -108,7 +108,7 @@ def _alone(forward: Forward, network: Any, kind: str, line: Line) -> Arrays:
 def one_at_a_time(forward: Forward, network: Any, kind: str, trials: Sequence[Lines]) -> Arrays:
     return joined([_alone(forward, network, kind, line) for trial in trials for line in trial])
 
-# %% ../../../nbs/study/bench/peers.ipynb #6de2e4cc
+# %% ../../../nbs/study/bench/peers.ipynb #684d5d84
 _ROWS, _TOKENS = 32, 1024  # of a batch of forks, and of a batch of contexts
 
 
@@ -118,7 +118,8 @@ def _context(trial: Lines) -> Ids:
 
 def _cuts(trial: Lines) -> list[int]:
     "Where each line leaves its trial's context."
-    return [min(shared_length([line.ids, _context(trial)]), len(line.ids) - line.pooled) for line in trial]
+    context = _context(trial)
+    return [min(shared_length([line.ids, context]), len(line.ids) - line.pooled) for line in trial]
 
 
 def _forked(batch: Batch, kind: str, trials: Sequence[Lines]) -> Iterator[Arrays]:
@@ -136,7 +137,7 @@ def _forked(batch: Batch, kind: str, trials: Sequence[Lines]) -> Iterator[Arrays
 
 
 def batched(forward: Forward, network: Any, kind: str, trials: Sequence[Lines]) -> Arrays:
-    contexts, opening = list(map(_context, trials)), _fresh(forward, network.device, 1)
+    contexts, opening = list(map(_context, trials)), _fresh(forward, network.device)
     if shared := min(shared_length(contexts), *(min(_cuts(trial)) - 1 for trial in trials)):
         opening.feed([contexts[0][:shared]], Wish())
     order = np.argsort(list(map(len, contexts)), kind="stable")

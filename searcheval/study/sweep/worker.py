@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['KILLED', 'Site', 'this_site', 'work', 'ignore_interrupts', 'release']
 
-# %% ../../../nbs/study/sweep/worker.ipynb #5ebcc4d8
+# %% ../../../nbs/study/sweep/worker.ipynb #dfe7797f
 import os
 import re
 import signal
@@ -25,11 +25,12 @@ from papermill import PapermillExecutionError
 
 from ...errors import InputError
 from ...store.folder import RunFolder
+from ...store.settings import VARIABLES
 from ..chapters import INDEX, KernelKilled, chapter_pages, execute, require_finished
 from ..kernel import Kernel
 from .queue import Job
 
-# %% ../../../nbs/study/sweep/worker.ipynb #f8baebb3
+# %% ../../../nbs/study/sweep/worker.ipynb #3afac88a
 @dataclass(frozen=True)
 class Site:
     "Where a sweep was started. `gpus` are dealt to the workers of a local cluster, which are named by number."
@@ -46,7 +47,7 @@ class Site:
 
 
 def this_site(sweep: str, gpus: tuple[str, ...] = ()) -> Site:
-    names = [f"SEARCHEVAL_{name}" for name in ("MODEL", "PROFILE", "RUNS", "STORE", "SETTINGS")]
+    names = [*VARIABLES.values(), "SEARCHEVAL_SETTINGS"]
     return Site(sweep, Path.cwd(), {name: os.environ.get(name, "") for name in names}, gpus)
 
 
@@ -78,9 +79,8 @@ def _carry_out(job: Job, site: Site, environment: dict[str, str], progress: _Pro
     if not site.folder.is_dir():
         raise InputError(f"the worker cannot see {site.folder}; workers must share the sweep's file system")
     for sweep, kernel in list(_kernels.items()):
-        if (
-            sweep != site.sweep or not run_sync(kernel.is_alive)()
-        ):  # another sweep may have been killed, and left its own
+        # Another sweep may have been killed, and left its kernel.
+        if sweep != site.sweep or not run_sync(kernel.is_alive)():
             _close(sweep)
     if site.sweep not in _kernels:
         _kernels[site.sweep] = Kernel(variables=environment)
@@ -102,8 +102,10 @@ def work(job: Job, site: Site) -> str:
         _THREAD.submit(_carry_out, job, site, site.environment(worker.name, worker.state.nthreads), progress).result()
     except KernelKilled:
         return KILLED
-    except (InputError, PapermillExecutionError) as error:
-        return str(error) if isinstance(error, InputError) else f"{error.ename}: {error.evalue}"
+    except InputError as error:
+        return str(error)
+    except PapermillExecutionError as error:
+        return f"{error.ename}: {error.evalue}"
     return ""
 
 
