@@ -11,9 +11,11 @@ book:
   page-navigation: true
   chapters:
     - index.qmd
+    - study/compare.qmd # only where there are several runs
     - part: Graph traversal
       chapters:
         - traversal/behaviour.qmd
+        - traversal/viewer.qmd
         - traversal/regimes.qmd
         - traversal/hybrid.qmd
         - traversal/rsa.qmd
@@ -38,6 +40,27 @@ book:
       chapters:
         - model/control.qmd
         - traversal/trust.qmd
+  appendices: # only in the reference study's book
+    - docs/verdicts.md
+    - docs/reference.md
+    - docs/settings.md
+    - docs/models.md
+    - docs/graphs.md
+    - docs/scoring.md
+    - docs/api.md
+    - docs/batches.md
+    - docs/results.md
+    - docs/methods.md
+    - docs/regimes.md
+    - docs/hybrid.md
+    - docs/patching.md
+    - docs/diagnosis.md
+    - docs/proofs.md
+    - docs/probes.md
+    - docs/edits.md
+    - docs/control.md
+    - docs/speed.md
+    - docs/developing.md
 
 format:
   html:

@@ -1,8 +1,12 @@
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
 @pytest.fixture(autouse=True)
@@ -56,10 +60,29 @@ def finished_run(tmp_path_factory):
     return folder / "run", done.stdout
 
 
+@pytest.fixture(scope="session")
+def needs_browser():
+    from searcheval.study.quarto import find_quarto
+
+    if not (CHROMIUM and find_quarto()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this needs Chromium on PATH, and Quarto")
+
+
+@pytest.fixture(scope="session")
+def from_wheel(tmp_path_factory):
+    """Runs commands of a SearchEval that was installed from a built wheel."""
+    from installing import Installed, wheel
+
+    return Installed(wheel(tmp_path_factory.mktemp("dist")), tmp_path_factory.mktemp("env"))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep on one worker the tests that share a fixture: those of the finished run, and otherwise each file's."""
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group("finished" if "finished_run" in item.fixturenames else item.path.stem))
-    slow = ("test_sweep", "test_run", "test_model", "test_bench")
-    items.sort(key=lambda item: ("finished_run" not in item.fixturenames, item.path.stem not in slow))  # longest first
+    """Keep on one worker the tests that share a slow fixture, and otherwise each file's. The longest go first."""
+    groups = {
+        item: min({"finished_run", "from_wheel"} & set(item.fixturenames), default=item.path.stem) for item in items
+    }
+    for item, group in groups.items():
+        item.add_marker(pytest.mark.xdist_group(group))
+    slow = ("finished_run", "from_wheel", "test_sweep", "test_run", "test_model", "test_reference", "test_bench")
+    items.sort(key=lambda item: slow.index(groups[item]) if groups[item] in slow else len(slow))

@@ -25,6 +25,9 @@ class Scripted:
             t.walk.prompt.tokens.ids: model.tokenizer.extend(t.walk.prompt.tokens, s).ids for t, s in scripts
         }
 
+    def worth_a_guess(self):
+        return 0.1
+
     def answer(self, asks, donors=()):
         answers = []
         for _, ask in asks:

@@ -68,7 +68,7 @@ class Speaker:
 
 @pytest.fixture
 def speaking(tokenizer, monkeypatch):
-    monkeypatch.setattr("searcheval.model.decoding.draft", lambda ids: ())  # a wrong guess would cost a new plan
+    monkeypatch.setattr("searcheval.model.decoding.draft", lambda *_: ())  # a wrong guess would cost a new plan
 
     def make(script, settings="", of=None, context=4096):
         model = wrap_model(make_network("llama", tokenizer, max_position_embeddings=context), tokenizer)

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['PAPERS_BASELINES', 'baselines_study', 'baselines_finding']
 
-# %% ../../nbs/dags/baselines.ipynb #6164efab
+# %% ../../nbs/dags/baselines.ipynb #5dc56d84
 import pandas as pd
 
-from .drawing import example_proof, listed, shortcut_warning, stated
+from .drawing import listed, shortcut_warning, stated
+from .examples import on_example
 from .fitting import CONDITIONS, data_table, fit, run_splits
 from .rivals import against_baselines, leads, method_scores, method_summary, verbatim_depths
 from .scores import METRICS, by_layer, chance
@@ -17,7 +18,7 @@ from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..views.prose import pick
 
-# %% ../../nbs/dags/baselines.ipynb #716dcced
+# %% ../../nbs/dags/baselines.ipynb #d3efd017
 PAPERS_BASELINES = ("node only", "bag of words", "shuffled labels")
 
 
@@ -25,13 +26,13 @@ def baselines_study(run: Run) -> Tables:
     "All the tables of this chapter."
     splits, resamples = run_splits(run), run.settings.resamples
     fits, nulls = {name: fit(run, splits, name) for name in CONDITIONS}, chance(splits.test)
-    scores, (index, proof) = method_scores(fits), example_proof(splits)
-    layer = fits["probe"].at_best_layer("depth")["layer"].iloc[0]
+    scores, one = method_scores(fits), on_example(run, fits["probe"])
+    (proof,), layer = one.splits.test, fits["probe"].at_best_layer("depth")["layer"].iloc[0]
     example = {
         "statement": proof.nodes,
         "depth": proof.depths(),
         "verbatim leaf": verbatim_depths(proof).astype(int),
-        "probe": fits["probe"].test[index].ranking[layer],
+        "probe": one.test[0].ranking[layer],
     }
     curves = [
         by_layer(fitted.scores, METRICS, nulls, resamples).assign(method=name)

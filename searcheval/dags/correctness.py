@@ -6,12 +6,13 @@
 __all__ = ['SCORES', 'OUTCOMES', 'READINGS', 'LINK', 'mean_over_layers', 'correct_against', 'correctness_evidence',
            'correctness_study', 'correctness_finding']
 
-# %% ../../nbs/dags/correctness.ipynb #36eb463c
+# %% ../../nbs/dags/correctness.ipynb #672cda75
 from dataclasses import replace
 
 import pandas as pd
 
 from .answering import PROMPT, STRATA, adjusted_slope, answer_table
+from .examples import on_example, shown_splits
 from .fitting import Fitted, data_table, fit, run_splits
 from .scores import chance, estimate_table
 from ..model.run import Run
@@ -20,7 +21,7 @@ from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..views.prose import count, pick, with_interval
 
-# %% ../../nbs/dags/correctness.ipynb #2693f4bd
+# %% ../../nbs/dags/correctness.ipynb #ba4098e1
 SCORES = {
     "depth": "depth (Spearman ρ)",
     "sink_accuracy": "sink accuracy",
@@ -78,19 +79,24 @@ def correctness_study(run: Run) -> Tables:
     "All the tables of this chapter."
     splits, resamples = run_splits(run), run.settings.resamples
     asked = splits.test[: run.settings.answered_proofs]
-    scores, nulls = mean_over_layers(fit(run, splits)), chance(asked)
-    answers = answer_table(run, asked).join(scores)
+    fitted, nulls = fit(run, splits), chance(asked)
+    answers = answer_table(run, asked).join(mean_over_layers(fitted))
     long = answers.melt(["graph", *SCORES], list(READINGS), "reading", "outcome")
     groups = [
         summarize(long, ["reading", "outcome"], score, nulls[score], resamples).assign(score=name)
         for score, name in SCORES.items()
     ]
     right = long[long["outcome"] != "incomplete"].assign(right=lambda table: table["outcome"] == "correct")
-    prompt = PROMPT.format(theory=asked[0].theory, query=asked[0].query)
+    example, proof = answers.head(1), asked[0]
+    kept = answers["text"].str[-300:]  # whole replies stay in the store
+    if shown_splits(run, splits) is not splits:
+        one = on_example(run, fitted)
+        (proof,), kept = one.splits.test, kept.str[:0]  # a reply may repeat the theory
+        example = answer_table(run, [proof]).join(mean_over_layers(one))
     return {
         "data": data_table(splits),
-        "example": answers.head(1).assign(prompt=prompt),
-        "answers": answers.assign(text=answers["text"].str[-300:]),  # whole replies stay in the store
+        "example": example.assign(prompt=PROMPT.format(theory=proof.theory, query=proof.query)),
+        "answers": answers.assign(text=kept),
         "accuracy": summarize(right, ["reading"], "right", 0.5, resamples, rate=True),
         "groups": pd.concat(groups, ignore_index=True),
         "differences": _differences(answers, resamples),

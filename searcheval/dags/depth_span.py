@@ -6,12 +6,12 @@
 __all__ = ['FITTED', 'UNSHRUNK', 'RAW', 'STRETCHED', 'BALANCED', 'emergence_tables', 'pair_table', 'depth_span_study', 'headline',
            'depth_span_finding']
 
-# %% ../../nbs/dags/depth_span.ipynb #c7c9b940
+# %% ../../nbs/dags/depth_span.ipynb #ea4617c4
 from dataclasses import replace
 
 import pandas as pd
 
-from .drawing import example_proof, stated
+from .drawing import stated
 from searcheval.dags.emergence import (
     depth_errors,
     first_near_peak,
@@ -23,6 +23,7 @@ from searcheval.dags.emergence import (
     spans,
     trend,
 )
+from .examples import on_example
 from .fitting import Fitted, as_depths, data_table, every_proof, fit, run_splits
 from .scores import estimate_table
 from ..model.run import Run
@@ -33,7 +34,7 @@ from ..store.folder import Tables
 from ..tasks.proof_sets import Splits
 from ..views.prose import pick
 
-# %% ../../nbs/dags/depth_span.ipynb #7eb33461
+# %% ../../nbs/dags/depth_span.ipynb #6afce8bf
 FITTED, UNSHRUNK, RAW, STRETCHED, BALANCED = "fitted scale", "unshrunk scale", "raw AP", "min-max AP", "balanced AP"
 
 
@@ -71,12 +72,14 @@ def pair_table(splits: Splits) -> pd.DataFrame:
 def depth_span_study(run: Run) -> Tables:
     "All the tables of this chapter."
     splits, resamples = run_splits(run), run.settings.resamples
-    fitted, (index, proof), links = fit(run, splits), example_proof(splits), pair_table(splits)
+    fitted, links = fit(run, splits), pair_table(splits)
     tables, evidence = emergence_tables(fitted, resamples)
     gap_one = estimate_rate(links[links["span"] == 1], "linked", float(links["linked"].mean()), resamples)
     if splits.generated:
         gap_one = replace(gap_one, obstacle="the claim is about ProofWriter, and these theories are generated")
-    errors = abs(as_depths(fitted.test[index], fitted.depth_map()) - proof.depths())
+    one = on_example(run, fitted)
+    (proof,) = one.splits.test
+    errors = abs(as_depths(one.test[0], fitted.depth_map()) - proof.depths())
     example = pd.DataFrame(errors.T).assign(statement=proof.nodes, depth=proof.depths())
     example = example.melt(["statement", "depth"], var_name="layer", value_name="error").astype({"layer": int})
     return tables | {

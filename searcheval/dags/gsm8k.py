@@ -6,7 +6,7 @@
 __all__ = ['POSITION', 'SHARED', 'UNTRAINED_FROM', 'PEAK', 'run_problems', 'position_reading', 'shared_numbers', 'surface_scores',
            'gsm8k_study', 'gsm8k_finding']
 
-# %% ../../nbs/dags/gsm8k.ipynb #9146d19d
+# %% ../../nbs/dags/gsm8k.ipynb #3911e3b4
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from .drawing import example_proof, example_tables, listed, shortcut_warning
+from .examples import shown_splits
 from .fitting import Fitted, data_table, every_proof, fit
 from .labelling import Labeller
 from .rivals import COMPARED, leads, method_scores, method_summary
@@ -38,7 +39,7 @@ from ..tasks.proof_sets import Splits, problem_splits
 from ..tasks.word_problems import numbers_in
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/dags/gsm8k.ipynb #8a4e8586
+# %% ../../nbs/dags/gsm8k.ipynb #4270a56b
 POSITION, SHARED = "position in the text", "shared numbers"
 UNTRAINED_FROM = 100  # word problems; a second pass through a model is too dear for a first look
 _ORIGINS = {
@@ -108,7 +109,8 @@ def gsm8k_study(run: Run) -> Tables:
     if 0 < len(clear) < len(splits.test):
         sure = middle_against_ends(layers[layers["graph"].isin(clear)], METRICS, resamples)
         gaps.append(estimate_table(sure).assign(problems="no ambiguous number"))
-    tables, flagged = example_tables(splits), ", ".join(example_proof(splits)[1].ambiguous)
+    source = shown_splits(run, splits, problems=True)
+    tables, flagged = example_tables(source), ", ".join(example_proof(source)[1].ambiguous)
     claims = judge({"dag.gsm8k": middle})
     return tables | {
         "example": tables["example"].assign(ambiguous=flagged),

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['OBJECTIVES', 'PEAK', 'objective_scores', 'against_classifier', 'probes_study', 'probes_finding']
 
-# %% ../../nbs/dags/probes.ipynb #0b4860ef
+# %% ../../nbs/dags/probes.ipynb #d8c4f7b5
 from dataclasses import replace
 
 import pandas as pd
 
 from .drawing import example_tables, shortcut_warning, stated
+from .examples import shown_splits
 from .fitting import Fitted, data_table, fit, run_splits
 from .rivals import leads, method_scores, method_summary
 from .saved import PROBES_FILE, save_probes
@@ -30,7 +31,7 @@ from ..stats.verdicts import NOT_MEASURABLE, Ruling, judge, withhold
 from ..store.folder import Tables
 from ..views.prose import number, pick
 
-# %% ../../nbs/dags/probes.ipynb #ab60863c
+# %% ../../nbs/dags/probes.ipynb #a5c9d989
 OBJECTIVES = {
     "ranking": "ranking",
     "regression": "regression",
@@ -82,7 +83,7 @@ def probes_study(run: Run) -> Tables:
         by_layer(scores, ("depth", "sink_accuracy"), nulls, resamples).assign(objective=OBJECTIVES[name])
         for name, scores in objectives.items()
     ]
-    return example_tables(splits) | {
+    return example_tables(shown_splits(run, splits)) | {
         "data": data_table(splits),
         "skipped": pd.DataFrame(splits.skipped.items(), columns=["reason", "questions"]),
         "scores": fitted.scores,

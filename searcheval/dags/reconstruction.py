@@ -6,7 +6,7 @@
 __all__ = ['PEAK', 'Rebuilt', 'rebuild_all', 'from_order', 'reconstruction_evidence', 'reconstruction_study',
            'reconstruction_finding']
 
-# %% ../../nbs/dags/reconstruction.ipynb #481d11a8
+# %% ../../nbs/dags/reconstruction.ipynb #ca64c188
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,8 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.stats import rankdata
 
-from .drawing import example_proof, proof_tables, shortcut_warning, stated
+from .drawing import proof_tables, shortcut_warning, stated
+from .examples import on_example
 from .fitting import Fitted, data_table, fit, run_splits
 from .rebuilding import EDGE_SCORES, GRID, grid_scores, mean_f1, rebuild
 from .rivals import leads, method_summary, verbatim_depths
@@ -29,7 +30,7 @@ from ..store.folder import Tables
 from ..tasks.proof_sets import Splits
 from ..views.prose import number, pick
 
-# %% ../../nbs/dags/reconstruction.ipynb #016b03f5
+# %% ../../nbs/dags/reconstruction.ipynb #06647187
 @dataclass(frozen=True)
 class Rebuilt:
     "`scores` has each test proof and layer, at that layer's best thresholds on dev. `f1_grid` there is over all cells."
@@ -98,15 +99,17 @@ def _threshold_table(rebuilt: Rebuilt, splits: Splits, resamples: int) -> pd.Dat
 def reconstruction_study(run: Run) -> Tables:
     "All the tables of this chapter."
     splits, resamples = run_splits(run), run.settings.resamples
-    probe, (index, proof) = fit(run, splits), example_proof(splits)
+    probe = fit(run, splits)
     rebuilt = rebuild_all(splits, probe.dev, probe.test)
     methods = {"probe": rebuilt} | _rivals(probe, fit(run, splits, "shuffled labels"), run.settings.seed)
     best = pd.concat(own.at_best_layer().assign(method=name) for name, own in methods.items())
     best = best.melt(["proof", "graph", "layer", "method"], list(EDGE_SCORES), "metric", "score")
     nulls = layer_means(methods["shuffled labels"].scores).mean().to_dict()
     thresholds, evidence = GRID[rebuilt.dev_f1.argmax(0)], reconstruction_evidence(rebuilt, resamples)
-    edges = [rebuild(probe.test[index], layer, own) for layer, own in enumerate(thresholds)]
-    nodes, links = proof_tables(proof, rankdata(probe.test[index].ranking, axis=1) - 1, edges)
+    one = on_example(run, probe)
+    (proof,), (reading,) = one.splits.test, one.test
+    edges = [rebuild(reading, layer, own) for layer, own in enumerate(thresholds)]
+    nodes, links = proof_tables(proof, rankdata(reading.ranking, axis=1) - 1, edges)
     return {
         "data": data_table(splits),
         "example_nodes": nodes.assign(id=proof.id),

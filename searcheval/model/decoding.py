@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['draft', 'write', 'choose', 'likelihoods']
 
-# %% ../../nbs/model/decoding.ipynb #f04b10ac
+# %% ../../nbs/model/decoding.ipynb #c8815e87
 from collections.abc import Callable, Sequence
+from itertools import accumulate
+from operator import mul
 
 import numpy as np
 import torch
@@ -18,14 +20,18 @@ from .models import Model
 from .programs import Program
 from .tokens import Ids, Tokens, shared_length
 
-# %% ../../nbs/model/decoding.ipynb #c0cf6cfe
-def draft(ids: Ids) -> Ids:
-    "A guess at the next tokens. The longer the match with earlier text, the longer the guess."
+# %% ../../nbs/model/decoding.ipynb #f817c97e
+_LONGEST_DRAFT = 12
+
+
+def draft(ids: Ids, least: float = 0.3) -> Ids:
+    "A guess at the next tokens, as long as the chance that all of it is right stays above `least`."
     text = "".join(map(chr, ids))
-    for match, guess in ((8, 6), (4, 4), (2, 2)):
-        found = text.rfind(text[-match:], 0, len(text) - 1)
-        if found >= 0:
-            return ids[found + match : found + match + guess]
+    for match in (64, 32, 16, 8, 4, 2):
+        if (found := text.rfind(text[-match:], 0, len(text) - 1)) >= 0 and match < len(text):
+            # A match of m tokens goes on for one more about m times in m + 2.
+            chances = accumulate((m / (m + 2) for m in range(match, match + _LONGEST_DRAFT)), mul)
+            return ids[found + match :][: sum(chance > least for chance in chances)]
     return ()
 
 
@@ -48,7 +54,7 @@ def write(
     written: list[int] = []
     while len(written) < budget:
         ids = (*context.ids, *written)
-        guess = draft(ids)[: budget - len(written) - 1] if model.engine.route != "plain" else ()
+        guess = draft(ids, model.engine.worth_a_guess())[: budget - len(written) - 1] if written else ()
         answers = yield [Ask(ids + guess[:length]) for length in range(len(guess) + 1)]
         for scores, guessed in zip(answers, (*guess, None), strict=True):
             token = _pick_token(scores, temperature, random)

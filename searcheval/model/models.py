@@ -31,7 +31,7 @@ from .tokens import Tokenizer
 from .weights import check_fits, memory, pick_device, pick_dtype
 from ..store.fingerprint import fingerprint
 
-# %% ../../nbs/model/models.ipynb #4a608b30
+# %% ../../nbs/model/models.ipynb #5b923dd7
 @dataclass
 class Model:
     "Make one with `load_model` or `wrap_model`."
@@ -84,6 +84,13 @@ class Model:
                 "set shots=0, use smaller graphs (small_graphs=yes), or choose a model with a longer context"
             )
 
+    @cached_property
+    def parameters(self) -> int | None:
+        "None for a network of the user's own class, which cannot be built from its configuration."
+        with suppress(ValueError):
+            return self.skeleton().num_parameters()
+        return None
+
     def describe(self) -> dict[str, Any]:
         "The model's entry in a manifest."
         return {
@@ -92,6 +99,7 @@ class Model:
             "identity": self.identity(),
             "architecture": self.config.model_type,
             "layers": self.layers,
+            "parameters": self.parameters,
             "dtype": str(self.dtype).removeprefix("torch."),
             "chat_template": self.tokenizer.chat,
             "thinking": self.tokenizer.thinking,

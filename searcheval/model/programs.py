@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['T', 'Program', 'observe', 'together', 'edited', 'drive']
 
-# %% ../../nbs/model/programs.ipynb #fd51e633
+# %% ../../nbs/model/programs.ipynb #698e1a3f
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..errors import InputError
-from .capture import Captured, Read, capture
+from .capture import Captured, Read, capture_all
 from .edits import Edit
 from .engine import Ask
 from .models import Model
@@ -62,44 +63,52 @@ def edited(program: Program[T], edits: Edit | Iterable[Edit]) -> Program[T]:
         longest = max([longest, *map(_length, requests)])
         reply = yield [replace(request, edits=(*request.edits, *given)) for request in requests]
 
-# %% ../../nbs/model/programs.ipynb #2a96f77c
+# %% ../../nbs/model/programs.ipynb #de9f7860
 _DONORS = 2
-_LARGE_TREE = 1500  # slots
+_LARGE_TREE, _ENOUGH_READ = 1500, 600  # slots
+_Waiting = dict[int, list[Ask | Read]]
 
 
-def _goes_alone(tree: Tree, requests: list[Ask | Read]) -> bool:
-    if all(isinstance(request, Read) for request in requests):
-        return True
-    return any(request.edits for request in requests) and (not tree.computed or len(tree) > _LARGE_TREE)
+def _due(trees: dict[int, Tree], waiting: _Waiting, latest: int) -> list[int]:
+    "The programs to serve without waiting for the rest, now that `latest` has asked."
+    tree, requests = trees[latest], waiting[latest]
+    if any(isinstance(request, Ask) for request in requests):
+        alone = any(request.edits for request in requests) and (not tree.computed or len(tree) > _LARGE_TREE)
+        return [latest] * alone
+    sizes = {
+        index: len(trees[index]) + sum(_length(read) + len(read.sequences) for read in reads)
+        for index, own in waiting.items()
+        if len(reads := [request for request in own if isinstance(request, Read)]) == len(own)
+    }
+    return list(sizes) if sum(sizes.values()) > _ENOUGH_READ else []
 
 
 def _serve(model: Model, requests: list[tuple[Tree, Ask | Read]], donors: list[Tree]) -> list[Any]:
     for _, request in requests:
         model.check_length(_length(request))
     answers = iter(model.engine.answer([(tree, r) for tree, r in requests if isinstance(r, Ask)], donors))
-    return [next(answers) if isinstance(r, Ask) else capture(model.engine, r, tree, donors) for tree, r in requests]
+    captures = iter(capture_all(model.engine, [(tree, r) for tree, r in requests if isinstance(r, Read)], donors))
+    return [next(answers) if isinstance(r, Ask) else next(captures) for _, r in requests]
 
 
 def drive(model: Model, programs: Sequence[Program[T]], report: Callable[[int], object] = lambda _: None) -> list[T]:
     "Run `programs` as one batch, and return their results. `report` is told, often, how many more have finished."
     trees = {index: Tree() for index in range(len(programs))}
-    replies: dict[int, Any] = dict.fromkeys(trees)
+    ready: deque[tuple[int, Any]] = deque((index, None) for index in trees)
+    waiting: _Waiting = {}
     results: dict[int, T] = {}
     donors: list[Tree] = []
-    while replies:
-        waiting = {}
-        for index, reply in replies.items():
-            try:
-                requests = programs[index].send(reply)
-                while _goes_alone(trees[index], requests):
-                    requests = programs[index].send(_serve(model, [(trees[index], r) for r in requests], donors))
-                waiting[index] = requests
-            except StopIteration as finished:
-                results[index] = finished.value
-                donors = [trees.pop(index), *donors][:_DONORS]
-                report(1)
-        asked = [(trees[index], request) for index, requests in waiting.items() for request in requests]
-        answers = iter(_serve(model, asked, donors) if asked else ())
-        replies = {index: [next(answers) for _ in requests] for index, requests in waiting.items()}
-        report(0)
+    while ready:
+        index, reply = ready.popleft()
+        try:
+            waiting[index] = programs[index].send(reply)
+            due = _due(trees, waiting, index)
+        except StopIteration as finished:
+            results[index], due = finished.value, []
+            donors = [trees.pop(index), *donors][:_DONORS]
+            report(1)
+        if due := due or ([] if ready else list(waiting)):
+            answers = iter(_serve(model, [(trees[each], r) for each in due for r in waiting[each]], donors))
+            ready.extendleft(reversed([(each, [next(answers) for _ in waiting.pop(each)]) for each in due]))
+            report(0)
     return [results[index] for index in range(len(programs))]

@@ -23,10 +23,11 @@ from ..errors import InputError
 from ..stats.claims import CLAIMS
 from .results import read_record, write_atomically
 
-# %% ../../nbs/store/folder.ipynb #e7ba9492
+# %% ../../nbs/store/folder.ipynb #0ad7e726
 RUN_FORMAT = 1
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
+_UNSAID = {"treated_phrasings": "all", "examples": "data"}  # settings that are recorded only where they take effect
 _CONTENTS = ("manifest.json", "claims.csv", "tables", "probes", "notebooks", "book")
 
 
@@ -44,10 +45,35 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run's folder: it has no manifest.json{inside}")
         return read_record(file, RUN_FORMAT)
 
+    @property
+    def frozen(self) -> bool:
+        "Whether this is a copy that `freeze` made. Chapters read its tables, and need no model."
+        return (self.path / "manifest.json").is_file() and bool(self.manifest.get("frozen"))
+
+    def freeze(self, target: Path) -> "RunFolder":
+        "Copy the manifest, the tables and the verdicts to `target`, which is new or was frozen before."
+        copy, manifest = RunFolder(target), self.manifest
+        if target.exists() and any(target.iterdir()) and not copy.frozen:
+            raise InputError(f"{target} is not empty, and is not a frozen run; use another folder")
+        kept = {copy._table_path(c, n): t for c in manifest["chapters"] for n, t in self.tables(c).items()}
+        copy._write(manifest | {"frozen": True})
+        for path, table in kept.items():
+            write_atomically(path, table.to_parquet(index=False, compression="zstd", compression_level=12))
+        for stale in set(target.glob("tables/*.parquet")) - set(kept):
+            stale.unlink()
+        write_atomically(target / "claims.csv", copy.claims().to_csv(index=False).encode())
+        return copy
+
+    def has(self, chapter: str, name: str = "claims") -> bool:
+        "Whether that chapter was run, and kept that table."
+        return name in self.manifest["chapters"].get(chapter, {}).get("tables", ())
+
     def check_settings(self, settings: Mapping[str, Any]) -> None:
         "Refuse a folder that holds a run with other settings, or someone else's files under our names."
+        if self.frozen:
+            raise InputError(f"{self.path} is a frozen run, which takes no new results; use another folder")
         if (self.path / "manifest.json").exists():
-            self._require_same(self.manifest["settings"], settings)
+            self._require_same(_UNSAID | self.manifest["settings"], _UNSAID | dict(settings))
         elif taken := [name for name in _CONTENTS if (self.path / name).exists()]:
             raise InputError(f"{self.path} is not a run's folder, and its {taken[0]} would be overwritten; use another")
 

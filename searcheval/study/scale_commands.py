@@ -6,7 +6,7 @@
 __all__ = ['commands', 'store_commands', 'StoreOption', 'repeated', 'sweep', 'bench', 'show_checks', 'verify', 'list_store',
            'prune_store']
 
-# %% ../../nbs/study/scale_commands.ipynb #e685811c
+# %% ../../nbs/study/scale_commands.ipynb #d3a20b9f
 import json
 import sys
 from collections.abc import Iterable
@@ -29,8 +29,9 @@ from searcheval.study.options import (
     SetOption,
     given_settings,
 )
+from .reader_commands import results_folder
 
-# %% ../../nbs/study/scale_commands.ipynb #6a46f5cd
+# %% ../../nbs/study/scale_commands.ipynb #e8dc3608
 commands = typer.Typer()
 
 
@@ -62,7 +63,7 @@ def sweep(
     out: Annotated[Path | None, typer.Option(help="The sweep's folder. [default: a new one in runs/]")] = None,
     scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address. [default: a local one]")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Local workers. [default: one a GPU, else 2]")] = None,
-    render: Annotated[bool, typer.Option(help="Render each run's book at the end.")] = True,
+    render: Annotated[bool, typer.Option(help="Render each run's book, and the comparison.")] = True,
     device: DeviceOption = None,
     dtype: DtypeOption = None,
     data: DataOption = None,
@@ -72,7 +73,8 @@ def sweep(
     "Run each model on each topology, on Dask, and compare them. Exits with 1 if any of those runs fails."
     from searcheval.store.folder import RunFolder
     from searcheval.study.book import offer_book
-    from searcheval.study.chapters import select_chapters
+    from searcheval.study.chapters import select_chapters, verdict_lines
+    from searcheval.study.findings import ACROSS, write_findings
     from searcheval.study.stages import chapter_weights
     from searcheval.study.sweep.cluster import local_gpus, run_cells
     from searcheval.study.sweep.grid import gather, grid_settings, make_cell, side_by_side, sweep_folder
@@ -94,11 +96,15 @@ def sweep(
     gpus = local_gpus() if not scheduler and grid[0].device in ("auto", "cuda") else ()
     failed = run_cells(list(cells), scheduler, workers, gpus, lambda job: weights[job.cell].get(job.chapter, 1.0))
     if finished := [cell for cell in cells if cell not in failed]:
-        print(f"{side_by_side(gather(finished, out))}\n\nResults: {out}")
+        print(side_by_side(gather(finished, out)))
+        if len(across := write_findings(out).loc[lambda table: table["run"] == ACROSS]):
+            print("", "Across models", *verdict_lines(across), sep="\n")
+        print(f"\nResults: {out}")
     else:
-        (out / "claims.csv").unlink(missing_ok=True)  # an earlier sweep's
-    for cell in finished if render else ():
-        offer_book(RunFolder(cell.folder))
+        for name in ("claims.csv", "findings.csv"):
+            (out / name).unlink(missing_ok=True)  # an earlier sweep's
+    for path in [*(cell.folder for cell in finished), out] if render and finished else ():
+        offer_book(RunFolder(path))
     for cell, error in failed.items():
         print(f"FAILED {cell}, in {' '.join(error.splitlines())}")
     raise typer.Exit(int(bool(failed)))
@@ -141,19 +147,26 @@ def show_checks(checks: Iterable[Any]) -> NoReturn:
 
 @commands.command()
 def verify(
-    folder: Annotated[Path, typer.Argument(help="A run's folder.")],
+    folder: Annotated[Path, typer.Argument(help="A run's folder, or reference/NAME.")],
     sample: Annotated[int, typer.Option(min=0, help="Stored results that the model computes again.")] = 12,
     seed: Annotated[int | None, typer.Option(help="Decides the sample. [default: a new one each time]")] = None,
     chapters: ChaptersOption = None,
     device: DeviceOption = None,
     overrides: SetOption = None,
+    graphs: Annotated[
+        int | None, typer.Option(min=1, help="Recompute only this many graphs, with no store. [default: 2 if frozen]")
+    ] = None,
 ) -> None:
     "Recompute a run's tables, and a random sample of its stored results. Exits with 1 if any differs."
     from searcheval.store.folder import RunFolder
     from searcheval.study import verify
+    from searcheval.study.spot_checks import spot_check
 
     names = [name.strip() for name in chapters.split(",")] if chapters else None
-    show_checks(verify.verify(RunFolder(folder), sample, names, seed, given_settings(overrides, device=device)))
+    run, given = RunFolder(results_folder(folder)), given_settings(overrides, device=device)
+    if graphs or run.frozen:
+        show_checks(spot_check(run, graphs or 2, names, given))
+    show_checks(verify.verify(run, sample, names, seed, given))
 
 # %% ../../nbs/study/scale_commands.ipynb #ce2cf428
 store_commands = typer.Typer(help="List or prune the stored results.", no_args_is_help=True)

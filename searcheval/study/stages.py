@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..store.settings import Settings
 
-# %% ../../nbs/study/stages.ipynb #25924470
+# %% ../../nbs/study/stages.ipynb #92ba44b5
 class Shape(NamedTuple):
     "A suite's mean trial. `prompt` counts the tokens that the others do not share, and `answer` a right scratchpad's."
 
@@ -69,8 +69,13 @@ def _walks(given: Settings, sizes: Sizes) -> list[Stage]:
     cosines = layers * steps * long.nodes**2
     states = steps * long.nodes * (min(given.probe_layers, layers) * sizes.width + 10 * sizes.layers * sizes.heads)
     return [
-        Stage("behaviour regimes hybrid rsa criteria diagnosis", graphs, base.prompt + factor * base.answer, True),
-        Stage("behaviour rsa", graphs, base.prompt + factor * base.answer, True),
+        Stage(
+            "behaviour viewer regimes hybrid rsa criteria diagnosis", graphs, base.prompt + factor * base.answer, True
+        ),
+        Stage("behaviour viewer rsa", graphs, base.prompt + factor * base.answer, True),
+        Stage(
+            "viewer", 2 * len(given.topologies) + 1, base.forked(), numbers=given.probe_layers * base.moves * base.whole
+        ),
         Stage("behaviour diagnosis", longs, long.whole + long.moves * long.choice),
         Stage("rsa", 2 * graphs, base.forked(given.trace_steps), numbers=cosines / 4),
         Stage("rsa diagnosis", longs, long.forked(), numbers=cosines),
@@ -85,7 +90,7 @@ def _walks(given: Settings, sizes: Sizes) -> list[Stage]:
 def _questions(given: Settings, sizes: Sizes) -> list[Stage]:
     base, graphs = sizes.base, 2 * given.regime_graphs
     answer = base.answer * (0.7 if given.stop_at_error else 0.7 + 0.4 * given.token_factor)
-    ballots = given.hybrid_graphs * given.phrasings * (2 + 3 * min(given.rotations, 5))
+    ballots = given.hybrid_graphs * min(given.phrasings, given.treated_phrasings) * (2 + 3 * min(given.rotations, 5))
     stated = 1.3 * min(given.choice_tokens, 300)
     return [
         Stage("regimes", 6 * graphs, base.prompt + answer, True),
@@ -96,7 +101,7 @@ def _questions(given: Settings, sizes: Sizes) -> list[Stage]:
 
 
 def _edits(given: Settings, sizes: Sizes) -> list[Stage]:
-    long, phrasings = sizes.long, given.phrasings
+    long, phrasings = sizes.long, min(given.phrasings, given.treated_phrasings)
     edited, mapped, devs = (n * phrasings for n in (given.edit_graphs, given.map_graphs, given.dev_graphs))
     aided, layers, lesions = given.remedy_graphs * phrasings, min(given.map_layers, sizes.layers), given.random_sets + 4
     steered, early = min(given.steered_steps, long.moves) * 1.4 * long.choice, long.answer / 3 + 3 * long.choice

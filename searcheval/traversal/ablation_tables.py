@@ -6,7 +6,7 @@
 __all__ = ['RANKED_MEAN', 'RANDOM_MEAN', 'RANKED_EVERYWHERE', 'RANDOM_EVERYWHERE', 'RANKED_DOSE', 'RANDOM_DOSE', 'FixedProbe',
            'Design', 'ablation_design', 'ablation_rows', 'spaced_blocks', 'ranking_agreement', 'ablation_study']
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #fe07c2d1
+# %% ../../nbs/traversal/ablation_tables.ipynb #3420c7de
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -52,7 +52,7 @@ from searcheval.traversal.lesions import (
 )
 from .observations import observations
 from .signatures import Reading, VisitedProbe, layout, read
-from .trials import Trial, attempts, trials
+from .trials import Trial, attempts, treated_trials
 from ..views.figures import edge_table
 
 # %% ../../nbs/traversal/ablation_tables.ipynb #19991116
@@ -74,7 +74,7 @@ class FixedProbe(VisitedProbe):
         ordered = np.sign(np.subtract.outer(said[visited], said[~visited])).mean()
         return {"probe": float(1 + ordered) / 2, "probe_threshold": float(balanced_accuracy(said, visited))}
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #ba126d14
+# %% ../../nbs/traversal/ablation_tables.ipynb #dd3e8b64
 RANKED_MEAN, RANDOM_MEAN = "ranked heads, set to their mean", "random heads, set to their mean"
 RANKED_EVERYWHERE, RANDOM_EVERYWHERE = (
     "ranked heads, zeroed in the prompt too",
@@ -127,12 +127,12 @@ class Design:
 def ablation_design(run: Run) -> Design:
     layers, settings = next(observations(run, "replay", "dev")).layers, run.settings
     probe = FixedProbe(lambda: map(read, observations(run, "replay", "dev")), len(layers))
-    means = run.measure(head_means, [trial.walk for trial in trials(run, "dev")], "mean outputs of heads")
+    means = run.measure(head_means, [trial.walk for trial in treated_trials(run, "dev")], "mean outputs of heads")
     mean = np.mean([found["mean"] for found in means], axis=0)
     scores = head_scores(observations(run, "replay", "dev"))
     return Design(scores, mean, probe, layers[probe.layer], settings.seed, settings.random_sets)
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #f2d53e63
+# %% ../../nbs/traversal/ablation_tables.ipynb #36514e3b
 _AT_ONCE = 8  # lesions in one job, each of which keeps its own copy of the scratchpad's cache
 
 
@@ -162,7 +162,7 @@ def ablation_rows(run: Run, design: Design) -> pd.DataFrame:
     "A row for each trial, early step and lesion, with the scores of the step and of the probe."
     jobs = [
         (a.trial, Lesioned(a.trial.walk, chunk, forks_of(a, len(early_steps(a.trial.walk)) - 1), design.layer))
-        for a in attempts(run, "replay", trials(run, "long", run.settings.edit_graphs))
+        for a in attempts(run, "replay", treated_trials(run, "long", run.settings.edit_graphs))
         for chunk in _chunks(design.lesions(a.trial.graph))
     ]
     return _lesion_rows(run, jobs, design.probe, "ablating heads")
@@ -225,7 +225,7 @@ def ranking_agreement(heads: pd.DataFrame) -> dict[str, float]:
         "caught_by_chance": sum(own["ranked"].mean() for own in layers),
     }
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #780e27d9
+# %% ../../nbs/traversal/ablation_tables.ipynb #5210afb6
 _MEASURES = ("valid", "p_valid_next", "p_valid_first_label", "probe", "probe_threshold")
 
 
@@ -248,7 +248,7 @@ def _by_set(rows: pd.DataFrame, text: pd.DataFrame, resamples: int) -> pd.DataFr
 def ablation_study(run: Run) -> Tables:
     "All the tables of the chapter."
     settings, design = run.settings, ablation_design(run)
-    resamples, few = settings.resamples, trials(run, "long", settings.map_graphs)
+    resamples, few = settings.resamples, treated_trials(run, "long", settings.map_graphs)
     rows, variants, text = ablation_rows(run, design), _variant_rows(run, design, few), _text_rows(run, design)
     heads, (blocks, width) = _head_table(run, design, few), design.scores.shape
     chances: dict[str, str | float] = {"valid": "chance", "probe": 0.5}

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['SINK', 'MASS_FORMS', 'NODE_FORMS', 'labelled', 'class_series', 'entropy_series', 'dilution_series', 'node_series',
-           'GraphMeans', 'attention_tables', 'attention_study']
+           'GraphMeans', 'attention_tables', 'attention_example', 'attention_study']
 
-# %% ../../nbs/traversal/attention_tables.ipynb #327afbf1
+# %% ../../nbs/traversal/attention_tables.ipynb #df9f4f4d
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
@@ -28,6 +28,7 @@ from searcheval.traversal.attention_classes import (
     node_mass,
     per_mention,
     scratchpad_mass,
+    step_roles,
     walked,
 )
 from .attention_dilution import BASE_STEP, dilution
@@ -126,7 +127,7 @@ def node_series(observation: Observation) -> dict[str, pd.Series]:
         "even_attention": labelled(even, order=ORDERS, step=steps),
     }
 
-# %% ../../nbs/traversal/attention_tables.ipynb #d1516c59
+# %% ../../nbs/traversal/attention_tables.ipynb #4e333ff3
 class GraphMeans:
     "The mean of a series for each graph. A series may lack entries, such as the late steps of a short path."
 
@@ -201,5 +202,18 @@ def attention_tables(replays: Iterable[Observation], guided: Iterable[Observatio
     }
 
 
+def attention_example(run: Run) -> Tables:
+    "The first replay's attention on each class at each step, where Next is predicted, over all blocks and heads."
+    first = next(observations(run, "replay"))
+    mass, tokens = class_mass(first)[:, NEXT].mean((1, 2)), class_tokens(first)[:, NEXT].sum(-1)
+    steps = pd.DataFrame([(role.current, ", ".join(role.frontier)) for role in step_roles(first)])
+    steps = steps.set_axis(["current", "frontier"], axis=1).assign(
+        step=_from_one(len(mass)), context=tokens.astype(int)
+    )
+    rows = labelled(mass, step=_from_one(len(mass)), keys=CLASSES).reset_index(name="mass")
+    return {"example": rows.merge(steps, on="step").assign(graph=first.attempt.trial.graph)}
+
+
 def attention_study(run: Run) -> Tables:
-    return attention_tables(observations(run, "replay"), observations(run, "guided"), run.settings.resamples)
+    found = attention_tables(observations(run, "replay"), observations(run, "guided"), run.settings.resamples)
+    return found | attention_example(run)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Question', 'choice', 'model_choices', 'hybrid_trials', 'hybrid_study', 'hybrid_finding']
 
-# %% ../../nbs/traversal/hybrid.ipynb #749aac93
+# %% ../../nbs/traversal/hybrid.ipynb #f36b9806
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -37,7 +37,7 @@ from searcheval.traversal.ballots import (
     verdict_reading,
 )
 from .behaviour import trace_row
-from .trials import Trial, attempts, tasks_of, trials
+from .trials import Trial, attempts, tasks_of, treated_trials
 from ..views.figures import edge_table
 from ..views.prose import number, pick, with_interval
 
@@ -71,7 +71,7 @@ def model_choices(run: Run, ballots: Sequence[Ballot]) -> Iterator[Result]:
         jobs.append(Question(prompt, len(ballot.shown), min(budget, model.context - len(prompt.tokens.ids))))
     return run.measure(choice, jobs, "choices")
 
-# %% ../../nbs/traversal/hybrid.ipynb #70959b16
+# %% ../../nbs/traversal/hybrid.ipynb #8933af8a
 _POOL = 4  # graphs looked at for each one that is used
 
 
@@ -80,7 +80,7 @@ def hybrid_trials(run: Run) -> tuple[list[Trial], dict[str, Offer]]:
     wanted, seed = run.settings.hybrid_graphs, run.settings.seed
     offers = {name: make_offer(task, f"{seed} {name}") for name, task in tasks_of(run, "base", _POOL * wanted).items()}
     offers = {name: offers[name] for name in pick_graphs(offers, wanted)}
-    return [trial for trial in trials(run, "base", _POOL * wanted) if trial.graph in offers], offers
+    return [trial for trial in treated_trials(run, "base", _POOL * wanted) if trial.graph in offers], offers
 
 
 def _summary(rows: pd.DataFrame, by: list[str], scores: Sequence[str], resamples: int) -> pd.DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAPPED', 'patching_evidence', 'mended_and_spoiled', 'patching_study', 'patching_finding']
 
-# %% ../../nbs/traversal/patching.ipynb #c2cb661a
+# %% ../../nbs/traversal/patching.ipynb #927c914a
 import pandas as pd
 
 from ..model.run import Run
@@ -30,12 +30,12 @@ from searcheval.traversal.patches import (
     patched_trial,
 )
 from .treatments import change_table, gain_evidence, headroom, step_table, trace_table, trial_seed
-from .trials import Trial, trials
+from .trials import Trial, treated_trials
 from ..views.prose import number, pick, with_interval
 
 MAPPED = (OWN, ALIGNED)
 
-# %% ../../nbs/traversal/patching.ipynb #3e507725
+# %% ../../nbs/traversal/patching.ipynb #2bd76bce
 def patching_evidence(steps: pd.DataFrame, resamples: int) -> tuple[Evidence, Evidence]:
     "Our evidence, from every late step, and the paper's, from the failed ones of trials with a legal early move."
     paired = changes(steps, "valid")
@@ -65,7 +65,7 @@ def _job(run: Run, trial: Trial, bands: list[range]) -> Patching:
 def patching_study(run: Run) -> Tables:
     "All the tables of this chapter."
     settings, resamples = run.settings, run.settings.resamples
-    every = trials(run, "long", settings.edit_graphs)
+    every = treated_trials(run, "long", settings.edit_graphs)
     of, bands = [t for t in every if late_steps(t.walk)], depth_bands(run.model.layers, settings.map_layers)
     on_map = list(dict.fromkeys(trial.graph for trial in of or every))[: settings.map_graphs]
     jobs = [_job(run, trial, bands if trial.graph in on_map else []) for trial in of]

@@ -6,7 +6,7 @@
 __all__ = ['FORCING', 'SMALLEST_EFFECT', 'Comparisons', 'FLOORS', 'compare_aids', 'outcomes', 'forced_table', 'remedies_study',
            'remedies_finding']
 
-# %% ../../nbs/traversal/remedies.ipynb #db8663c7
+# %% ../../nbs/traversal/remedies.ipynb #8d43a276
 from collections.abc import Sequence
 from math import ceil, isnan, nan
 from typing import Any
@@ -32,7 +32,7 @@ from searcheval.traversal.aids import (
     walk_scores,
 )
 from .effects import UNTREATED, case_rows, change_summary, changes, estimate_change
-from .trials import Trial, trials
+from .trials import Trial, treated_trials
 from ..views.figures import edge_table
 from ..views.prose import count, number, pick
 
@@ -78,7 +78,7 @@ def outcomes(comparisons: Comparisons) -> pd.DataFrame:
         rows.append((name, change.value, change.low, change.high, change.n, p_change[name], p_null[name], outcome))
     return pd.DataFrame(rows, columns=["remedy", "estimate", "low", "high", "n", "p_change", "p_null", "outcome"])
 
-# %% ../../nbs/traversal/remedies.ipynb #104d28a4
+# %% ../../nbs/traversal/remedies.ipynb #ae4290f5
 FLOORS = (0.1, 0.3, 0.6)
 _FORCING_SCORE = "p_valid_next"
 
@@ -113,7 +113,7 @@ def forced_table(run: Run, of: Sequence[Trial], floors: tuple[float, ...], targe
 def _floors_on_dev(run: Run) -> pd.DataFrame:
     "The change that each floor makes on dev graphs, with the best one marked. With no dev graph, the middle one is."
     settings = run.settings
-    dev = trials(run, "dev", min(settings.dev_graphs, ceil(settings.remedy_graphs / 3)))
+    dev = treated_trials(run, "dev", min(settings.dev_graphs, ceil(settings.remedy_graphs / 3)))
     if not dev:
         return pd.DataFrame({"floor": FLOORS[1:2], "estimate": nan, "n": 0, "chosen": True})
     found = change_summary(forced_table(run, dev, FLOORS, (STATE_TOKENS,)), _FORCING_SCORE, (), settings.resamples)
@@ -150,7 +150,7 @@ def _example(trial: Trial, walks: Result) -> pd.DataFrame:
 
 def remedies_study(run: Run) -> Tables:
     "All the tables of this chapter."
-    of, resamples = trials(run, "long", run.settings.remedy_graphs), run.settings.resamples
+    of, resamples = treated_trials(run, "long", run.settings.remedy_graphs), run.settings.resamples
     walked = list(zip(of, run.measure(aided_walks, [trial.walk for trial in of], "aided walks"), strict=True))
     walks = pd.DataFrame(row for trial, found in walked for row in _walk_rows(trial, found))
     moves = [row for trial, found in walked for row in _loop_rows(trial, found[CLOSED_LOOP])]

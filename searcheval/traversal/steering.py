@@ -6,7 +6,7 @@
 __all__ = ['RANDOM', 'NEGATED', 'NO_VECTOR', 'steering_evidence', 'steered_steps', 'steering_study', 'steering_finding',
            'in_points']
 
-# %% ../../nbs/traversal/steering.ipynb #ed05af70
+# %% ../../nbs/traversal/steering.ipynb #c80d73a2
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,12 +29,12 @@ from searcheval.traversal.steers import (
     steered_trial,
 )
 from .treatments import change_table, gain_evidence, headroom, step_table, trace_table, trial_seed
-from .trials import Trial, trials
+from .trials import Trial, treated_trials
 from ..views.prose import number, pick, with_interval
 
 RANDOM, NEGATED = "a random direction", "the negated vector"
 
-# %% ../../nbs/traversal/steering.ipynb #e482bac6
+# %% ../../nbs/traversal/steering.ipynb #0eed1fb0
 NO_VECTOR = "there is no path vector: it takes an inner layer, and a dev graph with unnamed nodes on and off the path"
 _FIELDS = {"repeats": bool, "on_path": float, "off_path": float}
 
@@ -88,8 +88,12 @@ def _attention(steps: pd.DataFrame, resamples: int) -> pd.DataFrame:
 def steering_study(run: Run) -> Tables:
     "All the tables of this chapter."
     settings, resamples = run.settings, run.settings.resamples
-    found, among, of = path_vector(run), scales(settings.steering_scales), trials(run, "long", settings.edit_graphs)
-    dev = steered_steps(run, trials(run, "dev"), found)
+    found, among, of = (
+        path_vector(run),
+        scales(settings.steering_scales),
+        treated_trials(run, "long", settings.edit_graphs),
+    )
+    dev = steered_steps(run, treated_trials(run, "dev"), found)
     chosen = best_scale(dev, among)
     steps = steered_steps(run, of, found, chosen)
     ours, literal = steering_evidence(steps, among, chosen, resamples)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['TOPOLOGY_COLOURS', 'OUTCOME_COLOURS', 'GREY', 'THEME', 'blank_figure', 'curves', 'intervals', 'shares', 'heatmap',
-           'edge_table', 'draw_graph']
+           'edge_table', 'graph_layout', 'draw_graph']
 
 # %% ../../nbs/views/figures.ipynb #f97b3f36
 from collections.abc import Mapping, Sequence
@@ -147,7 +147,7 @@ def heatmap(
         type="category", showgrid=False, tickangle=0 if short else None, dtick=1 + len(x) // 17 if short else None
     ).update_yaxes(type="category", autorange="reversed", showgrid=False)
 
-# %% ../../nbs/views/figures.ipynb #dee34323
+# %% ../../nbs/views/figures.ipynb #f62f3141
 def edge_table(task: Task, path: Sequence[str]) -> pd.DataFrame:
     "The task's edges, with those on `path` marked."
     on_path = {*pairwise(path), *(() if task.directed else pairwise(path[::-1]))}
@@ -171,12 +171,17 @@ def _mark_edges(figure: go.Figure, edges: pd.DataFrame, places: Mapping[str, np.
             )
 
 
+def graph_layout(graph: nx.Graph) -> dict[str, np.ndarray]:
+    "A place for each node, with the long way across the page."
+    places = nx.kamada_kawai_layout(graph.to_undirected(), weight=None)
+    points = np.array(list(places.values()))
+    axes = np.linalg.svd(points - points.mean(0))[2]
+    return dict(zip(places, points @ (axes.T * np.where(axes.sum(1) < 0, -1, 1)), strict=True))  # signs are arbitrary
+
+
 def draw_graph(edges: pd.DataFrame) -> go.Figure:
     "The graph of an `edge_table`."
-    places = nx.kamada_kawai_layout(nx.from_pandas_edgelist(edges, "u", "v"))
-    points = np.array(list(places.values()))
-    points = points @ np.linalg.svd(points - points.mean(0))[2].T  # the long way across the page
-    places = dict(zip(places, points, strict=True))
+    places = graph_layout(nx.from_pandas_edgelist(edges, "u", "v"))
     figure = blank_figure(height=280)
     for on_path, name, line in (
         (False, "edge", {"color": "#BBBBBB"}),
@@ -195,5 +200,5 @@ def draw_graph(edges: pd.DataFrame) -> go.Figure:
         label = {"text": [escape(node)], "textposition": "top center", "hoverinfo": "skip", "cliponaxis": False}
         marker = {"size": 16 if name else 10, "color": colour}
         figure.add_scatter(x=[x], y=[y], mode="markers+text", marker=marker, name=name, showlegend=bool(name), **label)
-    reach = 1.3 * max(float(abs(points[:, 1]).max()), 0.3)
+    reach = 1.3 * max(0.3, *(abs(float(y)) for _, y in places.values()))
     return figure.update_xaxes(visible=False).update_yaxes(visible=False, range=[-reach, reach])

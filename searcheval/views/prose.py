@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['as_html', 'literal', 'say', 'quote', 'show', 'number', 'count', 'with_interval', 'pick', 'show_table',
-           'show_verdicts', 'describe_run']
+           'with_reported', 'show_verdicts', 'show_grouped_verdicts', 'size_cuts', 'describe_run']
 
-# %% ../../nbs/views/prose.ipynb #38f9eaa2
+# %% ../../nbs/views/prose.ipynb #8a1725e7
 import re
 from collections.abc import Mapping
 from html import escape
@@ -15,7 +15,10 @@ from typing import Any
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
+from ..errors import InputError
 from ..stats.claims import CLAIMS, Claim
+from ..store.settings import load_settings
+from .exports import download_links
 
 # %% ../../nbs/views/prose.ipynb #30c9ee41
 def as_html(text: object) -> str:
@@ -70,14 +73,13 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #3c3a686f
-def _table(header: list[str], rows: list[list[str]], kind: str = "") -> HTML:
+# %% ../../nbs/views/prose.ipynb #57c1269a
+def _table(header: list[str], rows: list[list[str]], source: pd.DataFrame, kind: str = "table") -> HTML:
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
     start = f'<table class="table table-sm {kind}" data-quarto-disable-processing="true">'
-    return HTML(
-        f'<div style="overflow-x:auto">{start}<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
-    )
+    table = f"{start}<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return HTML(f'<div class="scrolls" style="overflow-x:auto">{table}</div>{download_links(source, kind)}')
 
 
 def _cell(row: Mapping[str, Any], percent: bool = False) -> str:
@@ -95,7 +97,7 @@ def show_table(table: pd.DataFrame, caption: str) -> None:
         return number(row[name]) if isinstance(row[name], float) or pd.isna(row[name]) else as_html(row[name])
 
     header = [as_html("estimate (95% interval)" if name == "estimate" else name) for name in columns]
-    display(_table(header, [[cell(row, name) for name in columns] for row in table.to_dict("records")]))
+    display(_table(header, [[cell(row, name) for name in columns] for row in table.to_dict("records")], table))
     display(Markdown(f"*{caption}*"), metadata={"role": "caption"})
 
 
@@ -107,17 +109,25 @@ def _reported(claim: Claim) -> str:
     )
 
 
+def with_reported(claims: pd.DataFrame) -> pd.DataFrame:
+    "The figures of `claims` beside the paper's, as a table to print."
+    columns = [name for name in ("estimate", "low", "high", "null", "n", "verdict", "run") if name in claims]
+    return claims[["id"]].assign(reported=[_reported(CLAIMS[name]) for name in claims["id"]]).join(claims[columns])
+
+
 def _verdict_row(row: Mapping[str, Any], link: str | None) -> list[str]:
     claim = CLAIMS[row["id"]]
     statement = f'<a href="{link}">{as_html(claim.statement)}</a>' if link else as_html(claim.statement)
     null = f"null {number(row['null'])}, " if pd.notna(row["null"]) else ""
     size = f"<br><small>size {row['size']}</small>" if row["size"] else ""
+    run = f'<br><small class="run">{as_html(row["run"])}</small>' if "run" in row else ""
+    others = f'<br><small class="others">Others. {as_html(row["others"])}</small>' if row.get("others") else ""
     return [
         f"{statement}<br><small>{' · '.join(filter(None, [claim.id, f'§{claim.section}', claim.mode]))}</small>",
         _reported(claim) + size,
-        f"{_cell(row)}<br><small>{as_html(claim.unit)}; {null}n&nbsp;=&nbsp;{row['n']}</small>",
+        f"{_cell(row)}<br><small>{as_html(claim.unit)}; {null}n&nbsp;=&nbsp;{row['n']}</small>{run}",
         f'<strong class="verdict {row["verdict"].replace(" ", "-")}">{row["verdict"]}</strong>'
-        f"<br><small>{as_html(row['reason'])}</small>",
+        f"<br><small>{as_html(row['reason'])}</small>{others}",
     ]
 
 
@@ -127,12 +137,49 @@ def show_verdicts(claims: pd.DataFrame, links: Mapping[str, str] | None = None) 
     rows = [
         _verdict_row(row, link(row["id"]) or link(row["id"].partition(".")[0])) for row in claims.to_dict("records")
     ]
-    display(_table(["Claim", "Paper", "Measured (95% interval)", "Verdict"], rows, "verdicts"))
+    display(_table(["Claim", "Paper", "Measured (95% interval)", "Verdict"], rows, with_reported(claims), "verdicts"))
+
+
+_GROUPS = {
+    "behaviour": "Walking the graph",
+    "regimes": "Other ways of asking",
+    "hybrid": "Choosing among paths",
+    "rsa": "The map in the hidden states",
+    "attention": "Attention",
+    "drift": "Drift",
+    "criteria": "The criteria of search",
+    "relations": "Relation probes",
+    **dict.fromkeys(("patching", "ablation", "steering"), "Interventions"),
+    "diagnosis": "Diagnosis",
+    "dag": "Proof DAGs",
+}
+
+
+def show_grouped_verdicts(claims: pd.DataFrame, links: Mapping[str, str] | None = None) -> None:
+    "`show_verdicts`, under a heading for each topic."
+    for title, own in claims.groupby(
+        claims["id"].map(lambda name: _GROUPS.get(name.partition(".")[0], "Others")), sort=False
+    ):
+        say(f"### {title}")
+        show_verdicts(own, links)
 
 
 def _name(text: str) -> str:
     "An ordinary name as code, so that it can be read and searched for in the notebook's own text."
     return f"`{text}`" if re.fullmatch(r"[\w./-]+", text) else literal(text)
+
+
+def size_cuts(manifest: Mapping[str, Any]) -> str:
+    "The numbers and switches of a run that are not those of its profile. The seed is left out."
+    settings = manifest["settings"]
+    try:
+        usual = vars(load_settings(model=settings.get("model"), profile=settings["profile"]))
+    except InputError:  # the profile was the user's own, and is not here
+        return ""
+    changed = [
+        key for key, value in settings.items() if isinstance(value, int | float) and usual.get(key, value) != value
+    ]
+    return ", ".join(f"{key} {settings[key]} (for {usual[key]})" for key in changed if key != "seed")
 
 
 def describe_run(manifest: Mapping[str, Any], data: str = "") -> str:
@@ -146,10 +193,11 @@ def describe_run(manifest: Mapping[str, Any], data: str = "") -> str:
     }
     few = settings["test_proofs"] < 400 if data else settings["long_graphs"] < 40
     subject = f"data **{literal(data)}**" if data else f"topology **{', '.join(settings['topologies'])}**"
+    changed = ", with some sizes changed as the first page lists" if size_cuts(manifest) else ""
     note = "" if data else manifest.get("graph", "")
     return (
         f"Model **{_name(model['name'])}** ({model['dtype']}), {'your own graph' if note else subject}, "
-        f"profile **{literal(settings['profile'])}**.{caveats.get(settings['profile'], '') * few}"
+        f"profile **{literal(settings['profile'])}**{changed}.{caveats.get(settings['profile'], '') * few}"
         + f"\n\n{literal(note)}"
         * bool(note)
     )

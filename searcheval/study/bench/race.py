@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PEERS', 'TOLERANCE', 'Lap', 'lap', 'difference', 'race', 'benchmark', 'report']
 
-# %% ../../../nbs/study/bench/race.ipynb #a486f6bf
+# %% ../../../nbs/study/bench/race.ipynb #6fd4997f
 import math
 import resource
 import sys
@@ -29,6 +29,7 @@ from ...model.models import Model
 from ...model.run import model_of
 from ...model.speed import product_flops, token_flops
 from ...model.tree import Tree
+from ...model.weights import keep_freed_memory
 from ...store.results import Store
 from ...store.settings import Settings
 from .libraries import LIBRARIES, with_transformers
@@ -36,7 +37,7 @@ from .ours import ours
 from .peers import batched, one_at_a_time
 from .workloads import WORKLOADS, Arrays, Lines
 
-# %% ../../../nbs/study/bench/race.ipynb #e600ff4d
+# %% ../../../nbs/study/bench/race.ipynb #9457eaa4
 PEERS = ("paper", *LIBRARIES)
 
 
@@ -53,6 +54,7 @@ class Lap:
 def _entrant(model: Model, who: str, store: Store) -> Callable[[str, Sequence[Lines]], Arrays]:
     if who == "searcheval":
         return partial(ours, replace(model, stop_ids=frozenset()), store)
+    keep_freed_memory()  # the engine does so, and it is no merit of our method
     network = model.load()
     if who == "paper":
         return partial(one_at_a_time, with_transformers(network), network)

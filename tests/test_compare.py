@@ -1,0 +1,110 @@
+"""The claims across models, on made-up runs whose answers are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from searcheval.errors import InputError
+from searcheval.stats.estimates import Estimate
+from searcheval.stats.verdicts import judge
+from searcheval.store.folder import RunFolder
+from searcheval.study.across import PROBED, across_tables, matched
+from searcheval.study.book import render_any
+from searcheval.study.collection import find_runs
+from searcheval.study.findings import findings
+
+THEORIES = 40
+HARDNESS = np.random.default_rng(0).normal(0, 0.3, THEORIES)  # far larger than any gap, so only pairing finds one
+
+
+def probed(root, name, score, middle="supported", seed=0, **settings):
+    """A run whose probes score `score` at layer 1, which is the best on dev. Layer 0 is better on test."""
+    rng = np.random.default_rng([seed, *name.encode()])
+    scores = pd.DataFrame({metric: score + HARDNESS + rng.normal(0, 0.02, THEORIES) for metric in PROBED})
+    scores = pd.concat([scores.assign(layer=1), (scores * 0 + 5).assign(layer=0)]).reset_index(names="graph")
+    tables = {
+        "scores": scores,
+        "peaks": pd.DataFrame({"method": "probe", "metric": PROBED, "layer": 1}),
+        "claims": judge({"dag.middle": Estimate()}).assign(verdict=middle),
+    }
+    folder = RunFolder(root / f"{name.replace('/', '-')}-{len(settings)}")
+    model = {"name": name, "revision": "", "identity": name, "chat_template": False}
+    folder.open({"profile": "quick", "resamples": 2000, "train_proofs": 60} | settings, model)
+    folder.save("dags/probes", tables, 0, "cpu")
+    return scores[scores.layer == 1]
+
+
+def verdicts(root):
+    return across_tables(find_runs(root))["claims"].set_index("id").verdict.tolist()
+
+
+@pytest.mark.parametrize(
+    ("large", "tuned", "other", "expected"),
+    [
+        (0.5, 0.32, "supported", ["supported"] * 3),
+        (0.5, 0.0, "inconclusive", ["supported", "contradicted", "inconclusive"]),  # tuning that hurts matters too
+        (0.4, 0.6, "contradicted", ["supported", "contradicted", "contradicted"]),
+        (0.2, 0.3, "not measurable", ["contradicted", "contradicted", "not measurable"]),
+        (0.3, 0.3, "supported", ["inconclusive", "inconclusive", "supported"]),
+    ],
+)
+def test_planted_gaps(tmp_path, large, tuned, other, expected):
+    probed(tmp_path, "a/Fam-1B", 0.3, middle="contradicted")  # only a family's largest model speaks for it
+    probed(tmp_path, "a/Fam-7B", large)
+    probed(tmp_path, "a/Fam-1B-Instruct", tuned, middle="contradicted")
+    probed(tmp_path, "b/other-3b", 0.9, middle=other)
+    assert verdicts(tmp_path) == expected
+
+
+def test_the_size_gap_is_that_of_a_paired_test(tmp_path):
+    small, large = probed(tmp_path, "Fam-135M", 0.3), probed(tmp_path, "Fam-1.7B", 0.35)
+    probed(tmp_path, "Fam-360M", 0.9)
+    gap = across_tables(find_runs(tmp_path))["gaps"].set_index("metric").loc["depth"]
+    expected = stats.ttest_rel(large.depth, small.depth).confidence_interval()
+    assert gap.estimate == pytest.approx((large.depth - small.depth).mean()) and gap.n == THEORIES
+    assert (gap.low, gap.high) == pytest.approx(expected, abs=0.002)
+
+
+def test_models_on_other_proofs_and_the_control_are_not_compared(tmp_path):
+    probed(tmp_path, "Fam-1B", 0.3)
+    probed(tmp_path, "Fam-7B", 0.9, train_proofs=1000)
+    probed(tmp_path, "control", 0.1)
+    assert len(matched(find_runs(tmp_path))) == 1 and verdicts(tmp_path) == ["not measurable"] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "chat", "expected"),
+    [
+        ("HuggingFaceTB/SmolLM2-1.7B-Instruct", True, ("smollm2", "instruct", 1.7e9)),
+        ("HuggingFaceTB/SmolLM2-135M", False, ("smollm2", "base", 135e6)),
+        ("Qwen/Qwen3-0.6B", True, ("qwen3", "instruct", 6e8)),
+        ("Qwen/Qwen3-14B-Base", True, ("qwen3", "base", 14e9)),
+        ("google/gemma-2b-it", False, ("gemma", "instruct", 2e9)),
+        ("microsoft/Phi-3-mini-4k-instruct", True, ("phi-3", "instruct", 0)),
+        ("openai-community/gpt2-medium", False, ("gpt2", "base", 0)),
+    ],
+)
+def test_what_a_name_says(tmp_path, name, chat, expected):
+    folder = RunFolder(tmp_path / "run")
+    folder.open({"profile": "quick"}, {"name": name, "identity": "", "chat_template": chat})
+    folder.save("control", {}, 0, "cpu")
+    (member,) = find_runs(tmp_path)
+    assert (member.family, member.recipe, member.parameters) == expected
+
+
+def test_a_claim_is_shown_from_the_first_run_that_measures_it_whatever_it_found(tmp_path):
+    for name, middle in (("A-3B", "not measurable"), ("A-2B", "inconclusive"), ("A-1B", "supported")):
+        probed(tmp_path, name, 0.3, middle)
+    row = findings(find_runs(tmp_path)).set_index("id").loc["dag.middle"]
+    assert (row.run, row.verdict, row.others) == ("A-2B", "inconclusive", "supported: A-1B")
+
+
+def test_a_book_replaces_nothing_but_a_book(tmp_path):
+    probed(tmp_path, "A-1B", 0.3)
+    (tmp_path / "book").mkdir()
+    (tmp_path / "book/index.html").write_text("mine")
+    with pytest.raises(InputError, match="would be replaced"):
+        render_any(tmp_path)
+    with pytest.raises(InputError, match="holds no runs"):
+        find_runs(tmp_path / "book")

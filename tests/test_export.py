@@ -1,0 +1,63 @@
+"""Tables and figures as files."""
+
+import csv
+from io import StringIO
+from xml.etree import ElementTree
+
+import nbformat
+import numpy as np
+import pandas as pd
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from searcheval.store.folder import RunFolder
+from searcheval.study.chapters import executed_notebook
+from searcheval.study.pages import PLOTLY
+from searcheval.views.exports import as_csv, as_latex
+from searcheval.views.figures import blank_figure
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.text(st.sampled_from('=+-@ \t\r\n",a1\\&%{}_$#'), min_size=1))
+def test_text_stays_one_cell_of_text(text):
+    table = pd.DataFrame({"text": [text], "score": [-1.5]})
+    _, (cell, score) = csv.reader(StringIO(as_csv(table), newline=""))
+    assert cell in (text, f"'{text}") and not cell.lstrip().startswith(tuple("=+-@")) and score == "-1.5"
+    row = as_latex(table).splitlines()[4].replace(r"\textbackslash{}", "").removesuffix(r" & $-$1.500 \\")
+    for mark in "&%{}_$#":
+        row = row.replace(f"\\{mark}", "")
+    assert not set(row) & set("\\&%{}_$#")
+
+
+def test_latex_by_hand():
+    table = pd.DataFrame({"claim_id": ["[a] < b"], "ρ": [np.nan], "n": [12]})
+    assert as_latex(table).splitlines() == [
+        r"\begin{tabular}{lrr}",
+        r"\toprule",
+        r"claim\_id & $\rho$ & n \\",
+        r"\midrule",
+        r"{[}a] \textless{} b &  & 12 \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+
+
+def test_a_run_exports(command, needs_browser, tmp_path):
+    folder = RunFolder(tmp_path / "run")
+    folder.open({}, {"identity": ""})
+    folder.save("rsa", {"short": pd.DataFrame({"a": [1 / 3]}), "long": pd.DataFrame({"a": range(500)})}, 0, "cpu")
+    figure = blank_figure("my axis").add_scatter(x=[1, 2], y=[3, 4]).to_plotly_json()
+    shown = [nbformat.v4.new_output("display_data", data) for data in ({PLOTLY: figure}, {"text/markdown": "*Why.*"})]
+    for page, outputs in (("index", []), ("traversal/rsa", shown)):
+        executed_notebook(folder, page).parent.mkdir(parents=True, exist_ok=True)
+        cells = [nbformat.v4.new_code_cell("", outputs=outputs)]
+        nbformat.write(nbformat.v4.new_notebook(cells=cells), executed_notebook(folder, page))
+    assert command("export", folder.path, "--figures", "svg,PNG").exit_code == 0
+    out = folder.path / "export"
+    assert (
+        pd.read_csv(out / "tables/rsa.short.csv").a[0] == 1 / 3 and len(pd.read_csv(out / "tables/rsa.long.csv")) == 500
+    )
+    assert sorted(path.name for path in out.glob("tables/*.tex")) == ["claims.tex", "rsa.short.tex"]
+    assert "my axis" in "".join(ElementTree.parse(out / "figures/rsa-1.svg").getroot().itertext())
+    assert (out / "figures/rsa-1.png").read_bytes().startswith(b"\x89PNG")
+    assert pd.read_csv(out / "figures/captions.csv").to_numpy().tolist() == [["rsa-1", "Why."]]

@@ -1,0 +1,66 @@
+"""Run the reference study, and freeze each chapter into reference/ as it finishes.
+
+    python tools/reference.py --data PROOFWRITER --data GSM8K [--chapters a,b] [NAME ...]
+
+It resumes from the store. Two copies at once share the work; give each OMP_NUM_THREADS=1.
+"""
+
+import argparse
+from pathlib import Path
+
+from filelock import FileLock
+
+from searcheval.api import diagnose
+from searcheval.store.folder import RunFolder
+from searcheval.store.settings import load_settings
+from searcheval.study.chapters import select_chapters
+from searcheval.study.collection import reference_folder
+from searcheval.study.findings import write_findings
+
+# What two cores can afford. The book lists these beside the profile's own sizes.
+MAIN = (
+    "phrasings=1; token_factor=1; regime_graphs=12; stop_at_error=yes; rotations=3; choice_tokens=32; "
+    "edit_graphs=20; remedy_graphs=20; steered_steps=4; forced_steps=2; map_graphs=4; map_layers=6; "
+    "train_proofs=600; dev_proofs=120; answered_proofs=160; answer_tokens=192; word_problems=480"
+)
+MATCHED = "train_proofs=200; dev_proofs=60; test_proofs=120"
+FIRST = "behaviour,viewer,hybrid,rsa,dags/probes"
+
+# A folder's name, and its model, profile, settings and chapters. None is every chapter.
+RUNS = {
+    "smollm2-135m-instruct": ("smollm2-135m", "paper", MAIN, None),
+    "control": ("control", "paper", "treated_phrasings=1", None),
+    "smollm2-135m-instruct-matched": ("smollm2-135m", "quick", MATCHED, "dags/probes"),
+    "smollm2-135m-base": ("smollm2-135m-base", "quick", MATCHED, FIRST),
+    "gpt2": ("gpt2", "quick", f"{MATCHED}; shots=0", FIRST),  # its context has no room for a worked example
+    "smollm2-360m-instruct": ("smollm2-360m", "quick", MATCHED, FIRST),
+    "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{MATCHED}; dtype=bfloat16", FIRST),
+}
+
+
+def run(name: str, data: list[Path], only: str | None) -> None:
+    model, profile, settings, chapters = RUNS[name]
+    out = load_settings().runs / "reference-study" / name
+    given = f"examples=generated; device=cpu; {settings}"
+    for chapter in [chapter for chapter in select_chapters(chapters) if chapter in select_chapters(only)]:
+        diagnose(model, chapter, profile=profile, settings=given, data=data, out=out)
+        with FileLock(out.parent / ".lock"):
+            RunFolder(out).freeze(reference_folder() / name)
+            write_findings(reference_folder(), "claims.csv")
+        print(f"Froze {chapter} of {name}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(RUNS)}; by default all")
+    parser.add_argument("--data", action="append", type=Path, required=True)
+    parser.add_argument("--chapters")
+    asked = parser.parse_args()
+    if unknown := set(asked.names) - set(RUNS):
+        parser.error(f"there is no run {min(unknown)}")
+    for name in asked.names or RUNS:
+        run(name, asked.data, asked.chapters)
+
+
+if __name__ == "__main__":
+    main()
