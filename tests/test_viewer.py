@@ -44,7 +44,8 @@ def test_attention_similarity_and_drift_are_those_of_plain_transformers(run):
     first, third = (state(f"{two_steps}Step 3\nCurrent: {node}") for node in (nodes[0], nodes[2]))
     assert row.similarity[1] == pytest.approx(float(torch.cosine_similarity(first, third, 0)), abs=1e-4)
     start = state(tokens.text[: tokens.text.index("\nVisited", replay.start)])
-    assert row.drift == pytest.approx(float(torch.cosine_similarity(state(two_steps.rstrip()), start, 0)), abs=1e-4)
+    end = state(two_steps)  # for this model, the blank line is part of the step's last token
+    assert row.drift == pytest.approx(float(torch.cosine_similarity(end, start, 0)), abs=1e-4)
 
     frame = viewer_data(tables)[0]["frames"][2][1]
     shades = np.frombuffer(base64.b64decode(frame["attention"]), np.uint8) / 255

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-# %% ../../nbs/views/exports.ipynb #d8c18a37
+# %% ../../nbs/views/exports.ipynb #2c0f7b33
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return str([_csv_cell(item) if isinstance(item, np.ndarray) else item for item in value.tolist()])
@@ -24,7 +24,7 @@ def _csv_cell(value: Any) -> Any:
 def as_csv(table: pd.DataFrame) -> str:
     text = table.select_dtypes(exclude=["number", "bool"]).columns
     safe = table.assign(**{str(name): table[name].astype(object).map(_csv_cell) for name in text})
-    return safe.rename(columns=_csv_cell).to_csv(index=False, lineterminator="\n")
+    return safe.rename(columns=_csv_cell).to_csv(index=False, lineterminator="\r\n")  # so that a lone \r is quoted
 
 # %% ../../nbs/views/exports.ipynb #8cd8e44d
 _LATEX = str.maketrans(
