@@ -10,7 +10,8 @@ TEST_MODEL ?= control
 book: install quarto
 	$(BIN)/searcheval run $(ARGS)
 
-test: install quarto lint notebooks
+test: install
+	$(MAKE) -j2 quarto lint notebooks
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 install: .venv/.installed

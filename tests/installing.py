@@ -44,9 +44,11 @@ class Installed:
     def __init__(self, source, folder):
         self.folder, self.work = folder, folder / "work"
         venv.create(folder, symlinks=True)
-        succeed(*PIP, "--python", folder / "bin/python", "install", *ALONE, "--no-compile", source)
         # A path in a .pth file is not searched for others, so the editable checkout stays out of sight.
         (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        succeed(
+            *PIP, "--python", folder / "bin/python", "install", *ALONE, "--no-compile", "--ignore-installed", source
+        )
         self.work.mkdir()
 
     def __call__(self, *words, cwd=None, quarto=True):

@@ -37,6 +37,9 @@ class Answers:
         scripts = (model.tokenizer.extend(model.tokenizer.prompt(p).tokens, text).ids for p, text in texts.items())
         self.scripts = {ids[: ids.index(self.opening)]: ids for ids in scripts}
 
+    def worth_a_guess(self):
+        return 0.1
+
     def answer(self, asks, donors=()):
         answers = []
         for _, ask in asks:

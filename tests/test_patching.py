@@ -162,7 +162,7 @@ def test_a_users_graph_with_odd_labels_runs_and_short_paths_are_not_measurable(r
     nodes = ("New York, NY", "<b>x</b>", "Zoë", "1", "10", "None such", "far")
     edges = tuple((u, v, 2.5) for u, v in nx.utils.pairwise(nodes))
     trial = make_trial(run, "own", Task(nodes, edges, nodes[0], nodes[moves], directed=True))
-    monkeypatch.setattr(patching, "trials", lambda *_: [trial])
+    monkeypatch.setattr(patching, "treated_trials", lambda *_: [trial])
     tables = run.study("patching", patching.patching_study)
     assert set(tables["claims"].verdict) == {"not measurable"}
     assert tables["claims"].reason.str.contains("no path has a step 5").all() == (moves == 1)

@@ -55,6 +55,9 @@ class Speaker:
         for token in [*(rest if answer.startswith(said) else ()), 2]:
             self.ahead[hash(ids)], ids = token, (*ids, token)
 
+    def worth_a_guess(self):
+        return 0.1
+
     def answer(self, asks, donors=()):
         answers, self.asked = [], self.asked + len(asks)
         for _, ask in asks:

@@ -77,7 +77,7 @@ def test_reusing_a_folder_with_other_settings_is_refused(finished_run):
     ("arguments", "words"),
     [
         (["--topology", "ring"], ["ring", "line, tree, clustered"]),
-        (["--chapters", "behavior"], ["behavior", "behaviour, regimes"]),
+        (["--chapters", "behavior"], ["behavior", "behaviour, viewer"]),
         (["--model", "./no/such/folder"], ["no/such/folder", "not a folder"]),
     ],
 )

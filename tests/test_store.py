@@ -37,6 +37,8 @@ def measure(x):
 """
 _names = count()
 
+ROUNDING = 1e-5  # on states of up to 10: trials that share a pass round differently from one that runs alone
+
 
 def states(model, ids):
     return {"states": (yield from observe(Read([ids]))).states}
@@ -158,7 +160,7 @@ def test_a_truncated_file_is_recomputed_with_a_warning(tiny_model, store):
     path = next(store.folder.rglob("*.safetensors"))
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.warns(UserWarning, match="damaged"):
-        assert np.allclose(run(tiny_model, store), first, atol=1e-6)
+        assert np.allclose(run(tiny_model, store), first, atol=ROUNDING)
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(tiny_model, store, monkeypatch):
@@ -170,7 +172,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved(tiny_model, store, monkeypatc
         return drive(model, batch, on_finish)
 
     monkeypatch.setattr(measures, "drive", small_memory)
-    assert np.allclose(run(tiny_model, store), expected, atol=1e-6)
+    assert np.allclose(run(tiny_model, store), expected, atol=ROUNDING)
 
 
 def test_a_full_disk_is_named_and_harms_nothing(store, monkeypatch):

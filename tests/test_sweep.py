@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import time
 from collections import Counter
@@ -66,17 +65,20 @@ def test_a_failing_assistant_fails_nothing():
 @pytest.fixture
 def cluster(tmp_path):
     """The scheduler's address and the two workers. They start elsewhere than the sweep, and without its variables."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    address, elsewhere = f"tcp://127.0.0.1:{port}", tmp_path / "elsewhere"
+    announced, elsewhere = tmp_path / "scheduler.json", tmp_path / "elsewhere"
     elsewhere.mkdir()
     bare = {name: value for name, value in os.environ.items() if not name.startswith("SEARCHEVAL_")}
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    worker = ["worker", address, "--nthreads", "1", "--no-nanny", "--memory-limit", "0"]
+    worker = ["worker", "--nthreads", "1", "--no-nanny", "--memory-limit", "0"]
     started = []
-    for name, words in enumerate((["scheduler", "--port", str(port)], worker, worker)):
+    for name, words in enumerate((["scheduler", "--port", "0"], worker, worker)):
+        command = [BIN / "dask", *words, *local, "--scheduler-file", announced]
         with (tmp_path / f"{name}.log").open("w") as log:
-            started.append(psutil.Popen([BIN / "dask", *words, *local], cwd=elsewhere, env=bare, stderr=log))
+            started.append(psutil.Popen(command, cwd=elsewhere, env=bare, stderr=log))
+    while not (announced.exists() and announced.read_text().rstrip().endswith("\n}")):
+        assert started[0].poll() is None, (tmp_path / "0.log").read_text()
+        time.sleep(0.05)
+    address = json.loads(announced.read_text())["address"]
     yield address, started[1:]
     for process in started:
         if process.poll() is None:

@@ -125,7 +125,7 @@ def test_a_whole_run_verifies(copied_run, command):
     before = (copied_run.path / "manifest.json").read_bytes()
     done = command("verify", copied_run.path, "--sample", "60", "--seed", "0")
     assert done.exit_code == 0 and "FAILED" not in done.stdout, done.stdout + done.stderr
-    assert set(STUDIES) == set(chapter_pages()) - {"control"} and "were not in" not in done.stderr
+    assert set(STUDIES) == set(chapter_pages()) and "were not in" not in done.stderr
     assert done.stdout.count("tables of") == len(STUDIES) and done.stdout.count("result of") == 60
     assert (copied_run.path / "manifest.json").read_bytes() == before
 

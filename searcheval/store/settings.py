@@ -23,7 +23,7 @@ from ..tasks.graphs import FAMILIES
 from ..tasks.prompts import PHRASINGS, TEMPLATE, check_template
 from ..tasks.task import OBJECTIVES
 
-# %% ../../nbs/store/settings.ipynb #4bdac494
+# %% ../../nbs/store/settings.ipynb #f9457a1d
 @dataclass(frozen=True)
 class Settings:
     "The resolved settings of one run. `template` holds the template's text."
@@ -79,8 +79,6 @@ class Settings:
     answer_tokens: int
     word_problems: int
     # A settings file may leave out the rest.
-    treated_phrasings: int = len(PHRASINGS)
-    examples: str = "data"
     graph: Path | None = None
     start: str = ""
     goal: str = ""
@@ -92,6 +90,8 @@ class Settings:
     sink_depth: int = 5
     endpoint: str = ""
     endpoint_model: str = ""
+    treated_phrasings: int = len(PHRASINGS)
+    examples: str = "data"
 
     def recorded(self) -> dict[str, Any]:
         "The settings that decide the results, as JSON values."
@@ -148,7 +148,7 @@ def _read_ini(path: Path) -> ConfigParser:
         section.update({key: value.strip("\"'") for key, value in section.items()})  # quotes, as other formats have
     return ini
 
-# %% ../../nbs/store/settings.ipynb #6f78c980
+# %% ../../nbs/store/settings.ipynb #b23558bf
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 OWN_GRAPH = "custom"  # the topology of a run on the user's graph
 _NAMES: dict[str, tuple[str, Collection[str]]] = {
