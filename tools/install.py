@@ -9,7 +9,7 @@ from pathlib import Path
 PYTHON = Path(".venv") / ("Scripts" if sys.platform == "win32" else "bin") / "python"
 TORCH = "torch==2.13.0"  # the release that the tests have been run with
 CPU_WHEELS = "https://download.pytorch.org/whl/cpu"  # the makers' own; PyPI's Linux build brings gigabytes of CUDA
-INSTALL = ("-m", "pip", "install", "--no-compile")  # pip would compile on one core, which is half of its time
+INSTALL = ("-m", "pip", "install", "--no-compile")  # pip would spend half of its time on modules that we never import
 
 
 def python(*arguments: str, quiet: bool = False) -> bool:
@@ -42,7 +42,8 @@ def main() -> None:
     print("Installing SearchEval and its dependencies", flush=True)
     if not python(*INSTALL, "--quiet", "--editable", ".[dev]"):
         sys.exit("pip could not install the project; its message is above.")
-    python("-m", "compileall", "-qq", "-j0", ".venv", "searcheval", quiet=True)
+    if sys.dont_write_bytecode:  # or else every process would compile all that it imports, again
+        python("-m", "compileall", "-qq", "-j0", ".venv", "searcheval", quiet=True)
 
 
 def python_ready() -> bool:
