@@ -70,4 +70,7 @@ format:
     html-math-method: plain # MathJax would come from the network
     code-overflow: wrap
     grid:
+      sidebar-width: 250px
       body-width: 860px
+      margin-width: 190px
+      gutter-width: 1.2rem

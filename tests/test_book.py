@@ -1,48 +1,39 @@
-"""The rendered book, opened from file:// in Chromium."""
+"""The book, opened from file:// in Chromium. The reference study's is rendered by an installed wheel, with no model."""
 
-import os
 import re
-import shutil
+from io import StringIO
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import nbformat
+import pandas as pd
 import pytest
+from conftest import CHROMIUM
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from playwright.sync_api import sync_playwright
 
+from searcheval.model.run import open_run
+from searcheval.stats.claims import CLAIMS
 from searcheval.store.folder import RunFolder
 from searcheval.study.book import render
-from searcheval.study.chapters import chapter_pages
-from searcheval.study.quarto import find_quarto
-from searcheval.views.prose import literal, quote, say
+from searcheval.study.chapters import book_config, chapter_pages, executed_notebook
+from searcheval.study.pages import to_page
+from searcheval.traversal.looks import look_tables
+from searcheval.traversal.trials import attempts, trials
+from searcheval.views.prose import literal, quote, say, show_table
+from searcheval.views.viewer import show_viewer
 
 AWKWARD = "<script>window.ran = 1</script>\n:::\n```\n{{< meta title >}} *a* $x$ @fig-1 ` &amp; -- it's"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-def awkward_cell():
-    InteractiveShell.instance()
-    with capture_output() as shown:
-        quote(AWKWARD, "An answer")
-        say(f"A label: {literal(AWKWARD)}")
-    InteractiveShell.clear_instance()
-    return nbformat.v4.new_code_cell(
-        "pass", outputs=[nbformat.v4.new_output("display_data", o.data) for o in shown.outputs]
-    )
+MANUAL = [name.removesuffix(".md") for name in book_config()["book"]["appendices"]]
+STRAY = re.compile(r"\bnan\b|<NA>|:::|#\||# Parameters|\*\*", re.I)
 
 
 @pytest.fixture(scope="module")
-def book(finished_run, tmp_path_factory):
-    if not (CHROMIUM and find_quarto()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("this needs Chromium on PATH, and Quarto")
-    folder = shutil.copytree(finished_run[0], tmp_path_factory.mktemp("book") / "run")
-    path = folder / "notebooks/traversal/behaviour.ipynb"
-    notebook = nbformat.read(path, as_version=4)
-    notebook.cells.append(awkward_cell())
-    nbformat.write(notebook, path)
-    return render(RunFolder(folder)).parent
+def book(from_wheel, needs_browser):
+    from_wheel("book")
+    return from_wheel.work / "runs/reference/book"
 
 
 @pytest.fixture(scope="module")
@@ -53,37 +44,120 @@ def browser(book):
 
 @pytest.fixture
 def page(browser):
-    context = browser.new_context(offline=True)
-    yield context.new_page()
-    context.close()
-
-
-@pytest.mark.parametrize("name", ["index", *chapter_pages().values()])
-def test_a_page_draws_with_no_error_and_no_network(book, page, name):
-    faults, path = [], book / f"{name}.html"
+    """A page that fails its test on any error, or any request that would leave the machine."""
+    context, faults = browser.new_context(offline=True), []
+    page = context.new_page()
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on(
-        "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request.url)
-    )
+    page.on("request", lambda asked: asked.url.startswith(("file:", "data:", "blob:")) or faults.append(asked.url))
+    yield page
+    context.close()
+    assert faults == []
+
+
+def is_broken(url):
+    parts = urlsplit(url)
+    path = Path(unquote(parts.path))
+    return not path.exists() or (parts.fragment and f'id="{unquote(parts.fragment)}"' not in path.read_text())
+
+
+@pytest.mark.parametrize("name", ["index", "study/compare", *chapter_pages().values(), *MANUAL])
+def test_a_page_draws_with_no_error_and_no_network(book, page, name):
+    path = book / f"{name}.html"
     page.goto(path.as_uri())
     page.wait_for_function("[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))")
-    assert faults == []
-    assert name == "index" or page.locator(".plot").count() > 0
+    if name not in MANUAL:
+        assert name == "index" or page.locator(".plot, .trace-viewer svg").count() > 0
+        assert page.locator(".finding").count() == 1
+        page.evaluate("document.querySelectorAll('.quoted, .trace-viewer').forEach(e => e.remove())")
+        assert not STRAY.search(page.inner_text("main"))
+        assert "# Parameters" not in page.content() and "default_exp" not in page.content()
     assert page.locator(".sidebar-navigation a.sidebar-link").count() > len(chapter_pages())  # a book, not a website
-    assert not re.search(
-        r"\bnan\b|:::|#\||# Parameters",
-        page.inner_text("main").replace(AWKWARD, "").replace(" ".join(AWKWARD.split()), ""),
-        re.I,
-    )
-    assert "# Parameters" not in page.content() and "default_exp" not in page.content()
-    links = page.eval_on_selector_all("a[href]", "links => links.map(link => link.href)")
-    assert [url for url in links if url.startswith("file:") and not (book / unquote(urlsplit(url).path)).exists()] == []
+    links = set(page.eval_on_selector_all("a[href]", "links => links.map(link => link.href)"))
+    assert [url for url in links if url.startswith("file:") and is_broken(url)] == []
     assert path.stat().st_size < 3e6
 
 
-def test_model_text_stays_text(book, page):
-    page.goto((book / "traversal/behaviour.html").as_uri())
+def test_the_first_page_has_every_claim_and_says_whose_they_are(book, page):
+    page.goto((book / "index.html").as_uri())
+    assert page.locator("table.verdicts tbody tr").count() == len(CLAIMS) == 74
+    assert page.locator("table.verdicts tbody a").count() == len(CLAIMS)
+    assert all(words in page.inner_text("main") for words in ("other, smaller models", "--model phi-3-mini", *CLAIMS))
+    assert [path.name for path in book.rglob("*") if path.stat().st_size > 3e6] == ["figures.js"]
+
+
+@pytest.mark.parametrize("name", ["index", "study/compare", "traversal/viewer", "dags/reconstruction"])
+def test_a_page_fits_a_phone(book, page, name):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((book / f"{name}.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_the_viewer_follows_the_keys_and_the_controls(book, page):
+    page.goto((book / "traversal/viewer.html").as_uri())
+    viewer = page.locator(".trace-viewer")
+    viewer.locator("select").select_option(index=viewer.locator("option").count() - 1)  # a replay, with eight steps
+    viewer.focus()
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowRight")
+    assert "Step 3 of 8" in viewer.locator(".status").inner_text()
+    assert [viewer.locator(f"[data-role={role}]").count() for role in ("current", "visited")] == [1, 2]
+    panels = viewer.locator("figure")
+    before = [panel.inner_html() for panel in panels.all()]
+    page.keyboard.press("ArrowDown")
+    assert [panel.inner_html() != was for panel, was in zip(panels.all(), before, strict=True)] == [0, 1, 1, 1]
+    page.keyboard.press("n")
+    page.keyboard.press("e")
+    assert viewer.locator(".status.wrong").count() == viewer.locator(".first-error").count() == 1
+
+
+def saved(page, control):
+    with page.expect_download() as download:
+        control.click()
+    return download.value.path().read_bytes()
+
+
+def test_figures_and_tables_can_be_saved(book, page):
+    page.goto((book / "study/compare.html").as_uri())
+    assert saved(page, page.get_by_role("button", name="SVG").first).startswith(b"<svg")
+    assert saved(page, page.get_by_role("button", name="PNG").first).startswith(b"\x89PNG")
+    claims = pd.read_csv(StringIO(saved(page, page.get_by_role("link", name="CSV").last).decode()))
+    assert claims.id.tolist() == ["dag.scale", "dag.recipe", "dag.families"]
+    assert rb"\toprule" in saved(page, page.get_by_role("link", name="LaTeX").first)
+
+
+def awkward_notebook():
+    run = open_run("control", profile="smoke")
+    (replay,) = attempts(run, "replay", trials(run, "long", 1))
+    tables = look_tables(run, {AWKWARD: replay})
+    tables["trials"]["pieces"][0][-1] = AWKWARD
+    InteractiveShell.instance()
+    with capture_output() as shown:
+        quote(AWKWARD, "An answer")
+        say(f"A label: {literal(AWKWARD)}")
+        show_table(pd.DataFrame({"label": [AWKWARD]}), "A table.")
+        show_viewer(tables)
+    InteractiveShell.clear_instance()
+    cell = nbformat.v4.new_code_cell("pass")
+    cell.outputs = [nbformat.v4.new_output("display_data", output.data) for output in shown.outputs]
+    return nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("# Awkward"), cell])
+
+
+def test_model_text_stays_text(page, tmp_path):
+    folder = RunFolder(tmp_path / "run")
+    folder.open({}, {"identity": ""})
+    executed_notebook(folder, "index").parent.mkdir()
+    nbformat.write(awkward_notebook(), executed_notebook(folder, "index"))
+    page.goto(render(folder).as_uri())
+    page.locator("input[name=step]").press("End")
     assert page.evaluate("window.ran") is None
-    assert page.locator(".quoted pre").last.text_content() == AWKWARD
+    for shown in (".quoted pre", "tbody td", "option", ".trace-viewer .text span"):
+        assert page.locator(shown).last.text_content() == AWKWARD
     assert page.get_by_text("A label:").text_content() == "A label: " + " ".join(AWKWARD.split())
+
+
+@pytest.mark.parametrize("name", ["index", *chapter_pages().values()])
+def test_a_run_with_little_to_measure_has_clean_pages(finished_run, name):
+    text = to_page(nbformat.read(executed_notebook(RunFolder(finished_run[0]), name), as_version=4))
+    said = re.sub(r'(?s)\{\.python .*?\n```+\n|<script>.*?</script>|(data-\w+|href)="[^"]*"', "", text)
+    assert "::: finding" in said and not re.search(r"\bnan\b|<NA>|# Parameters|default_exp", said, re.I)

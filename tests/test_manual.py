@@ -22,6 +22,18 @@ def test_an_edit_of_your_own():
     assert {len(row) for row in found["chosen"]} == {3}
 
 
+def test_the_api():
+    found = example("api.md", "diagnose(")
+    assert found["report"].summary.startswith("The walk.") and "behaviour.prefix" in set(found["claims"].id)
+    assert set(found["traces"]["mode"]) == {"free", "guided"}
+    assert len(example("api.md", "reports(")["verdicts"]) == 74
+
+
+def test_the_book_and_the_readme_list_every_page():
+    for listing in (DOCS.parent / "_quarto.yml", DOCS.parent / "README.md"):
+        assert [page.name for page in DOCS.glob("*.md") if f"docs/{page.name}" not in listing.read_text()] == []
+
+
 def test_links_between_pages_lead_somewhere():
     for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md"]:
         for target, anchor in re.findall(r"\]\(([\w./-]+\.md)(?:#([\w-]+))?\)", page.read_text()):

@@ -35,6 +35,15 @@
     return svg("g", {}, line(from, back(17), colour, { "stroke-width": width }), svg("polygon", { points: head.join(" "), fill: colour }));
   }
 
+  // A move with no edge is drawn as a jump, so that it cannot pass for a walk along the nodes beneath it.
+  function jump(from, to) {
+    const lift = (from[1] + to[1] > 200 ? -1 : 1) * Math.min(70, 20 + Math.abs(to[0] - from[0]) / 4);
+    const bend = [(from[0] + to[0]) / 2 + (to[1] - from[1]) / 4, (from[1] + to[1]) / 2 + lift];
+    const near = (end) => end.map((value, k) => value + ((bend[k] - value) * 17) / Math.hypot(bend[0] - end[0], bend[1] - end[1]));
+    const curve = svg("path", { d: `M${near(from)} Q${bend} ${near(to)}`, fill: "none", stroke: WRONG, "stroke-width": 3 });
+    return svg("g", {}, curve, arrow(bend, to, WRONG, 3).lastChild);
+  }
+
   function placed(trial) {
     const spread = (axis, low, high) => {
       const values = trial.places.map((place) => place[axis]), least = Math.min(...values), span = Math.max(...values) - least;
@@ -60,13 +69,15 @@
       parts.push(label(cx, cy + (inside ? 4 : 24), names[k], "middle", inside && role === "current" ? { fill: "#FFFFFF" } : {}));
       if (end) parts.push(label(cx, cy - 18, end, "middle", { "font-weight": 600 }));
     });
-    if (at(step.current) && at(step.next) && step.next !== step.current) parts.push(arrow(at(step.current), at(step.next), step.valid ? LEGAL : WRONG, 3));
+    if (at(step.current) && at(step.next) && step.next !== step.current) {
+      parts.push(step.valid ? arrow(at(step.current), at(step.next), LEGAL, 3) : jump(at(step.current), at(step.next)));
+    }
     ["current", "frontier", "visited"].forEach((role, k) => {
       parts.push(svg("circle", { cx: 10 + 72 * k, cy: 278, r: 6, fill: COLOURS[role], stroke: INK }), label(20 + 72 * k, 282, role, "start"));
     });
     parts.push(line([218, 278], [236, 278], "#FBE7BF", { "stroke-width": 11 }), label(240, 282, "a best path", "start"));
     parts.push(svg("circle", { cx: 322, cy: 278, r: 7, fill: "none", stroke: WRONG, "stroke-width": 2, "stroke-dasharray": "4 2" }), label(334, 282, "first error", "start"));
-    return [canvas(290, "The graph", parts), "The arrow is the model's move: green if legal, red if not."];
+    return [canvas(290, "The graph", parts), "The arrow is the model's move: straight and green if legal, curved and red if not."];
   }
 
   function drawText(trial, step, frame, box) {
@@ -137,6 +148,7 @@
     const trials = JSON.parse(root.dataset.trials);
     delete root.dataset.trials;
     const pick = html("select", { name: "trial" }, ...trials.map((trial, value) => html("option", { value }, trial.trial)));
+    pick.selectedIndex = Math.max(0, trials.findIndex((trial) => trial.steps.length > 3)); // one with steps to go through
     const [step, layer] = ["step", "layer"].map((name) => html("input", { type: "range", name, "aria-label": name, min: 0, max: 999, value: name === "step" ? 1 : 999 }));
     const [stepName, layerName, box] = [html("span"), html("span"), html("div", { class: "text", tabindex: 0 })];
     const toError = html("button", { type: "button" }, "First error"), status = html("div", { class: "status", "aria-live": "polite" });

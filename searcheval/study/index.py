@@ -14,7 +14,7 @@ from ..store.folder import RunFolder
 from .chapters import chapter_pages, executed_notebook
 from ..views.prose import count, literal, number, pick, say, size_cuts
 
-# %% ../../nbs/index.ipynb #21d86ca2
+# %% ../../nbs/index.ipynb #8a2a0fe1
 def answer(claims: pd.DataFrame) -> str:
     "What the verdicts say of the walk and of the map, in plain words."
     walk, aligned, text = (pick(claims, id=name) for name in ("behaviour.prefix", "rsa.alignment", "rsa.text"))
@@ -53,7 +53,7 @@ _KEY = """
 - **Supported.** The data reject the null in the claimed direction, or the whole interval lies in the claimed range.
   The effect may still be far smaller than the paper's: the *size* note compares them.
 - **Contradicted.** The data point the other way, or rule out even half of the reported effect, or lie wholly
-  outside the range.
+  outside the range. The p beside it tests only the null, so it can be large.
 - **Inconclusive.** The interval is too wide to say. More graphs would narrow it.
 - **Not measurable.** Fewer than 8 graphs could be used, nothing varied, or the run lacks the data or the models
   that the claim is about.
@@ -66,7 +66,7 @@ _ELSEWHERE = (
     "claim that is contradicted here may still hold for those."
 )
 PAPERS_OWN = (
-    "searcheval sweep --model phi-3-mini gemma-2b qwen3-14b --topology all --profile paper \\\n"
+    "searcheval sweep --model phi-3-mini gemma-2b qwen3-14b \\\n  --topology all --profile paper \\\n"
     "  --data proofwriter-dataset-V2020.12.3 --data grade-school-math"
 )
 

@@ -64,7 +64,7 @@ def sweep_row(trials: pd.DataFrame, of: Curves, threshold: float, resamples: int
     found = estimate_row(precedence(pairings(trials, crossing), resamples))
     return {"threshold": threshold, **found} | {name: int(marks.sum()) for name, marks in when.items()}
 
-# %% ../../nbs/traversal/drift.ipynb #2b9c6e6d
+# %% ../../nbs/traversal/drift.ipynb #95d63569
 def read_trials(found: Iterable[Observation]) -> tuple[Tracks, pd.DataFrame]:
     "The tracks and the regression's rows, in one pass."
     tracks, rows = zip(*((track(observation), onset_rows(observation)) for observation in found), strict=True)
@@ -190,11 +190,11 @@ def drift_finding(tables: Tables) -> str:
     first, beta = (pick(tables["claims"], id=name) for name in ("drift.precedence", "drift.beta"))
     sentences = [
         f"Of {count(len(trials), 'guided trial')}, {errors.count()} erred in the steps observed, "
-        f"{(errors == 1).sum()} of them at step 1. The paper's cosine of 0.6 is crossed at step 1 in "
-        f"{paper['at step 1']}, later in {paper['later']} and never in {paper['never']}."
+        f"{(errors == 1).sum()} of them at step 1. The state crosses the paper's threshold, a cosine of 0.6, in "
+        f"{count(paper['at step 1'] + paper['later'], 'trial')}, {paper['at step 1']} of them at step 1."
     ]
     if first["verdict"] == "not measurable":
-        sentences.append(f"Whether drift comes first is **not measurable**: {first['reason']}.")
+        sentences.append(f"Whether drift comes first is **not measurable**: {first['reason'].rpartition(': ')[2]}.")
     else:
         if level != "cosine 0.6":
             sentences.append(

@@ -52,7 +52,7 @@ NAMES = {
     "branch": "same branch",
 }
 
-# %% ../../nbs/traversal/relations.ipynb #78c70962
+# %% ../../nbs/traversal/relations.ipynb #b4fc42b2
 def relations_example(run: Run) -> Tables:
     "The first replay's graph, and how many true and false examples of each relation it has after two steps."
     replay = next(observations(run, "replay"))

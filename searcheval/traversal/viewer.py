@@ -12,7 +12,7 @@ from .looks import look_tables
 from .trials import Attempt, attempts, trials
 from ..views.prose import count
 
-# %% ../../nbs/traversal/viewer.ipynb #bc9778dc
+# %% ../../nbs/traversal/viewer.ipynb #94e1032f
 def viewed_attempts(run: Run) -> dict[str, Attempt]:
     "By title: each topology's first trial, guided and free, the guided trace that errs latest, and a replay."
     base = trials(run, "base")
@@ -35,6 +35,6 @@ def viewer_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     errors = tables["trials"].query("mode != 'replay'")["error_step"]
     return (
-        f"Of the {count(len(errors), 'trace')} shown that the model wrote, {(errors == 1).sum()} went wrong at step 1, "
-        f"{(errors > 1).sum()} later and {(errors == 0).sum()} never. These are examples: no verdict rests on them."
+        f"Of the {count(len(errors), 'trace')} shown that the model wrote, {(errors > 0).sum()} went wrong, "
+        f"{(errors == 1).sum()} of them at step 1. These are examples: no verdict rests on them."
     )

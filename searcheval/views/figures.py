@@ -19,7 +19,7 @@ import plotly.graph_objects as go
 
 from ..tasks.task import Task
 
-# %% ../../nbs/views/figures.ipynb #f040b535
+# %% ../../nbs/views/figures.ipynb #bda0b05d
 TOPOLOGY_COLOURS = {"line": "#0072B2", "tree": "#009E73", "clustered": "#D55E00"}
 _OTHER_COLOURS = ("#222222", "#E69F00", "#56B4E9", "#CC79A7", "#8C6D31", "#332288", "#999933")
 OUTCOME_COLOURS = {"correct": "#222222", "incorrect": "#E69F00", "incomplete": "#56B4E9"}  # the same in every figure
@@ -45,9 +45,10 @@ def blank_figure(x: str = "", y: str = "", height: int = 360) -> go.Figure:
 
 
 def _series(table: pd.DataFrame, by: str | None) -> list[tuple[str, str, pd.DataFrame]]:
-    "The name, colour and rows of each series."
-    groups = [("estimate", table)] if by is None else list(table.groupby(by, sort=False))
-    others = [name for name, _ in groups if name not in TOPOLOGY_COLOURS]
+    "The name, colour and rows of each series. A categorical `by` keeps the colours of its absent values free."
+    groups = [("estimate", table)] if by is None else list(table.groupby(by, sort=False, observed=True))
+    names = table[by].cat.categories if by and table[by].dtype == "category" else [name for name, _ in groups]
+    others = [name for name in names if name not in TOPOLOGY_COLOURS]
     colours = TOPOLOGY_COLOURS | {name: _OTHER_COLOURS[i % len(_OTHER_COLOURS)] for i, name in enumerate(others)}
     colours |= OUTCOME_COLOURS if set(others) <= set(OUTCOME_COLOURS) else {}
     return [(escape(str(name)), colours[name], rows) for name, rows in groups]
@@ -147,7 +148,7 @@ def heatmap(
         type="category", showgrid=False, tickangle=0 if short else None, dtick=1 + len(x) // 17 if short else None
     ).update_yaxes(type="category", autorange="reversed", showgrid=False)
 
-# %% ../../nbs/views/figures.ipynb #f62f3141
+# %% ../../nbs/views/figures.ipynb #4d9d3800
 def edge_table(task: Task, path: Sequence[str]) -> pd.DataFrame:
     "The task's edges, with those on `path` marked."
     on_path = {*pairwise(path), *(() if task.directed else pairwise(path[::-1]))}
@@ -201,4 +202,5 @@ def draw_graph(edges: pd.DataFrame) -> go.Figure:
         marker = {"size": 16 if name else 10, "color": colour}
         figure.add_scatter(x=[x], y=[y], mode="markers+text", marker=marker, name=name, showlegend=bool(name), **label)
     reach = 1.3 * max(0.3, *(abs(float(y)) for _, y in places.values()))
+    figure.update_layout(height=140 if reach < 0.4 else 280)  # a line is flat
     return figure.update_xaxes(visible=False).update_yaxes(visible=False, range=[-reach, reach])

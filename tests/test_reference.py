@@ -1,0 +1,99 @@
+"""The reference study is whole, is small, and is what today's code gives."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from searcheval.dags.scores import METRICS, middle_against_ends
+from searcheval.errors import InputError
+from searcheval.model.run import open_run
+from searcheval.stats.claims import CLAIMS
+from searcheval.stats.verdicts import judge
+from searcheval.store.folder import RunFolder
+from searcheval.study.chapters import chapter_pages
+from searcheval.study.collection import find_runs, reference_folder
+from searcheval.study.findings import findings
+from searcheval.study.spot_checks import ROWS, spot_check
+from searcheval.traversal.behaviour import behaviour_evidence
+
+REFERENCE, DATA = reference_folder(), Path(__file__).parents[2] / "shared" / "data"
+MAIN, CONTROL = (RunFolder(REFERENCE / name) for name in ("smollm2-135m-instruct", "control"))
+NUMBERS = ["id", "estimate", "low", "high", "null", "n", "verdict"]
+
+
+def test_it_is_whole_and_small():
+    assert all(set(folder.manifest["chapters"]) == set(chapter_pages()) for folder in (MAIN, CONTROL))
+    assert all(member.folder.frozen for member in find_runs())
+    assert sum(path.stat().st_size for path in REFERENCE.rglob("*") if path.is_file()) <= 15e6
+
+
+def test_every_claim_has_a_verdict_and_most_rest_on_data():
+    kept = pd.read_csv(REFERENCE / "claims.csv")
+    pd.testing.assert_frame_equal(findings(find_runs())[[*NUMBERS, "run"]], kept[[*NUMBERS, "run"]], check_dtype=False)
+    assert kept.id.tolist() == list(CLAIMS) and (kept.verdict != "not measurable").sum() >= 68
+
+
+@pytest.mark.parametrize(
+    ("folder", "chapters"), [(CONTROL, list(ROWS)), (MAIN, ["behaviour"])], ids=["control", "135m"]
+)
+def test_the_model_still_gives_these_rows(folder, chapters):
+    checks = list(spot_check(folder, 1, chapters, {"device": "cpu"}))
+    assert [check for check in checks if not check.passed] == []
+    assert len(checks) == 2 + sum(len(ROWS[name]) for name in chapters)
+
+
+def test_a_stale_row_is_noticed(tmp_path):
+    copy = RunFolder(shutil.copytree(CONTROL.path, tmp_path / "copy"))
+    replayed = copy.table("behaviour", "replayed")
+    replayed.assign(p_valid_next=replayed.p_valid_next - 0.01).to_parquet(
+        copy.path / "tables/behaviour.replayed.parquet"
+    )
+    (failed,) = [check for check in spot_check(copy, 1, ["behaviour"]) if not check.passed]
+    assert (failed.name, failed.detail) == ("rows of behaviour.replayed", "p_valid_next changed")
+
+
+def test_the_statistics_still_give_these_verdicts():
+    tables, resamples = MAIN.tables("behaviour"), MAIN.manifest["settings"]["resamples"]
+    found = judge(behaviour_evidence(tables["traces"], tables["replayed"], resamples))
+    pd.testing.assert_frame_equal(found[NUMBERS], tables["claims"][NUMBERS])
+    middle = judge({"dag.middle": middle_against_ends(MAIN.table("dags/probes", "scores"), METRICS, resamples)})
+    pd.testing.assert_frame_equal(middle[NUMBERS[:-1]], MAIN.table("dags/probes", "claims")[NUMBERS[:-1]][:1])
+
+
+def runs_of_words(text, length=12):
+    words = re.findall(r"[a-z]+|\d+", text.lower())
+    return {tuple(words[at : at + length]) for at in range(len(words) - length + 1)}
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="this needs the data sets, in ../shared/data")
+def test_it_holds_no_text_of_the_data_sets():
+    ours = set()
+    for path in REFERENCE.glob("*/tables/dags-*.parquet"):
+        table = pd.read_parquet(path)
+        assert "example" not in path.name or all(
+            table[name].str.startswith("generated").all() for name in ("id", "proof") if name in table
+        )
+        for name in table.select_dtypes(exclude=["number", "bool"]):
+            ours |= {run for text in table[name].dropna().unique() for run in runs_of_words(str(text), 24)}
+    theories = [
+        row["context"] for path in DATA.glob("proofwriter/owa-depth5-*") for row in json.loads(path.read_bytes())
+    ]
+    problems = [line for path in DATA.glob("gsm8k/*") for line in path.read_text().splitlines()]
+    assert ours and not any(ours & runs_of_words(text, 24) for text in {*theories, *problems})
+
+
+def test_a_frozen_run_is_read_and_never_written(tmp_path):
+    run = open_run(out=CONTROL.path)
+    assert run.settings.model == "control" and len(run.study("rsa", None)["claims"]) == 6
+    for refused in (lambda: run.measure(None, [1]), lambda: open_run("gpt2", out=CONTROL.path)):
+        with pytest.raises(InputError, match="frozen run"):
+            refused()
+    with pytest.raises(InputError, match="frozen run"):
+        CONTROL.check_settings(CONTROL.manifest["settings"])
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(InputError, match="not empty"):
+        CONTROL.freeze(tmp_path)
