@@ -16,7 +16,7 @@ from playwright.sync_api import sync_playwright
 from searcheval.model.run import open_run
 from searcheval.stats.claims import CLAIMS
 from searcheval.store.folder import RunFolder
-from searcheval.study.book import render
+from searcheval.study.book import _is_ours, render
 from searcheval.study.chapters import book_config, chapter_pages, executed_notebook
 from searcheval.study.pages import to_page
 from searcheval.traversal.looks import look_tables
@@ -84,6 +84,7 @@ def test_the_first_page_has_every_claim_and_says_whose_they_are(book, page):
     assert page.locator("table.verdicts tbody a").count() == len(CLAIMS)
     assert all(words in page.inner_text("main") for words in ("other, smaller models", "--model phi-3-mini", *CLAIMS))
     assert [path.name for path in book.rglob("*") if path.stat().st_size > 3e6] == ["figures.js"]
+    assert _is_ours(book)  # so that it can be rendered again
 
 
 @pytest.mark.parametrize("name", ["index", "study/compare", "traversal/viewer", "dags/reconstruction"])

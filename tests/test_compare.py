@@ -12,6 +12,7 @@ from searcheval.store.folder import RunFolder
 from searcheval.study.across import PROBED, across_tables, matched
 from searcheval.study.book import render_any
 from searcheval.study.collection import find_runs
+from searcheval.study.compare import headlines
 from searcheval.study.findings import findings
 
 THEORIES = 40
@@ -98,6 +99,30 @@ def test_a_claim_is_shown_from_the_first_run_that_measures_it_whatever_it_found(
         probed(tmp_path, name, 0.3, middle)
     row = findings(find_runs(tmp_path)).set_index("id").loc["dag.middle"]
     assert (row.run, row.verdict, row.others) == ("A-2B", "inconclusive", "supported: A-1B")
+
+
+def test_a_family_that_marks_its_instruct_models_has_base_models_with_chat_templates(tmp_path):
+    for name in ("Qwen2.5-0.5B", "Qwen2.5-0.5B-Instruct", "Qwen3-4B", "Qwen3-4B-Base"):
+        folder = RunFolder(tmp_path / name)
+        folder.open({"profile": "quick"}, {"name": name, "identity": "", "chat_template": True})
+        folder.save("control", {}, 0, "cpu")
+    tuned = {member.name for member in find_runs(tmp_path) if member.recipe == "instruct"}
+    assert tuned == {"Qwen2.5-0.5B-Instruct", "Qwen3-4B"}
+
+
+def test_a_larger_profile_speaks_first(tmp_path):
+    probed(tmp_path, "A-7B", 0.3, profile="smoke")
+    probed(tmp_path, "A-1B", 0.3, profile="paper")
+    assert [member.name for member in find_runs(tmp_path)] == ["A-1B", "A-7B"]
+    assert "`smoke`, of 1 run here" in headlines(find_runs(tmp_path))
+
+
+def test_the_headline_follows_the_verdicts_and_not_the_intervals(tmp_path):
+    for name, verdict in (("A", "supported"), ("B", "inconclusive"), ("C", "not measurable")):
+        probed(tmp_path, name, 0.3)
+        claims = judge({"rsa.alignment": Estimate()}).assign(low=0.3, null=0.0, verdict=verdict)
+        RunFolder(tmp_path / f"{name}-0").save("rsa", {"claims": claims}, 0, "cpu")
+    assert "in 1 of 2 runs: A." in headlines(find_runs(tmp_path))
 
 
 def test_a_book_replaces_nothing_but_a_book(tmp_path):

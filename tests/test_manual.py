@@ -3,6 +3,11 @@
 import re
 from pathlib import Path
 
+import pytest
+
+from searcheval.api import compare, diagnose, load_model, reports
+from searcheval.errors import InputError
+
 DOCS = Path(__file__).parents[1] / "docs"
 
 
@@ -27,6 +32,14 @@ def test_the_api():
     assert found["report"].summary.startswith("The walk.") and "behaviour.prefix" in set(found["claims"].id)
     assert set(found["traces"]["mode"]) == {"free", "guided"}
     assert len(example("api.md", "reports(")["verdicts"]) == 74
+
+
+def test_the_api_takes_short_names_and_names_what_is_wrong():
+    assert load_model("gpt2").name == "openai-community/gpt2"
+    with pytest.raises(InputError, match="topolgy.*topology"):
+        diagnose("control", topolgy="line")
+    with pytest.raises(InputError, match="is one run"):
+        compare(reports()["control"].path)
 
 
 def test_the_book_and_the_readme_list_every_page():

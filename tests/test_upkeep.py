@@ -17,10 +17,12 @@ from searcheval.model.decoding import write
 from searcheval.model.measures import stored
 from searcheval.model.models import load_model
 from searcheval.model.programs import observe
+from searcheval.model.run import open_run
 from searcheval.store.folder import RunFolder
 from searcheval.store.results import About, Store
 from searcheval.store.upkeep import inventory, prunable
-from searcheval.study.chapters import chapter_pages
+from searcheval.study.chapters import chapter_pages, executed_notebook
+from searcheval.study.editions import executed
 from searcheval.study.verify import STUDIES, recorded_settings, result_difference, verify
 
 
@@ -128,6 +130,21 @@ def test_a_whole_run_verifies(copied_run, command):
     assert set(STUDIES) == set(chapter_pages()) and "were not in" not in done.stderr
     assert done.stdout.count("tables of") == len(STUDIES) and done.stdout.count("result of") == 60
     assert (copied_run.path / "manifest.json").read_bytes() == before
+
+
+def test_a_run_from_before_chapters_kept_their_examples_verifies_and_keeps_its_pages(copied_run, command):
+    manifest = copied_run.manifest
+    kept = manifest["chapters"]["drift"]
+    kept["tables"] = [name for name in kept["tables"] if not name.startswith("example")]
+    (copied_run.path / "manifest.json").write_text(json.dumps(manifest))
+    assert command("verify", copied_run.path, "--chapters", "drift", "--sample", "1").exit_code == 0
+    with pytest.raises(InputError, match="run that chapter again"):
+        open_run(out=copied_run.freeze(copied_run.path.parent / "frozen").path).example("drift", None)
+    page = executed_notebook(copied_run, "traversal/drift").read_bytes()
+    executed_notebook(copied_run, "index").unlink()
+    with executed(copied_run.path) as drawn:
+        assert executed_notebook(drawn, "traversal/drift").read_bytes() == page
+        assert executed_notebook(drawn, "index").exists()
 
 
 def test_verify_finds_a_changed_table_claim_or_result(copied_run, tmp_path):

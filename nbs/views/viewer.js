@@ -77,7 +77,9 @@
     });
     parts.push(line([218, 278], [236, 278], "#FBE7BF", { "stroke-width": 11 }), label(240, 282, "a best path", "start"));
     parts.push(svg("circle", { cx: 322, cy: 278, r: 7, fill: "none", stroke: WRONG, "stroke-width": 2, "stroke-dasharray": "4 2" }), label(334, 282, "first error", "start"));
-    return [canvas(290, "The graph", parts), "The arrow is the model's move: straight and green if legal, curved and red if not."];
+    return [canvas(290, "The graph", parts), trial.mode === "replay"
+      ? "The arrow is the correct move, which the model is made to read."
+      : "The arrow is the model's move: straight and green if legal, curved and red if not."];
   }
 
   function drawText(trial, step, frame, box) {
@@ -140,15 +142,15 @@
     const ending = trial.mode === "replay" ? "This scratchpad is the correct one, not the model's."
       : trial.error_step ? `The first error is at step ${trial.error_step}: ${words(trial.outcome)}.` : `It makes no error (${words(trial.outcome)}).`;
     if (!step.step) return `Before the first step, at ${trial.start}. ${whole ? "" : "The trace has no whole step. "}${ending}`;
-    const move = step.next ? `It moves to ${step.next}, which is ${step.valid ? "legal" : "not legal"}.` : "It names no single move.";
-    return `Step ${step.step} of ${whole}, at ${step.current}. True frontier: ${listed(step.frontier)}. ${move} ${ending}`;
+    const move = trial.mode === "replay" ? `The correct move is to ${step.next}.` : step.next ? `It moves to ${step.next}, which is ${step.valid ? "legal" : "not legal"}.` : "It names no single move.";
+    return `Step ${step.step} of ${whole} shown, at ${step.current}. True frontier: ${listed(step.frontier)}. ${move} ${ending}`;
   }
 
   function start(root) {
     const trials = JSON.parse(root.dataset.trials);
     delete root.dataset.trials;
     const pick = html("select", { name: "trial" }, ...trials.map((trial, value) => html("option", { value }, trial.trial)));
-    pick.selectedIndex = Math.max(0, trials.findIndex((trial) => trial.steps.length > 3)); // one with steps to go through
+    pick.selectedIndex = Math.max(0, trials.findIndex((trial) => trial.mode !== "replay" && trial.steps.length > 3)); // with steps to go through
     const [step, layer] = ["step", "layer"].map((name) => html("input", { type: "range", name, "aria-label": name, min: 0, max: 999, value: name === "step" ? 1 : 999 }));
     const [stepName, layerName, box] = [html("span"), html("span"), html("div", { class: "text", tabindex: 0 })];
     const toError = html("button", { type: "button" }, "First error"), status = html("div", { class: "status", "aria-live": "polite" });

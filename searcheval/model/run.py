@@ -27,7 +27,7 @@ from ..store.results import About, Result, Store
 from ..store.settings import OWN_GRAPH, Settings, parse_assignments
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #12b6bb86
+# %% ../../nbs/model/run.ipynb #34f47723
 _OTHER_PROMPTS = ("regimes", "hybrid", "dags")
 
 
@@ -107,7 +107,9 @@ class FrozenRun(Run):
     "A frozen folder, whose studies are read and not carried out."
 
     def example(self, chapter: str, make: Callable[[Run], Tables]) -> Tables:
-        return self.study(chapter, make)
+        if "example" not in (tables := self.study(chapter, make)):
+            raise InputError(f"an earlier release kept no example for {chapter}; run that chapter again to draw it")
+        return tables
 
     def study(self, chapter: str, study: Callable[[Run], Tables]) -> Tables:
         if chapter not in self.folder.manifest["chapters"]:

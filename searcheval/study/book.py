@@ -55,7 +55,7 @@ def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> None:
     (source / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     shutil.copy(book_root() / "book.scss", source)
 
-# %% ../../nbs/study/book.ipynb #ce255b42
+# %% ../../nbs/study/book.ipynb #e922f4f5
 def _as_plain_script(module: Path) -> str:
     "A module's code, with each `import * as name` replaced by an object of what that module exports."
 
@@ -73,6 +73,7 @@ def _as_plain_script(module: Path) -> str:
 def _finish(book: Path) -> None:
     drawing = (shipped_root() / "nbs" / "views" / "figures.js").read_text(encoding="utf-8")
     (book / "site_libs" / "figures.js").write_text(f"{get_plotlyjs()};{drawing}", encoding="utf-8")
+    (book / "search.json").unlink(missing_ok=True)  # Quarto writes it although search is off
     script = book / "site_libs" / "quarto-html" / "quarto.js"
     if script.read_text(encoding="utf-8").startswith("import "):
         script.write_text(_as_plain_script(script), encoding="utf-8")

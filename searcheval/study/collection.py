@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..store.folder import RunFolder
 from ..store.settings import shipped_root
 
-# %% ../../nbs/study/collection.ipynb #1080a21e
+# %% ../../nbs/study/collection.ipynb #fd32ee9c
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([mb])")
 _SIZE_WORDS = {"tiny", "mini", "small", "medium", "large", "xl"}
 _TUNED = {"instruct", "it", "chat"}
@@ -31,6 +31,7 @@ class Member:
 
     folder: RunFolder
     label: str = ""
+    marked: bool = False  # whether its family has a model with Instruct or the like in its name
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
@@ -49,6 +50,10 @@ class Member:
         return ",".join(self.manifest["settings"].get("topologies", ()))
 
     @property
+    def profile(self) -> str:
+        return self.manifest["settings"]["profile"]
+
+    @property
     def pretrained(self) -> bool:
         return self.model != "control" and not self.manifest["model"].get("traces")
 
@@ -63,7 +68,7 @@ class Member:
 
     @property
     def recipe(self) -> str:
-        tuned = _TUNED & set(self._words) or self.manifest["model"].get("chat_template")
+        tuned = _TUNED & set(self._words) or (self.manifest["model"].get("chat_template") and not self.marked)
         return "instruct" if tuned and "base" not in self._words else "base"
 
     @property
@@ -72,7 +77,7 @@ class Member:
         named = [float(size[1]) * 1000 ** (2 + (size[2] == "b")) for size in map(_SIZE.fullmatch, self._words) if size]
         return self.manifest["model"].get("parameters") or int(max(named, default=0))
 
-# %% ../../nbs/study/collection.ipynb #c18fa8b8
+# %% ../../nbs/study/collection.ipynb #e120cd33
 def reference_folder() -> Path:
     return shipped_root() / "reference"
 
@@ -83,22 +88,30 @@ def _labelled(members: list[Member]) -> list[Member]:
     taken: dict[str, Member] = {}
     for member in members:
         short = f"{member.name}, {member.topology}" if by_topology and member.topology else member.name
-        options = (short, f"{short}, {member.manifest['settings']['profile']}", f"{short}, {member.folder.path.name}")
+        options = (short, f"{short}, {member.profile}", f"{short}, {member.folder.path.name}")
         label = next(option for option in options if option not in taken)
         taken[label] = replace(member, label=label)
     return list(taken.values())
 
 
+def _precedence(member: Member) -> tuple[int, ...]:
+    profile = {"paper": 0, "quick": 2, "smoke": 3}.get(member.profile, 1)
+    return not member.pretrained, profile, -len(member.manifest["chapters"]), -member.parameters
+
+
 def find_runs(path: Path | str | None = None) -> list[Member]:
     """The runs in `path`, by default the reference study's.
 
-    Pretrained models come first. Among those, runs with more chapters do, and then larger models.
+    Pretrained models come first. Among those, larger profiles do, then runs with more chapters, and then larger models.
     """
     path = Path(path).expanduser() if path else reference_folder()
+    if (path / "manifest.json").exists():
+        raise InputError(f"{path} is one run; to compare runs, give the folder that holds them")
     members = [Member(RunFolder(file.parent)) for file in sorted(path.glob("*/manifest.json"))]
     if not (members := [member for member in members if member.manifest["chapters"]]):
         raise InputError(f"{path} holds no runs with results; give a run's folder, or the folder that holds several")
-    return _labelled(sorted(members, key=lambda m: (not m.pretrained, -len(m.manifest["chapters"]), -m.parameters)))
+    marked = {member.family for member in members if _TUNED & set(member._words)}
+    return _labelled(sorted((replace(m, marked=m.family in marked) for m in members), key=_precedence))
 
 
 def by_size(members: Sequence[Member]) -> list[Member]:

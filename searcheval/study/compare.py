@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['model_table', 'ahead', 'headline_rows', 'headlines', 'across_finding']
 
-# %% ../../nbs/study/compare.ipynb #f08ffe13
+# %% ../../nbs/study/compare.ipynb #e7f7b548
+from collections import Counter
 from collections.abc import Sequence
 
 import pandas as pd
 
 from ..stats.claims import CLAIMS
-from ..stats.verdicts import NOT_MEASURABLE
+from ..stats.verdicts import NOT_MEASURABLE, SUPPORTED
 from .collection import Member, by_size, stacked
 from ..views.prose import count, literal
 
-# %% ../../nbs/study/compare.ipynb #0e70830b
+# %% ../../nbs/study/compare.ipynb #b46e140a
 def model_table(members: Sequence[Member]) -> pd.DataFrame:
     "What was read of each model."
     rows = [
@@ -35,8 +36,9 @@ def model_table(members: Sequence[Member]) -> pd.DataFrame:
 
 
 def ahead(rows: pd.DataFrame) -> str:
-    "A sentence on the runs whose whole interval lies above their null."
-    names = list(dict.fromkeys(rows[rows["low"] > rows["null"]]["run"]))
+    "A sentence on the runs whose claim is supported, or for rows with no verdict whose interval is above the null."
+    passed = rows["verdict"] == SUPPORTED if "verdict" in rows else rows["low"] > rows["null"]
+    names = list(dict.fromkeys(rows[passed]["run"]))
     listed = f": {literal('; '.join(names))}" if names else ""
     return f"{len(names)} of {count(rows['run'].nunique(), 'run')}{listed}"
 
@@ -46,21 +48,31 @@ def headline_rows(members: Sequence[Member]) -> list[pd.DataFrame]:
     wanted = (
         ("behaviour", "replay_overall", "measure == 'valid'"),
         ("hybrid", "claims", f"id == 'hybrid.selection' and verdict != '{NOT_MEASURABLE}'"),
-        ("rsa", "claims", "id == 'rsa.alignment'"),
+        ("rsa", "claims", f"id == 'rsa.alignment' and verdict != '{NOT_MEASURABLE}'"),
     )
     tables = [(stacked(members, chapter, name), rows) for chapter, name, rows in wanted]
     return [table.query(rows) if len(table) else table for table, rows in tables]
 
 
+def _caveat(members: Sequence[Member]) -> str:
+    meanings = {"smoke": "only shows that the code runs", "quick": "is a first look, with few graphs"}
+    counts = Counter(member.profile for member in members)
+    return "".join(
+        f" The profile `{name}`, of {count(counts[name], 'run')} here, {text}."
+        for name, text in meanings.items()
+        if counts[name]
+    )
+
+
 def headlines(members: Sequence[Member]) -> str:
-    "Which runs beat their nulls on those three, in Markdown. Empty if no run has them."
+    "Which runs beat their nulls on those three, and how far they can be leant on."
     told = (
         "**The walk.** After a correct scratchpad, legal moves beat a guess in",
         "**Judging.** Among a planner's paths, the best is picked more often than blindly in",
         "**The map.** Node states align with the graph, beyond their history in the text, in",
     )
     lines = [f"- {text} {ahead(rows)}." for text, rows in zip(told, headline_rows(members), strict=True) if len(rows)]
-    return "\n".join(lines) + "\n\nThese counts go by 95% intervals, with no correction." * bool(lines)
+    return "\n".join(lines) + "\n\nNothing is corrected for the number of runs." * bool(lines) + _caveat(members)
 
 
 def across_finding(claims: pd.DataFrame) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_one_run', 'executed']
 
-# %% ../../nbs/study/editions.ipynb #c2d6a02c
+# %% ../../nbs/study/editions.ipynb #4d8366f8
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,11 +16,12 @@ from tqdm import tqdm
 
 from ..errors import InputError
 from ..store.folder import RunFolder
+from ..store.results import write_atomically
 from .chapters import COMPARE, INDEX, chapter_pages, execute, executed_notebook
 from .collection import find_runs
 from .kernel import Kernel, shared_kernel
 
-# %% ../../nbs/study/editions.ipynb #29469a57
+# %% ../../nbs/study/editions.ipynb #cfd0d415
 _OVERVIEW = "study/overview"
 
 
@@ -36,7 +37,10 @@ def _chapters_from_tables(source: RunFolder, scratch: Path, kernel: Kernel) -> R
             f"{source.path} holds no finished chapter; finish it with `searcheval run --out {source.path}`"
         )
     for page in tqdm(pages, desc="Drawing the chapters", unit="page", ncols=80, file=sys.stderr):
-        execute(page, folder, {}, kernel)
+        if (own := executed_notebook(source, page)).exists():  # the user may have edited that chapter
+            write_atomically(executed_notebook(folder, page), own.read_bytes())
+        else:
+            execute(page, folder, {}, kernel)
     return folder
 
 

@@ -85,7 +85,7 @@ def _sample(used: Sequence[_Used], count: int, random: Random) -> list[_Used]:
     turns = zip_longest(*random.sample(list(kinds.values()), len(kinds)))
     return list(islice(filter(None, chain.from_iterable(turns)), count))
 
-# %% ../../nbs/study/verify.ipynb #a92cdeb2
+# %% ../../nbs/study/verify.ipynb #9aa9ae01
 def result_difference(found: Any, expected: Any) -> float:
     "The largest difference between two results, as a share of the values' scale. It is 1 if anything else differs."
     if isinstance(expected, dict) and isinstance(found, dict) and found.keys() == expected.keys():
@@ -121,8 +121,8 @@ def _check_tables(chapter: str, found: Tables, folder: RunFolder) -> Check:
         expected = folder.tables(chapter)
     except InputError as error:
         return Check(f"tables of {chapter}", False, str(error))
-    names = list(expected | found)
-    wrong = [n for n in names if n not in found or n not in expected or not same_table(found[n], expected[n])]
+    names = list(expected)  # a later release may keep more tables than the run has
+    wrong = [n for n in names if n not in found or not same_table(found[n], expected[n])]
     return Check(f"tables of {chapter}", not wrong, f"{', '.join(wrong)} changed" if wrong else f"{len(names)} agree")
 
 
