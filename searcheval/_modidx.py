@@ -105,6 +105,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'searcheval/dags/emergence.py')},
             'searcheval.dags.examples': { 'searcheval.dags.examples.on_example': ( 'dags/examples.html#on_example',
                                                                                    'searcheval/dags/examples.py'),
+                                          'searcheval.dags.examples.say_if_generated': ( 'dags/examples.html#say_if_generated',
+                                                                                         'searcheval/dags/examples.py'),
                                           'searcheval.dags.examples.shown_splits': ( 'dags/examples.html#shown_splits',
                                                                                      'searcheval/dags/examples.py')},
             'searcheval.dags.fitting': { 'searcheval.dags.fitting.Fitted': ('dags/fitting.html#fitted', 'searcheval/dags/fitting.py'),

@@ -13,11 +13,12 @@ from typing import Any
 
 from ..views.prose import as_html
 
-# %% ../../nbs/study/pages.ipynb #3f0178c7
+# %% ../../nbs/study/pages.ipynb #b960edeb
 PLOTLY = "application/vnd.plotly.v1+json"
 _DIRECTIVE = re.compile(r"^# ?\|.*\n?", re.M)
 _HIDDEN = re.compile(r"^# ?\| *(hide|default_exp)\b", re.M)
 _NOTEBOOK_LINK = re.compile(r"\[([^\]]+)\]\([\w./]+\.ipynb\)")  # it works in Jupyter; the book has no such page
+_HEADING = re.compile(r"#+ .*")
 _UNSHOWN_TAGS = {"parameters", "injected-parameters"}
 
 
@@ -83,8 +84,10 @@ def to_page(notebook: Mapping[str, Any]) -> str:
         if "finding" in tags:
             finding += shown
         elif cell["cell_type"] != "code":
-            blocks += [*([_folded(code)] if code else []), *shown]
-            code = []
+            if code and not (blocks and _HEADING.fullmatch(blocks[-1])):  # no fold between a heading and its text
+                blocks.append(_folded(code))
+                code = []
+            blocks += shown
         elif "shown" in tags:
             blocks += [_fenced(_DIRECTIVE.sub("", source).strip(), "python"), *shown]
         else:

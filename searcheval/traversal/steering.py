@@ -34,7 +34,7 @@ from ..views.prose import number, pick, with_interval
 
 RANDOM, NEGATED = "a random direction", "the negated vector"
 
-# %% ../../nbs/traversal/steering.ipynb #0eed1fb0
+# %% ../../nbs/traversal/steering.ipynb #543ebfa2
 NO_VECTOR = "there is no path vector: it takes an inner layer, and a dev graph with unnamed nodes on and off the path"
 _FIELDS = {"repeats": bool, "on_path": float, "off_path": float}
 

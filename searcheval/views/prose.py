@@ -52,10 +52,11 @@ def show(figure: Any, caption: str) -> None:
     figure.show(renderer="plotly_mimetype")
     display(Markdown(f"*{caption}*"), metadata={"role": "caption"})
 
-# %% ../../nbs/views/prose.ipynb #3e4c4aab
+# %% ../../nbs/views/prose.ipynb #87d3ec08
 def number(value: Any, percent: bool = False) -> str:
     if pd.isna(value):
         return "undefined"
+    value = round(value, 9)  # or two ways to the same tie would round apart
     if percent:
         return f"{value:.1%}" if 0 < value < 0.01 or 0.99 < value < 1 else f"{value:.0%}"
     digits = 3 if 0.0005 <= abs(value) < 0.02 else 2  # a small effect is not shown as none
@@ -80,7 +81,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #6bcda6f0
+# %% ../../nbs/views/prose.ipynb #143306fb
 def _table(header: list[str], rows: list[list[str]], source: pd.DataFrame, kind: str = "table") -> HTML:
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
