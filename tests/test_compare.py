@@ -26,7 +26,12 @@ def probed(root, name, score, middle="supported", seed=0, **settings):
     scores = pd.concat([scores.assign(layer=1), (scores * 0 + 5).assign(layer=0)]).reset_index(names="graph")
     tables = {
         "scores": scores,
-        "peaks": pd.DataFrame({"method": "probe", "metric": PROBED, "layer": 1}),
+        "peaks": pd.concat(
+            pd.DataFrame(
+                {"method": method, "metric": PROBED, "layer": 1, "low": at - 0.05, "high": at + 0.05, "null": 0}
+            )
+            for method, at in (("probe", score), ("verbatim leaf", 0.5))
+        ),
         "claims": judge({"dag.middle": Estimate()}).assign(verdict=middle),
     }
     folder = RunFolder(root / f"{name.replace('/', '-')}-{len(settings)}")
@@ -112,7 +117,10 @@ def test_a_family_that_marks_its_instruct_models_has_base_models_with_chat_templ
 
 def test_a_larger_profile_speaks_first(tmp_path):
     probed(tmp_path, "A-7B", 0.3, profile="smoke")
-    probed(tmp_path, "A-1B", 0.3, profile="paper")
+    probed(tmp_path, "A-1B", 0.7, profile="paper")
+    assert "chance in 2 of 2 runs, and clearly better than a rule that needs no model in 1." in headlines(
+        find_runs(tmp_path)
+    )
     assert [member.name for member in find_runs(tmp_path)] == ["A-1B", "A-7B"]
     assert "`smoke`, of 1 run here" in headlines(find_runs(tmp_path))
 

@@ -32,7 +32,7 @@
     const [dx, dy] = [(to[0] - from[0]) / length, (to[1] - from[1]) / length];
     const back = (along, across = 0) => [to[0] - along * dx - across * dy, to[1] - along * dy + across * dx];
     const head = [back(11), back(17 + width, 2 + width), back(17 + width, -2 - width)];
-    return svg("g", {}, line(from, back(17), colour, { "stroke-width": width }), svg("polygon", { points: head.join(" "), fill: colour }));
+    return svg("g", {}, line(back(length - 11), back(17), colour, { "stroke-width": width }), svg("polygon", { points: head.join(" "), fill: colour }));
   }
 
   // A move with no edge is drawn as a jump, so that it cannot pass for a walk along the nodes beneath it.
@@ -105,7 +105,7 @@
     const cell = 200 / n, left = 84, parts = [], brief = names.every((name) => name.length < 3);
     trial.order.forEach((a, row) => {
       if (cell >= 9) parts.push(label(left - 4, 4 + (row + 0.5) * cell + 4, names[a], "end"));
-      if (cell >= 9 && brief) parts.push(label(left + (row + 0.5) * cell, 218, names[a], "middle", { "font-size": 10 }));
+      if (cell >= 9 && brief) parts.push(label(left + (row + 0.5) * cell, 218, names[a], "middle", { "font-size": Math.min(10, 0.66 * cell) }));
       trial.order.forEach((b, column) => {
         if (a === b) return;
         const [i, j] = [Math.min(a, b), Math.max(a, b)], share = values[i * n - (i * (i + 1)) / 2 + j - i - 1];

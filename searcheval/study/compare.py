@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['model_table', 'ahead', 'headline_rows', 'headlines', 'across_finding']
 
-# %% ../../nbs/study/compare.ipynb #e7f7b548
+# %% ../../nbs/study/compare.ipynb #3ebc0ed7
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,10 +13,11 @@ import pandas as pd
 
 from ..stats.claims import CLAIMS
 from ..stats.verdicts import NOT_MEASURABLE, SUPPORTED
+from .across import PROBES
 from .collection import Member, by_size, stacked
 from ..views.prose import count, literal
 
-# %% ../../nbs/study/compare.ipynb #b46e140a
+# %% ../../nbs/study/compare.ipynb #61967859
 def model_table(members: Sequence[Member]) -> pd.DataFrame:
     "What was read of each model."
     rows = [
@@ -54,10 +55,32 @@ def headline_rows(members: Sequence[Member]) -> list[pd.DataFrame]:
     return [table.query(rows) if len(table) else table for table, rows in tables]
 
 
+def _proofs(members: Sequence[Member]) -> list[str]:
+    leads = stacked([member for member in members if member.pretrained], PROBES, "peaks")
+    if not len(leads):
+        return []
+    depth = leads.query("metric == 'depth'")
+    probes, rule = (depth[depth["method"] == method].set_index("run") for method in ("probe", "verbatim leaf"))
+    read, better = ((probes["low"] > rival).sum() for rival in (probes["null"], rule["high"]))
+    return [
+        f"- **Proofs.** A probe reads a statement's depth better than chance in {read} of {count(len(probes), 'run')}, "
+        f"and clearly better than a rule that needs no model in {better}."
+    ]
+
+
+def _control(members: Sequence[Member]) -> str:
+    if not (controls := [member for member in members if member.model == "control"]):
+        return ""
+    aligned = headline_rows(controls)[2]
+    missed = len(aligned) > 0 and not (aligned["verdict"] == SUPPORTED).any()
+    blind = " No map is found in it either, so finding none does not show that there is none." * missed
+    return f"The *control* is a tiny model that was trained to walk these graphs.{blind} "
+
+
 def _caveat(members: Sequence[Member]) -> str:
     meanings = {"smoke": "only shows that the code runs", "quick": "is a first look, with few graphs"}
     counts = Counter(member.profile for member in members)
-    return "".join(
+    return "Nothing is corrected for the number of runs." + "".join(
         f" The profile `{name}`, of {count(counts[name], 'run')} here, {text}."
         for name, text in meanings.items()
         if counts[name]
@@ -72,7 +95,7 @@ def headlines(members: Sequence[Member]) -> str:
         "**The map.** Node states align with the graph, beyond their history in the text, in",
     )
     lines = [f"- {text} {ahead(rows)}." for text, rows in zip(told, headline_rows(members), strict=True) if len(rows)]
-    return "\n".join(lines) + "\n\nNothing is corrected for the number of runs." * bool(lines) + _caveat(members)
+    return "\n".join(lines + _proofs(members)) + "\n\n" + _control(members) + _caveat(members)
 
 
 def across_finding(claims: pd.DataFrame) -> str:

@@ -13,11 +13,12 @@ from typing import Any
 
 from ..views.prose import as_html
 
-# %% ../../nbs/study/pages.ipynb #b960edeb
+# %% ../../nbs/study/pages.ipynb #8ccbb1b8
 PLOTLY = "application/vnd.plotly.v1+json"
 _DIRECTIVE = re.compile(r"^# ?\|.*\n?", re.M)
 _HIDDEN = re.compile(r"^# ?\| *(hide|default_exp)\b", re.M)
 _NOTEBOOK_LINK = re.compile(r"\[([^\]]+)\]\([\w./]+\.ipynb\)")  # it works in Jupyter; the book has no such page
+_NOTE = "::: caption-text"
 _HEADING = re.compile(r"#+ .*")
 _UNSHOWN_TAGS = {"parameters", "injected-parameters"}
 
@@ -42,11 +43,7 @@ def _output(output: Mapping[str, Any]) -> str:
     data = output.get("data", {})
     if "text/markdown" in data:
         caption = output["metadata"].get("role") == "caption"
-        return (
-            f"::: caption-text\n{_unlinked(data['text/markdown'])}\n:::"
-            if caption
-            else _unlinked(data["text/markdown"])
-        )
+        return f"{_NOTE}\n{_unlinked(data['text/markdown'])}\n:::" if caption else _unlinked(data["text/markdown"])
     if PLOTLY in data:
         return _fenced(_figure(data[PLOTLY]), "{=html}")
     if "text/html" in data:
@@ -97,5 +94,6 @@ def to_page(notebook: Mapping[str, Any]) -> str:
             code.append(_DIRECTIVE.sub("", source).strip())
             blocks += shown
     blocks += [_folded(code)] if code else []
-    box = ["::: finding", *finding, ":::"] if finding else []
+    finding.sort(key=lambda block: block.startswith(_NOTE))
+    box = [":::: finding", *finding, "::::"] if finding else []
     return "\n\n".join([*blocks[:1], *box, *blocks[1:]]) + "\n"

@@ -150,7 +150,7 @@ def regimes_study(run: Run, own: Mapping[str, Regime] | None = None) -> Tables:
         "claims": judge(regimes_evidence(marked[marked["regime"].isin(list(standard))], resamples)),
     }
 
-# %% ../../nbs/traversal/regimes.ipynb #fd18772d
+# %% ../../nbs/traversal/regimes.ipynb #0a134802
 def _solved(rows: pd.DataFrame) -> str:
     censored = int(rows["solved"].isna().sum())
     return f"{int(rows['solved'].sum())} of {count(len(rows), 'trial')}" + f" ({censored} left undecided)" * bool(
