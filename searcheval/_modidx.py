@@ -1411,6 +1411,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'searcheval/study/scale_commands.py')},
             'searcheval.study.spot_checks': { 'searcheval.study.spot_checks._check_rows': ( 'study/spot_checks.html#_check_rows',
                                                                                             'searcheval/study/spot_checks.py'),
+                                              'searcheval.study.spot_checks._same_column': ( 'study/spot_checks.html#_same_column',
+                                                                                             'searcheval/study/spot_checks.py'),
                                               'searcheval.study.spot_checks.spot_check': ( 'study/spot_checks.html#spot_check',
                                                                                            'searcheval/study/spot_checks.py')},
             'searcheval.study.stages': { 'searcheval.study.stages.Shape': ('study/stages.html#shape', 'searcheval/study/stages.py'),

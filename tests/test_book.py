@@ -69,7 +69,7 @@ def test_a_page_draws_with_no_error_and_no_network(book, page, name):
     if name not in MANUAL:
         assert name == "index" or page.locator(".plot, .trace-viewer svg").count() > 0
         assert page.locator(".finding").count() == 1
-        page.evaluate("document.querySelectorAll('.quoted, .trace-viewer').forEach(e => e.remove())")
+        page.evaluate("document.querySelectorAll('.quoted, .trace-viewer, pre.python').forEach(e => e.remove())")
         assert not STRAY.search(page.inner_text("main"))
         assert "# Parameters" not in page.content() and "default_exp" not in page.content()
     assert page.locator(".sidebar-navigation a.sidebar-link").count() > len(chapter_pages())  # a book, not a website

@@ -22,21 +22,26 @@ from ..store.results import Store
 from .studies import carry_out
 from .verify import check_claims, check_model, recorded_model, recorded_settings, same_table
 
-# %% ../../nbs/study/spot_checks.ipynb #d044fc1b
+# %% ../../nbs/study/spot_checks.ipynb #743ba387
 _TRIAL = ("graph", "phrasing")
 ROWS: dict[str, dict[str, tuple[str, ...]]] = {
     "behaviour": {"traces": ("mode", *_TRIAL), "replayed": (*_TRIAL, "step")},
     "rsa": {"example": ("row", "column")},
     "attention": {"by_trial": _TRIAL},
     "drift": {"example_cosines": ("step",)},
-    "patching": {"trace": ("graph", "step")},
+    "patching": {"trace": ("graph", "step", "condition")},
 }
 _COUNTS = ("graphs", "long_graphs", "edit_graphs")
 
 
+def _same_column(found: pd.Series, expected: pd.Series) -> bool:
+    "A column that is empty in these few rows has lost its type."
+    return bool(found.isna().all() and expected.isna().all()) or same_table(found.to_frame(), expected.to_frame())
+
+
 def _check_rows(title: str, found: pd.DataFrame, whole: pd.DataFrame, keys: Sequence[str]) -> Check:
     expected = found[list(keys)].merge(whole, how="left", on=list(keys)).reindex(columns=found.columns)
-    wrong = [name for name in found if len(expected) != len(found) or not same_table(found[[name]], expected[[name]])]
+    wrong = [name for name in found if len(expected) != len(found) or not _same_column(found[name], expected[name])]
     detail = f"{', '.join(wrong)} changed" if wrong else f"{len(found)} of {len(whole)} rows agree"
     return Check(f"rows of {title}", bool(len(found)) and not wrong, detail)
 
