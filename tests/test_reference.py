@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -97,3 +98,13 @@ def test_a_frozen_run_is_read_and_never_written(tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(InputError, match="not empty"):
         CONTROL.freeze(tmp_path)
+
+
+def test_running_one_chapter_again_keeps_the_others(tmp_path):
+    frozen, out = shutil.copytree(CONTROL.path, tmp_path / "frozen"), RunFolder(tmp_path / "out")
+    runpy.run_path(str(REFERENCE.parent / "tools/reference.py"))["thaw"](frozen, out.path)
+    out.check_settings(CONTROL.manifest["settings"])
+    out.save("viewer", {"trials": pd.DataFrame({"new": [1]})}, 1.0, "cpu")
+    again = out.freeze(frozen)
+    assert list(again.table("viewer", "trials")) == ["new"]
+    pd.testing.assert_frame_equal(again.claims(), CONTROL.claims())

@@ -6,6 +6,8 @@ It resumes from the store. Two copies at once share the work; give each OMP_NUM_
 """
 
 import argparse
+import json
+import shutil
 from pathlib import Path
 
 from filelock import FileLock
@@ -38,14 +40,25 @@ RUNS = {
 }
 
 
+def thaw(frozen: Path, out: Path) -> None:
+    "Start from the chapters that are frozen already, so that running one does not drop the rest."
+    if frozen.exists() and not out.exists():
+        manifest = RunFolder(shutil.copytree(frozen, out)).manifest
+        del manifest["frozen"]
+        (out / "manifest.json").write_text(json.dumps(manifest, indent=2))
+
+
 def run(name: str, data: list[Path], only: str | None) -> None:
     model, profile, settings, chapters = RUNS[name]
     out = load_settings().runs / "reference-study" / name
+    frozen, lock = reference_folder() / name, FileLock(out.parent / ".lock")
+    with lock:
+        thaw(frozen, out)
     given = f"examples=generated; device=cpu; {settings}"
     for chapter in [chapter for chapter in select_chapters(chapters) if chapter in select_chapters(only)]:
         diagnose(model, chapter, profile=profile, settings=given, data=data, out=out)
-        with FileLock(out.parent / ".lock"):
-            RunFolder(out).freeze(reference_folder() / name)
+        with lock:
+            RunFolder(out).freeze(frozen)
             write_findings(reference_folder(), "claims.csv")
         print(f"Froze {chapter} of {name}", flush=True)
 
