@@ -56,11 +56,11 @@ def export_tables(path: Path, out: Path) -> int:
         written += 1
     return written
 
-# %% ../../nbs/study/export.ipynb #2a1f8b17
+# %% ../../nbs/study/export.ipynb #913fd4f3
 def _figures(notebook: Path) -> Iterator[tuple[dict[str, Any], str]]:
     "Each figure, and the caption after it."
     for cell in json.loads(notebook.read_bytes())["cells"]:
-        shown = [output.get("data", {}) for output in cell.get("outputs", ())]
+        shown: list[dict[str, Any]] = [output.get("data", {}) for output in cell.get("outputs", ())]
         for data, following in pairwise([*shown, {}]):
             if PLOTLY in data:
                 yield data[PLOTLY], "".join(following.get("text/markdown", "")).strip("*")
