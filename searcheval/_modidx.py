@@ -3877,6 +3877,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'searcheval.views.prose._name': ('views/prose.html#_name', 'searcheval/views/prose.py'),
                                         'searcheval.views.prose._reported': ('views/prose.html#_reported', 'searcheval/views/prose.py'),
                                         'searcheval.views.prose._table': ('views/prose.html#_table', 'searcheval/views/prose.py'),
+                                        'searcheval.views.prose._td': ('views/prose.html#_td', 'searcheval/views/prose.py'),
                                         'searcheval.views.prose._verdict_row': ( 'views/prose.html#_verdict_row',
                                                                                  'searcheval/views/prose.py'),
                                         'searcheval.views.prose._verdicts': ('views/prose.html#_verdicts', 'searcheval/views/prose.py'),

@@ -27,6 +27,7 @@ from searcheval.views.viewer import show_viewer
 AWKWARD = "<script>window.ran = 1</script>\n:::\n```\n{{< meta title >}} *a* $x$ @fig-1 ` &amp; -- it's"
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 MANUAL = [name.removesuffix(".md") for name in book_config()["book"]["appendices"]]
+DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))"
 STRAY = re.compile(r"\bnan\b|<NA>|:::|#\||# Parameters|\*\*", re.I)
 
 
@@ -65,7 +66,7 @@ def is_broken(url):
 def test_a_page_draws_with_no_error_and_no_network(book, page, name):
     path = book / f"{name}.html"
     page.goto(path.as_uri())
-    page.wait_for_function("[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))")
+    page.wait_for_function(DRAWN)
     if name not in MANUAL:
         assert name == "index" or page.locator(".plot, .trace-viewer svg").count() > 0
         assert page.locator(".finding").count() == 1
@@ -87,11 +88,21 @@ def test_the_first_page_has_every_claim_and_says_whose_they_are(book, page):
     assert _is_ours(book)  # so that it can be rendered again
 
 
-@pytest.mark.parametrize("name", ["index", "study/compare", "traversal/viewer", "dags/reconstruction"])
+CUT_OFF = """texts => texts.filter(text => {
+    const own = text.getBoundingClientRect(), plot = text.closest('.plot').getBoundingClientRect();
+    return own.left < plot.left - 1 || own.right > plot.right + 1;
+}).map(text => text.textContent)"""
+
+
+@pytest.mark.parametrize(
+    "name", ["index", "study/compare", "traversal/viewer", "dags/reconstruction", "dags/depth_span"]
+)
 def test_a_page_fits_a_phone(book, page, name):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto((book / f"{name}.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.wait_for_function(DRAWN)
+    assert page.eval_on_selector_all(".plot .xtitle, .plot .ytick text", CUT_OFF) == []
 
 
 def test_the_viewer_follows_the_keys_and_the_controls(book, page):

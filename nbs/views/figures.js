@@ -2,21 +2,28 @@
 const page = location.pathname.split("/").pop().replace(".html", "") || "index";
 
 // On a phone, long labels beside an axis would leave no room for the data.
-function wrapped(label) {
-  return label.replace(/(.{1,16})(?: |$)/g, "$1<br>").replace(/<br>$/, "");
+function wrapped(label, width) {
+  return label.replace(new RegExp(`(.{1,${width}})(?: |$)`, "g"), "$1<br>").replace(/<br>$/, "");
 }
 
-function fitted(layout) {
-  const labels = layout.yaxis?.ticktext;
-  if (!labels) return layout;
-  const ticktext = labels.map(wrapped), lines = Math.max(...ticktext.map((label) => label.split("<br>").length));
-  const height = Math.max(layout.height, 150 + 14 * lines * labels.length);
-  return { ...layout, height, yaxis: { ...layout.yaxis, ticktext } };
+function fitted(data, original) {
+  const layout = structuredClone(original), { xaxis = {}, yaxis = {} } = layout;
+  const cells = data.find((trace) => trace.type === "heatmap");
+  if (cells?.y.some((label) => label.length > 16)) Object.assign(yaxis, { tickvals: cells.y, ticktext: cells.y });
+  if (cells && xaxis.dtick) xaxis.dtick = Math.ceil(cells.x.length / (yaxis.ticktext ? 4 : 9));
+  if (xaxis.title?.text) xaxis.title.text = wrapped(xaxis.title.text, yaxis.ticktext ? 26 : 36);
+  if (yaxis.ticktext) {
+    yaxis.ticktext = yaxis.ticktext.map((label) => wrapped(label, 16));
+    const lines = Math.max(...yaxis.ticktext.map((label) => label.split("<br>").length));
+    layout.height = Math.max(layout.height, 150 + 14 * lines * yaxis.ticktext.length);
+  }
+  if (xaxis.title?.text?.includes("<br>")) layout.height += 16;
+  return layout;
 }
 
 document.querySelectorAll(".plot").forEach((plot, index) => {
   const { data, layout } = JSON.parse(plot.dataset.figure), narrow = plot.clientWidth < 520;
-  const shown = narrow ? { ...fitted(layout), font: { size: 11 }, dragmode: false } : structuredClone(layout);
+  const shown = narrow ? { ...fitted(data, layout), font: { size: 11 }, dragmode: false } : structuredClone(layout);
   if (narrow && data.filter((trace) => trace.name && trace.showlegend !== false).length > 3) shown.height += 60;
   plot.style.height = `${shown.height}px`;
   Plotly.newPlot(plot, data, shown, { responsive: true, displayModeBar: false });

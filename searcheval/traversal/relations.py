@@ -65,7 +65,7 @@ def relations_example(run: Run) -> Tables:
     example = counts.assign(graph=trial.graph, step=reading.scene.step)
     return {"example": example, "example_graph": edge_table(trial.task, trial.walk.path)}
 
-# %% ../../nbs/traversal/relations.ipynb #09ef6691
+# %% ../../nbs/traversal/relations.ipynb #117344d4
 def vector_table(found: Findings) -> pd.DataFrame:
     "A row for each relation and layer that has a vector. `chosen` marks the layer where the probe did best on dev."
     rows = [
@@ -116,8 +116,9 @@ def draw_view(view: pd.DataFrame, layers: list[int]) -> go.Figure:
             dots = {"mode": "markers", "marker": {"color": colour, "size": 5, "opacity": 0.7}, "hoverinfo": "text"}
             legend = {"name": name, "legendgroup": name, "showlegend": column == 1}
             figure.add_scatter(x=rows["x"], y=rows["y"], hovertext=rows["graph"], row=1, col=column, **dots, **legend)
-    figure.update_xaxes(title="component 1", showticklabels=False).update_yaxes(showticklabels=False)
-    return figure.update_layout(template=THEME, height=300, legend_y=1.15, yaxis_title="component 2")
+    figure.update_xaxes(showticklabels=False).update_yaxes(showticklabels=False)
+    titles = {"xaxis_title": "component 1", "yaxis_title": "component 2"}
+    return figure.update_layout(template=THEME, height=300, legend_y=1.15, **titles)
 
 # %% ../../nbs/traversal/relations.ipynb #e95a89cc
 def _estimate_table(estimates: dict[str, Estimate]) -> pd.DataFrame:

@@ -148,7 +148,7 @@ def heatmap(
         type="category", showgrid=False, tickangle=0 if short else None, dtick=1 + len(x) // 17 if short else None
     ).update_yaxes(type="category", autorange="reversed", showgrid=False)
 
-# %% ../../nbs/views/figures.ipynb #4d9d3800
+# %% ../../nbs/views/figures.ipynb #1e46b1f6
 def edge_table(task: Task, path: Sequence[str]) -> pd.DataFrame:
     "The task's edges, with those on `path` marked."
     on_path = {*pairwise(path), *(() if task.directed else pairwise(path[::-1]))}
@@ -196,11 +196,14 @@ def draw_graph(edges: pd.DataFrame) -> go.Figure:
         figure.add_scatter(x=x, y=y, mode="lines", line=line, name=name, hoverinfo="skip", showlegend=on_path)
     _mark_edges(figure, edges, places)
     roles = {edges["start"].iloc[0]: ("start", "#56B4E9"), edges["end"].iloc[0]: ("end", "#CC79A7")}
+    reach = 1.3 * max(0.3, *(abs(float(y)) for _, y in places.values()))
+    flat = reach < 0.4  # a line, whose labels take turns above and below so that they do not touch
+    below = sorted(places, key=lambda node: places[node][0])[1::2] if flat else []
     for node, (x, y) in places.items():
         name, colour = roles.get(node, ("", "#444444"))
-        label = {"text": [escape(node)], "textposition": "top center", "hoverinfo": "skip", "cliponaxis": False}
+        side = "bottom center" if node in below else "top center"
+        label = {"text": [escape(node)], "textposition": side, "hoverinfo": "skip", "cliponaxis": False}
         marker = {"size": 16 if name else 10, "color": colour}
         figure.add_scatter(x=[x], y=[y], mode="markers+text", marker=marker, name=name, showlegend=bool(name), **label)
-    reach = 1.3 * max(0.3, *(abs(float(y)) for _, y in places.values()))
-    figure.update_layout(height=140 if reach < 0.4 else 280)  # a line is flat
+    figure.update_layout(height=140 if flat else 280)
     return figure.update_xaxes(visible=False).update_yaxes(visible=False, range=[-reach, reach])

@@ -86,10 +86,15 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #ad2fe72e
+# %% ../../nbs/views/prose.ipynb #041d68dd
+def _td(cell: str) -> str:
+    "A cell of prose is marked, so that a narrow screen does not squeeze it to a word a line."
+    return f'<td class="prose">{cell}</td>' if len(cell.partition("<")[0]) > 28 else f"<td>{cell}</td>"
+
+
 def _table(header: list[str], rows: list[list[str]], source: pd.DataFrame, kind: str = "table") -> HTML:
     head = "".join(f"<th>{cell}</th>" for cell in header)
-    body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
+    body = "".join("<tr>" + "".join(map(_td, row)) + "</tr>" for row in rows)
     start = f'<table class="table table-sm {kind}" data-quarto-disable-processing="true">'
     table = f"{start}<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     return HTML(f'<div class="scrolls" style="overflow-x:auto">{table}</div>{download_links(source, kind)}')
