@@ -19,11 +19,10 @@ from searcheval.study.chapters import select_chapters
 from searcheval.study.collection import reference_folder
 from searcheval.study.findings import write_findings
 
-# What two cores can afford. The book lists these beside the profile's own sizes.
+# Cuts for the chapters that take about an hour or more each. The book lists them beside the profile's own sizes.
 MAIN = (
-    "phrasings=1; token_factor=1; regime_graphs=12; stop_at_error=yes; rotations=3; choice_tokens=32; "
-    "edit_graphs=20; remedy_graphs=20; steered_steps=4; forced_steps=2; map_graphs=4; map_layers=6; "
-    "train_proofs=600; dev_proofs=120; answered_proofs=160; answer_tokens=192; word_problems=480"
+    "regime_graphs=12; stop_at_error=yes; rotations=3; choice_tokens=32; treated_phrasings=1; "
+    "edit_graphs=20; remedy_graphs=20; steered_steps=4; forced_steps=2; map_graphs=4; map_layers=6; word_problems=480"
 )
 MATCHED = "train_proofs=200; dev_proofs=60; test_proofs=120"
 FIRST = "behaviour,viewer,hybrid,rsa,dags/probes"
