@@ -20,7 +20,7 @@ from .models import Model
 from .programs import Program
 from .tokens import Ids, Tokens, shared_length
 
-# %% ../../nbs/model/decoding.ipynb #f817c97e
+# %% ../../nbs/model/decoding.ipynb #c4307565
 _LONGEST_DRAFT = 12
 
 
@@ -38,7 +38,7 @@ def draft(ids: Ids, least: float = 0.3) -> Ids:
 def _pick_token(scores: Float[torch.Tensor, "vocab"], temperature: float, random: torch.Generator) -> int:
     if temperature:
         return int(torch.multinomial((scores / temperature).softmax(-1), 1, generator=random))
-    return int(scores.argmax())
+    return int(scores.numpy().argmax())  # many times faster than torch's
 
 
 def write(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ROUTES', 'Reads', 'Ask', 'require_finite', 'relative_error', 'Engine']
 
-# %% ../../nbs/model/engine.ipynb #48284025
+# %% ../../nbs/model/engine.ipynb #eb4762d6
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -20,6 +20,7 @@ from torch import Tensor
 
 from ..errors import InputError, one_of
 from .edits import Edits
+from .fused import can_fuse, fuse_blocks
 from .hooks import Hook, chained, edit_hooks, hook_name, hooked
 from .passes import PACKED, Piece, masked_pass, packed_pass, plain_pass
 from .tokens import Ids
@@ -82,7 +83,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #9e5fe89d
+# %% ../../nbs/model/engine.ipynb #36cd85a4
 ROUTES = ("packed", "masked", "plain")
 Reads = Mapping[str, Hook]
 
@@ -105,19 +106,22 @@ class Engine:
         self.budget = 512 if network.device.type == "cpu" else 4096  # tokens in a pass
         self._strands = 1  # the separate texts that the last answers were for
         packs = can_pack(network.device, network.dtype, network.num_parameters())
-        self._packed_weights: dict[object, Tensor] | None = {} if packs else None
+        self._packed_weights: dict[object, Any] | None = {} if packs else None
         candidates = ROUTES if _fits_a_tree(self.config) else ROUTES[-1:]
         for self.route in [one_of("route", route, ROUTES)] if route else candidates:
-            self.network = self._speed_up(shared_copy(network, PACKED if self.route == "packed" else "eager"))
+            self.network = shared_copy(network, PACKED if self.route == "packed" else "eager")
+            self.fused = packs and self.route == "packed" and can_fuse(self.network)
+            if self.fused:
+                fuse_blocks(self.network)
+            self._speed_up(self.network.get_output_embeddings() if self.fused else self.network)
             if route or self.route == "plain" or self._works():
                 break
         if self.route == "plain" and not route:
             warnings.warn("this model cannot share a cache between forks, so it runs much more slowly", stacklevel=2)
 
-    def _speed_up(self, network: Any) -> Any:
+    def _speed_up(self, network: Any) -> None:
         if self._packed_weights is not None:
             pack_linears(network, self._packed_weights)
-        return network
 
     def worth_a_guess(self) -> float:
         "How likely a drafted token must be to pay. Reading the weights costs as much as a twentieth of a full pass."

@@ -15,7 +15,7 @@ from torch import Tensor
 from .edits import Edits
 from .tokens import Ids, shared_length
 
-# %% ../../nbs/model/tree.ipynb #cb9c056e
+# %% ../../nbs/model/tree.ipynb #1d4c1044
 _SPARE_SLOTS = 128
 
 
@@ -84,8 +84,9 @@ class Tree:
             for new, old in zip(grown, held or (), strict=False):
                 new[:, :, :start] = old[:, :, :start]
             held = self._cache[layer] = grown
-        held[0][:, :, start:stop], held[1][:, :, start:stop] = keys, values
-        return held[0][:, :, :stop], held[1][:, :, :stop]
+        held[0].narrow(2, start, stop - start).copy_(keys)
+        held[1].narrow(2, start, stop - start).copy_(values)
+        return held[0].narrow(2, 0, stop), held[1].narrow(2, 0, stop)
 
     def borrow(self, donors: Sequence["Tree"], limit: int) -> None:
         "Start from the longest computed beginning, of at most `limit` slots, that one of `donors` shares."

@@ -6,19 +6,18 @@
 __all__ = ['pick_device', 'pick_dtype', 'memory', 'check_fits', 'keep_freed_memory', 'is_out_of_memory', 'find_blocks',
            'shared_copy', 'can_pack', 'pack_linears']
 
-# %% ../../nbs/model/weights.ipynb #652b38ee
+# %% ../../nbs/model/weights.ipynb #48b9b06f
 import copy
 import platform
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
-from torch import Tensor
 
 from ..errors import InputError, one_of
+from .products import laid_out
 
 # %% ../../nbs/model/weights.ipynb #8827989e
 def pick_device(name: str = "auto") -> torch.device:
@@ -86,12 +85,8 @@ def shared_copy(network: Any, attention: str) -> Any:
     twin.config._attn_implementation = attention
     return twin
 
-# %% ../../nbs/model/weights.ipynb #170bc063
+# %% ../../nbs/model/weights.ipynb #1d43dca1
 _WORTH_PACKING = 2**16
-
-
-def _packed_linear(weight: Tensor, bias: Tensor | None, input: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
 
 
 def can_pack(device: torch.device, dtype: torch.dtype, parameters: int) -> bool:
@@ -99,13 +94,14 @@ def can_pack(device: torch.device, dtype: torch.dtype, parameters: int) -> bool:
     return x86 and device.type == "cpu" and dtype == torch.float32 and 2 * 4 * parameters < memory(device)[0]
 
 
-def pack_linears(network: Any, packed: dict[object, Tensor]) -> None:
+def pack_linears(network: Any, packed: dict[object, Any]) -> None:
     "Switch the large linear layers of `network` to packed weights. Copies share them through `packed`."
     for module in network.modules():
         transposed = type(module).__name__ == "Conv1D"  # GPT-2's linear layer
         if (transposed or type(module) is torch.nn.Linear) and module.weight.numel() >= _WORTH_PACKING:
             weight = module.weight.detach().T if transposed else module.weight.detach()
-            key = (weight.data_ptr(), weight.shape, weight.stride())  # a slice can start where its whole does
+            # A slice can start where its whole does, and layers that share a weight need not share a bias.
+            key = (weight.data_ptr(), weight.shape, weight.stride(), id(module.bias))
             if key not in packed:
-                packed[key] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), None)
-            module.forward = partial(_packed_linear, packed[key], module.bias)
+                packed[key] = laid_out(weight, module.bias)
+            module.forward = packed[key]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fingerprint']
 
-# %% ../../nbs/store/fingerprint.ipynb #dd9e0754
+# %% ../../nbs/store/fingerprint.ipynb #7fba7858
 import ast
 import dis
 import hashlib
@@ -16,6 +16,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache, cached_property, partial
+from itertools import chain
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -61,7 +62,7 @@ def _read_code(code: CodeType, filename: str) -> tuple[str, frozenset[str]]:
             return tree, loaded | (names - local)
     return repr([(step.opname, None if isinstance(step.argval, CodeType) else step.argval) for step in steps]), loaded
 
-# %% ../../nbs/store/fingerprint.ipynb #3f68212e
+# %% ../../nbs/store/fingerprint.ipynb #9833a442
 _PLAIN = (type(None), bool, int, float, str, bytes)
 
 
@@ -101,6 +102,9 @@ class _Walk:
         self.say(len(items))
         if all(type(item) in _PLAIN for item in items):
             self.say(*items)
+        elif set(map(type, items)) == {tuple} and set(map(type, chain.from_iterable(items))) <= {int}:
+            # What the loop below would say of token offsets, at a tenth of its cost.
+            self.hash.update("".join([f"({len(item)},){item!r}" for item in items]).encode())
         else:
             for item in items:
                 self.add(item)
