@@ -57,7 +57,7 @@ class Captured:
     attention: Float[np.ndarray, "block ..."]
     heads: Float[np.ndarray, "block ..."] = field(default_factory=_nothing)
 
-# %% ../../nbs/model/capture.ipynb #0f8eda80
+# %% ../../nbs/model/capture.ipynb #e07f5a77
 def _points(layers: int, read: Read) -> list[tuple[str, int]]:
     sites = [site for site in SITES if read.reducer(site)]
     return [(site, layer) for site in sites for layer in range(layers + (site == "state"))]
@@ -86,7 +86,7 @@ def _prepare(
     "The piece that is left to compute, and the hooks that will fill `found` from it."
     sequences = dict.fromkeys(map(tuple, read.sequences))
     slots = {ids[:-1]: tree.insert(ids[:-1], read.edits) for ids in sequences if ids[:-1] not in sequences}
-    if not tree.computed:
+    if not tree.begun:
         tree.borrow(donors, len(tree))
     # A short context goes in the pass that reads, unless that pass would then build attention rows for all of it.
     if read.attention or read.edits or len(tree) - tree.computed + len(sequences) > engine.budget:

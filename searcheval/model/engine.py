@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ROUTES', 'Reads', 'Ask', 'require_finite', 'relative_error', 'Engine']
 
-# %% ../../nbs/model/engine.ipynb #eb4762d6
+# %% ../../nbs/model/engine.ipynb #30474e53
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -23,7 +23,8 @@ from .edits import Edits
 from .fused import can_fuse, fuse_blocks
 from .hooks import Hook, chained, edit_hooks, hook_name, hooked
 from .passes import PACKED, Piece, masked_pass, packed_pass, plain_pass
-from .tokens import Ids
+from .shelf import Shelf, shelf_tokens
+from .tokens import Ids, shared_length
 from .tree import Tree
 from searcheval.model.weights import (
     can_pack,
@@ -34,7 +35,7 @@ from searcheval.model.weights import (
     shared_copy,
 )
 
-# %% ../../nbs/model/engine.ipynb #4b7e4120
+# %% ../../nbs/model/engine.ipynb #bcee4598
 @dataclass(frozen=True)
 class Ask:
     "A request for the log-probabilities of the token after `ids`: of those in `among`, or of the whole vocabulary."
@@ -61,6 +62,8 @@ def relative_error(found: Tensor, expected: Tensor) -> float:
 
 _WORTH_A_PIECE = 64  # fewer plain tokens than this go through the hooks with the edited ones
 
+_WORTH_LENDING = 8  # shared tokens
+
 
 def _pieces(tree: Tree, budget: int) -> list[Piece]:
     "The tree's uncomputed slots, with a cut before the first edit."
@@ -83,7 +86,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #36cd85a4
+# %% ../../nbs/model/engine.ipynb #3e09fcde
 ROUTES = ("packed", "masked", "plain")
 Reads = Mapping[str, Hook]
 
@@ -116,6 +119,7 @@ class Engine:
             self._speed_up(self.network.get_output_embeddings() if self.fused else self.network)
             if route or self.route == "plain" or self._works():
                 break
+        self.shelf = Shelf(0 if self.route == "plain" else shelf_tokens(network, network.device))
         if self.route == "plain" and not route:
             warnings.warn("this model cannot share a cache between forks, so it runs much more slowly", stacklevel=2)
 
@@ -171,9 +175,12 @@ class Engine:
 
     def compute(self, wanted: dict[Tree, list[int]], donors: Sequence[Tree] = ()) -> Iterator[tuple[Tree, int, Tensor]]:
         "Compute all that is new in the trees, yielding the logits at the slots wanted from each."
-        for tree in [tree for tree in wanted if not tree.computed]:
+        new = [tree for tree in wanted if not tree.begun]
+        for index, tree in enumerate(new):
             tree.borrow([*donors, *wanted], limit=min(wanted[tree], default=len(tree)))
-            yield from self._run({tree: wanted[tree]})  # alone, so that the next tree can borrow from it
+            shared = max((shared_length([tree.links, later.links]) for later in new[index + 1 :]), default=0)
+            if shared - tree.computed >= _WORTH_LENDING:
+                yield from self._run({tree: wanted[tree]})  # alone, so that a later tree can borrow from it
         yield from self._run(wanted)
 
     def _run(self, wanted: dict[Tree, list[int]]) -> Iterator[tuple[Tree, int, Tensor]]:
@@ -201,7 +208,7 @@ class Engine:
             with self._hooked(pieces[0], each[0]):
                 logits = masked_pass(self.bridge.original_model, pieces[0], wanted)
         for piece in pieces:
-            piece.tree.computed = piece.stop
+            piece.tree.computed, piece.tree.begun = piece.stop, True
         self.tokens += sum(map(len, pieces))
         return logits
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Job', 'Measure', 'result_keys', 'cache_bytes', 'default_batch_size', 'stored']
 
-# %% ../../nbs/model/measures.ipynb #ca36e496
+# %% ../../nbs/model/measures.ipynb #562b8b5d
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -18,11 +18,12 @@ from tqdm import tqdm
 from ..errors import InputError
 from .models import Model
 from .programs import Program, drive
+from .shelf import Shelf, token_bytes
 from .weights import is_out_of_memory, memory
 from ..store.fingerprint import fingerprint
 from ..store.results import About, Result, Store
 
-# %% ../../nbs/model/measures.ipynb #bfad4842
+# %% ../../nbs/model/measures.ipynb #93899936
 Job = TypeVar("Job")
 Measure = Callable[[Model, Job], Program[Result]]
 
@@ -35,10 +36,7 @@ def result_keys(model: Model, measure: Measure[Job], jobs: Sequence[Job]) -> lis
 
 def cache_bytes(model: Model) -> int:
     "The size of one token's keys and values."
-    config = model.config.get_text_config()
-    heads = getattr(config, "num_attention_heads", 1)
-    width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
-    return 2 * model.layers * width * model.dtype.itemsize
+    return token_bytes(model.config, model.dtype)
 
 
 def default_batch_size(model: Model) -> int:
@@ -47,13 +45,17 @@ def default_batch_size(model: Model) -> int:
 
 
 def _compute(model: Model, measure: Measure[Job], jobs: Sequence[Job], report: Callable[[int], object]) -> list[Result]:
-    "One batch, halved for as long as it runs out of memory."
+    "One batch. If it runs out of memory, the shelf is given up, and then the batch is halved until it fits."
     try:
-        return drive(model, [measure(model, job) for job in jobs], report)
+        return drive(model, [measure(model, job) for job in jobs], report, model.engine.shelf)
     except Exception as error:
         if not is_out_of_memory(error):
             raise
     # Outside the handler, whose traceback would keep the failed batch alive.
+    if model.engine.shelf.room:
+        model.engine.shelf = Shelf(0)
+        torch.cuda.empty_cache()
+        return _compute(model, measure, jobs, report)
     if len(jobs) == 1:
         raise InputError(
             f"{model.name} runs out of memory on a single trial; set dtype=bfloat16, or use a smaller model"

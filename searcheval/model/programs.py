@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['T', 'Program', 'observe', 'together', 'edited', 'drive']
 
-# %% ../../nbs/model/programs.ipynb #698e1a3f
+# %% ../../nbs/model/programs.ipynb #744d9c0e
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -16,6 +16,8 @@ from .capture import Captured, Read, capture_all
 from .edits import Edit
 from .engine import Ask
 from .models import Model
+from .shelf import Shelf
+from .tokens import Ids
 from .tree import Tree
 
 # %% ../../nbs/model/programs.ipynb #229f10d5
@@ -63,7 +65,7 @@ def edited(program: Program[T], edits: Edit | Iterable[Edit]) -> Program[T]:
         longest = max([longest, *map(_length, requests)])
         reply = yield [replace(request, edits=(*request.edits, *given)) for request in requests]
 
-# %% ../../nbs/model/programs.ipynb #de9f7860
+# %% ../../nbs/model/programs.ipynb #8e0d3cc3
 _DONORS = 2
 _LARGE_TREE, _ENOUGH_READ = 1500, 600  # slots
 _Waiting = dict[int, list[Ask | Read]]
@@ -83,16 +85,35 @@ def _due(trees: dict[int, Tree], waiting: _Waiting, latest: int) -> list[int]:
     return list(sizes) if sum(sizes.values()) > _ENOUGH_READ else []
 
 
-def _serve(model: Model, requests: list[tuple[Tree, Ask | Read]], donors: list[Tree]) -> list[Any]:
+def _contexts(requests: list[Ask | Read]) -> Iterator[Ids]:
+    "What comes before each token that is asked about, as far as no edit touches it."
+    for request in requests:
+        first = min((edit.first for edit in request.edits), default=None)
+        yield from (ids[:-1][:first] for ids in ([request.ids] if isinstance(request, Ask) else request.sequences))
+
+
+def _serve(model: Model, waiting: dict[Tree, list[Ask | Read]], donors: list[Tree], shelf: Shelf) -> list[Any]:
+    requests = [(tree, request) for tree, own in waiting.items() for request in own]
     for _, request in requests:
         model.check_length(_length(request))
+    for tree, own in waiting.items():
+        shelf.lend(tree, _contexts(own))
     answers = iter(model.engine.answer([(tree, r) for tree, r in requests if isinstance(r, Ask)], donors))
     captures = iter(capture_all(model.engine, [(tree, r) for tree, r in requests if isinstance(r, Read)], donors))
     return [next(answers) if isinstance(r, Ask) else next(captures) for _, r in requests]
 
 
-def drive(model: Model, programs: Sequence[Program[T]], report: Callable[[int], object] = lambda _: None) -> list[T]:
-    "Run `programs` as one batch, and return their results. `report` is told, often, how many more have finished."
+def drive(
+    model: Model,
+    programs: Sequence[Program[T]],
+    report: Callable[[int], object] = lambda _: None,
+    shelf: Shelf | None = None,
+) -> list[T]:
+    """Run `programs` as one batch, and return their results. `report` is told, often, how many more have finished.
+
+    Contexts are taken from the model's `shelf`, and left on it, if that is given.
+    """
+    shelf = shelf or Shelf(0)
     trees = {index: Tree() for index in range(len(programs))}
     ready: deque[tuple[int, Any]] = deque((index, None) for index in trees)
     waiting: _Waiting = {}
@@ -105,10 +126,11 @@ def drive(model: Model, programs: Sequence[Program[T]], report: Callable[[int], 
             due = _due(trees, waiting, index)
         except StopIteration as finished:
             results[index], due = finished.value, []
+            shelf.keep(trees[index])
             donors = [trees.pop(index), *donors][:_DONORS]
             report(1)
         if due := due or ([] if ready else list(waiting)):
-            answers = iter(_serve(model, [(trees[each], r) for each in due for r in waiting[each]], donors))
+            answers = iter(_serve(model, {trees[each]: waiting[each] for each in due}, donors, shelf))
             ready.extendleft(reversed([(each, [next(answers) for _ in waiting.pop(each)]) for each in due]))
             report(0)
     return [results[index] for index in range(len(programs))]

@@ -37,7 +37,7 @@ from .ours import ours
 from .peers import batched, one_at_a_time
 from .workloads import WORKLOADS, Arrays, Lines
 
-# %% ../../../nbs/study/bench/race.ipynb #9457eaa4
+# %% ../../../nbs/study/bench/race.ipynb #4d7c0316
 PEERS = ("paper", *LIBRARIES)
 
 
@@ -53,7 +53,7 @@ class Lap:
 
 def _entrant(model: Model, who: str, store: Store) -> Callable[[str, Sequence[Lines]], Arrays]:
     if who == "searcheval":
-        return partial(ours, replace(model, stop_ids=frozenset()), store)
+        return partial(ours, model, store)
     keep_freed_memory()  # the engine does so, and it is no merit of our method
     network = model.load()
     if who == "paper":
@@ -72,10 +72,13 @@ def lap(settings: Settings, who: str, kind: str, trials: Sequence[Lines]) -> Lap
     "One contestant on `trials`."
     with TemporaryDirectory() as scratch, torch.no_grad():
         store = Store(Path(scratch))
-        work, first = _entrant(model_of(settings), who, store), trials[0][0]
+        model, first = replace(model_of(settings), stop_ids=frozenset()), trials[0][0]
+        work = _entrant(model, who, store)
         work(kind, [(replace(first, writes=min(first.writes, 10)),)])
         for warm_up in store.files():
             warm_up.unlink()
+        if who == "searcheval":
+            model.engine.shelf.clear()
         started = time.perf_counter()
         arrays = work(kind, trials)
         return Lap(arrays, time.perf_counter() - started, _peak_memory(), sum(f.stat().st_size for f in store.files()))
