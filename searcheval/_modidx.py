@@ -590,6 +590,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'searcheval/model/models.py'),
                                          'searcheval.model.models.Model.parameters': ( 'model/models.html#model.parameters',
                                                                                        'searcheval/model/models.py'),
+                                         'searcheval.model.models.Model.shelf': ( 'model/models.html#model.shelf',
+                                                                                  'searcheval/model/models.py'),
                                          'searcheval.model.models.Model.skeleton': ( 'model/models.html#model.skeleton',
                                                                                      'searcheval/model/models.py'),
                                          'searcheval.model.models.Model.unload': ( 'model/models.html#model.unload',

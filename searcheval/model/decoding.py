@@ -5,10 +5,8 @@
 # %% auto #0
 __all__ = ['draft', 'write', 'choose', 'likelihoods']
 
-# %% ../../nbs/model/decoding.ipynb #c8815e87
+# %% ../../nbs/model/decoding.ipynb #f04b10ac
 from collections.abc import Callable, Sequence
-from itertools import accumulate
-from operator import mul
 
 import numpy as np
 import torch
@@ -20,19 +18,26 @@ from .models import Model
 from .programs import Program
 from .tokens import Ids, Tokens, shared_length
 
-# %% ../../nbs/model/decoding.ipynb #c4307565
-_LONGEST_DRAFT = 12
+# %% ../../nbs/model/decoding.ipynb #8eec8cda
+_LONGEST_DRAFT, _LOOK_BACK, _FADE = 16, 16, 0.8
+_NOVELTY, _TRUST = 100, 0.95  # the vote for a token that no place suggests, and the most that a vote can promise
 
 
-def draft(ids: Ids, least: float = 0.3) -> Ids:
+def draft(ids: Ids, least: float = 0.12) -> Ids:
     "A guess at the next tokens, as long as the chance that all of it is right stays above `least`."
-    text = "".join(map(chr, ids))
-    for match in (64, 32, 16, 8, 4, 2):
-        if (found := text.rfind(text[-match:], 0, len(text) - 1)) >= 0 and match < len(text):
-            # A match of m tokens goes on for one more about m times in m + 2.
-            chances = accumulate((m / (m + 2) for m in range(match, match + _LONGEST_DRAFT)), mul)
-            return ids[found + match :][: sum(chance > least for chance in chances)]
-    return ()
+    if least >= _TRUST or not ids:
+        return ()
+    text, likeness = np.array(ids), np.zeros(len(ids))
+    for back in range(1, min(_LOOK_BACK + 1, len(ids))):
+        likeness[back:] += (text[:-back] == text[-back]) * _FADE ** (back - 1)
+    chance = 1.0
+    for _ in range(_LONGEST_DRAFT):
+        votes, token = np.expm1(2 * likeness), text[-1 - likeness[::-1].argmax()]
+        same = text == token
+        if (chance := chance * _TRUST * (votes @ same) / (votes.sum() + _NOVELTY)) <= least:
+            break
+        text, likeness = np.append(text, token), np.append(0, _FADE * likeness + same)
+    return tuple(text[len(ids) :].tolist())
 
 
 def _pick_token(scores: Float[torch.Tensor, "vocab"], temperature: float, random: torch.Generator) -> int:

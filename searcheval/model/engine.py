@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ROUTES', 'Reads', 'Ask', 'require_finite', 'relative_error', 'Engine']
 
-# %% ../../nbs/model/engine.ipynb #30474e53
+# %% ../../nbs/model/engine.ipynb #1762e7c0
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -23,7 +23,6 @@ from .edits import Edits
 from .fused import can_fuse, fuse_blocks
 from .hooks import Hook, chained, edit_hooks, hook_name, hooked
 from .passes import PACKED, Piece, masked_pass, packed_pass, plain_pass
-from .shelf import Shelf, shelf_tokens
 from .tokens import Ids, shared_length
 from .tree import Tree
 from searcheval.model.weights import (
@@ -86,7 +85,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #3e09fcde
+# %% ../../nbs/model/engine.ipynb #ac2ee703
 ROUTES = ("packed", "masked", "plain")
 Reads = Mapping[str, Hook]
 
@@ -119,7 +118,6 @@ class Engine:
             self._speed_up(self.network.get_output_embeddings() if self.fused else self.network)
             if route or self.route == "plain" or self._works():
                 break
-        self.shelf = Shelf(0 if self.route == "plain" else shelf_tokens(network, network.device))
         if self.route == "plain" and not route:
             warnings.warn("this model cannot share a cache between forks, so it runs much more slowly", stacklevel=2)
 
@@ -168,6 +166,8 @@ class Engine:
             slot = tree.append(*tree.links[slot], ask.edits) if slot < tree.computed else slot  # logits are not kept
             waiting.setdefault(tree, {}).setdefault(slot, []).append(index)
         self._strands = sum(t.links[s][0] not in slots for t, slots in waiting.items() for s in slots)
+        if not all(tree.begun for tree in waiting):  # many more may be about to join them
+            self._strands = self.budget
         answers: dict[int, Tensor] = {}
         for tree, slot, logits in self.compute({tree: list(slots) for tree, slots in waiting.items()}, donors):
             answers |= {index: asks[index][1].answer(logits) for index in waiting[tree][slot]}

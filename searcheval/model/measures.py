@@ -23,7 +23,7 @@ from .weights import is_out_of_memory, memory
 from ..store.fingerprint import fingerprint
 from ..store.results import About, Result, Store
 
-# %% ../../nbs/model/measures.ipynb #93899936
+# %% ../../nbs/model/measures.ipynb #a117fbc9
 Job = TypeVar("Job")
 Measure = Callable[[Model, Job], Program[Result]]
 
@@ -47,13 +47,13 @@ def default_batch_size(model: Model) -> int:
 def _compute(model: Model, measure: Measure[Job], jobs: Sequence[Job], report: Callable[[int], object]) -> list[Result]:
     "One batch. If it runs out of memory, the shelf is given up, and then the batch is halved until it fits."
     try:
-        return drive(model, [measure(model, job) for job in jobs], report, model.engine.shelf)
+        return drive(model, [measure(model, job) for job in jobs], report, model.shelf)
     except Exception as error:
         if not is_out_of_memory(error):
             raise
     # Outside the handler, whose traceback would keep the failed batch alive.
-    if model.engine.shelf.room:
-        model.engine.shelf = Shelf(0)
+    if model.shelf.room:
+        model.shelf = Shelf(0)
         torch.cuda.empty_cache()
         return _compute(model, measure, jobs, report)
     if len(jobs) == 1:

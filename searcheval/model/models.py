@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #2f59e8ec
+# %% ../../nbs/model/models.ipynb #16e52d72
 import copy
 import hashlib
 import json
@@ -27,11 +27,12 @@ from transformers.utils import cached_file
 
 from ..errors import InputError
 from .engine import Engine
+from .shelf import Shelf, shelf_tokens
 from .tokens import Tokenizer
 from .weights import check_fits, memory, pick_device, pick_dtype
 from ..store.fingerprint import fingerprint
 
-# %% ../../nbs/model/models.ipynb #5b923dd7
+# %% ../../nbs/model/models.ipynb #c4b68c22
 @dataclass
 class Model:
     "Make one with `load_model` or `wrap_model`."
@@ -60,9 +61,14 @@ class Model:
     def engine(self) -> Engine:
         return Engine(self.load(), self.route)
 
+    @cached_property
+    def shelf(self) -> Shelf:
+        return Shelf(shelf_tokens(self.config, self.dtype, self.device))
+
     def unload(self) -> None:
-        "Let go of the weights. They load again when they are needed."
+        "Let go of the weights, and of the contexts on the shelf. The weights load again when they are needed."
         self.__dict__.pop("engine", None)
+        self.__dict__.pop("shelf", None)
 
     @property
     def layers(self) -> int:
@@ -120,7 +126,9 @@ class Model:
                 return _from_config(self.config, self.dtype).to(self.device)
 
         digest = fingerprint("untrained", self.digest(), seed, torch.__version__, transformers.__version__)
-        return replace(self, name=f"{self.name} (untrained)", digest=lambda: digest, load=initialise)
+        blank = replace(self, name=f"{self.name} (untrained)", digest=lambda: digest, load=initialise)
+        blank.shelf = Shelf(0)  # it reads each context once
+        return blank
 
 
 def _from_config(config: Any, dtype: torch.dtype) -> Any:

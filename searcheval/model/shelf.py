@@ -92,8 +92,8 @@ class Shelf:
             rows = self._held[0][[self._places[key] for key in keys]].flatten(0, 1)
             tree.adopt(keys[-1], rows[known % _BLOCK :], self._held[1])
 
-# %% ../../nbs/model/shelf.ipynb #76ad6d12
-_MOST_TOKENS, _FEWEST_PARAMETERS = 16_000, 10**7
+# %% ../../nbs/model/shelf.ipynb #81eed946
+_MOST_TOKENS, _LEAST_WIDTH = 16_000, 384
 
 
 def token_bytes(config: Any, dtype: torch.dtype) -> int:
@@ -105,7 +105,8 @@ def token_bytes(config: Any, dtype: torch.dtype) -> int:
     return 2 * config.num_hidden_layers * shared * width * dtype.itemsize
 
 
-def shelf_tokens(network: Any, device: torch.device) -> int:
-    "How many tokens the shelf of `network` holds on `device`."
-    fitting = memory(device)[1] // 16 // token_bytes(network.config, network.dtype)
-    return min(_MOST_TOKENS, fitting) if network.num_parameters() >= _FEWEST_PARAMETERS else 0
+def shelf_tokens(config: Any, dtype: torch.dtype, device: torch.device) -> int:
+    "How many tokens the shelf of such a model holds."
+    if config.get_text_config().hidden_size < _LEAST_WIDTH:
+        return 0
+    return min(_MOST_TOKENS, memory(device)[1] // 16 // token_bytes(config, dtype))

@@ -37,7 +37,7 @@ from .ours import ours
 from .peers import batched, one_at_a_time
 from .workloads import WORKLOADS, Arrays, Lines
 
-# %% ../../../nbs/study/bench/race.ipynb #4d7c0316
+# %% ../../../nbs/study/bench/race.ipynb #0d0e0949
 PEERS = ("paper", *LIBRARIES)
 
 
@@ -77,8 +77,7 @@ def lap(settings: Settings, who: str, kind: str, trials: Sequence[Lines]) -> Lap
         work(kind, [(replace(first, writes=min(first.writes, 10)),)])
         for warm_up in store.files():
             warm_up.unlink()
-        if who == "searcheval":
-            model.engine.shelf.clear()
+        model.shelf.clear()
         started = time.perf_counter()
         arrays = work(kind, trials)
         return Lap(arrays, time.perf_counter() - started, _peak_memory(), sum(f.stat().st_size for f in store.files()))
