@@ -79,6 +79,11 @@ def test_a_fingerprint_follows_the_code_that_is_reached(tmp_path, old, new, chan
     assert (before != after) == changes
 
 
+def test_token_offsets_have_the_same_fingerprint_as_tuples_and_as_lists():
+    for rows in ([(0, 3), (3, 12)], [(5,), (), (1, 2, 3)], [(1, True)]):  # only tuples of ints take the short cut
+        assert fingerprint(rows) == fingerprint([list(row) for row in rows])
+
+
 def test_values_that_differ_have_different_fingerprints():
     values = [
         1,

@@ -32,7 +32,7 @@ from .tokens import Tokenizer
 from .weights import check_fits, memory, pick_device, pick_dtype
 from ..store.fingerprint import fingerprint
 
-# %% ../../nbs/model/models.ipynb #c4b68c22
+# %% ../../nbs/model/models.ipynb #6f501e2b
 @dataclass
 class Model:
     "Make one with `load_model` or `wrap_model`."
@@ -119,6 +119,7 @@ class Model:
         "A model of the same shape and tokenizer, with freshly initialised weights."
 
         def initialise() -> Any:
+            self.shelf.clear()  # two models are the peak of a run's memory
             if 4 * self.skeleton().num_parameters() * self.dtype.itemsize > memory(self.device)[0]:
                 self.unload()  # the two might not fit
             with torch.random.fork_rng(devices=[]):

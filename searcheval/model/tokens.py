@@ -16,7 +16,7 @@ import tokenizers
 from ..errors import InputError
 from ..tasks.prompts import Mention, Text
 
-# %% ../../nbs/model/tokens.ipynb #cd128b42
+# %% ../../nbs/model/tokens.ipynb #f3b37147
 Ids = tuple[int, ...]
 Offsets = tuple[tuple[int, int], ...]
 
@@ -24,6 +24,8 @@ Offsets = tuple[tuple[int, int], ...]
 def shared_length(sequences: Sequence[str | tuple[Any, ...] | list[Any]]) -> int:
     "How many leading items all of `sequences` have in common."
     low, high = min(sequences, default=()), max(sequences, default=())  # what these two share, all share
+    if low == high[: len(low)]:
+        return len(low)
     return bisect_left(range(len(low)), True, key=lambda index: low[: index + 1] != high[: index + 1])
 
 

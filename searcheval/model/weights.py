@@ -85,13 +85,13 @@ def shared_copy(network: Any, attention: str) -> Any:
     twin.config._attn_implementation = attention
     return twin
 
-# %% ../../nbs/model/weights.ipynb #1d43dca1
+# %% ../../nbs/model/weights.ipynb #c921d5ab
 _WORTH_PACKING = 2**16
 
 
 def can_pack(device: torch.device, dtype: torch.dtype, parameters: int) -> bool:
     x86 = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
-    return x86 and device.type == "cpu" and dtype == torch.float32 and 2 * 4 * parameters < memory(device)[0]
+    return x86 and device.type == "cpu" and dtype == torch.float32 and 2.5 * 4 * parameters < memory(device)[0]
 
 
 def pack_linears(network: Any, packed: dict[object, Any]) -> None:
