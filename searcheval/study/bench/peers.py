@@ -108,8 +108,9 @@ def _alone(forward: Forward, network: Any, kind: str, line: Line) -> Arrays:
 def one_at_a_time(forward: Forward, network: Any, kind: str, trials: Sequence[Lines]) -> Arrays:
     return joined([_alone(forward, network, kind, line) for trial in trials for line in trial])
 
-# %% ../../../nbs/study/bench/peers.ipynb #684d5d84
-_ROWS, _TOKENS = 32, 1024  # of a batch of forks, and of a batch of contexts
+# %% ../../../nbs/study/bench/peers.ipynb #ae602cbc
+_ROWS, _TOKENS = 96, 2048  # of a batch of rows that write, and of a batch of contexts
+_COPIED = 12_000  # tokens of cache in a batch of forks that are only read
 
 
 def _context(trial: Lines) -> Ids:
@@ -125,8 +126,9 @@ def _cuts(trial: Lines) -> list[int]:
 def _forked(batch: Batch, kind: str, trials: Sequence[Lines]) -> Iterator[Arrays]:
     batch.feed([_context(trial)[batch.seen.shape[1] : max(_cuts(trial))] for trial in trials], Wish(), "right")
     every = [(row, *fork) for row, trial in enumerate(trials) for fork in zip(_cuts(trial), trial, strict=True)]
-    for start in range(0, len(every), _ROWS):
-        rows, cuts, lines = zip(*every[start : start + _ROWS], strict=True)
+    size = max(1, _COPIED // batch.seen.shape[1]) if kind == "states" else _ROWS
+    for start in range(0, len(every), size):
+        rows, cuts, lines = zip(*every[start : start + size], strict=True)
         forks, tails = batch.forked(rows, cuts), [line.ids[cut:] for line, cut in zip(lines, cuts, strict=True)]
         if kind == "states":
             yield _pooled(forks.feed(tails, Wish(states=True), "right"), lines, list(map(len, tails)))
