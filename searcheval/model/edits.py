@@ -19,7 +19,7 @@ from torch import Tensor
 
 from ..errors import InputError, one_of
 
-# %% ../../nbs/model/edits.ipynb #108d1050
+# %% ../../nbs/model/edits.ipynb #c3d88d77
 SITES = ("state", "heads", "attention")
 _FAR = 2**31
 
@@ -66,6 +66,10 @@ class Edit:
     def first(self) -> int:
         "The earliest position that is changed. Nothing before it is computed again."
         return min(self.at[0], self.at[-1]) if isinstance(self.at, range) and self.at else min(self.at, default=_FAR)
+
+    @cached_property
+    def last(self) -> int:
+        return max(self.at[0], self.at[-1]) if isinstance(self.at, range) and self.at else max(self.at, default=-1)
 
     def scaled(self, strength: float) -> "Edit":
         return replace(self, strength=self.strength * strength)

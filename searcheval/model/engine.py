@@ -34,7 +34,7 @@ from searcheval.model.weights import (
     shared_copy,
 )
 
-# %% ../../nbs/model/engine.ipynb #bcee4598
+# %% ../../nbs/model/engine.ipynb #b555794f
 @dataclass(frozen=True)
 class Ask:
     "A request for the log-probabilities of the token after `ids`: of those in `among`, or of the whole vocabulary."
@@ -64,10 +64,22 @@ _WORTH_A_PIECE = 64  # fewer plain tokens than this go through the hooks with th
 _WORTH_LENDING = 8  # shared tokens
 
 
+def _gather_edits(asks: Sequence[tuple[Tree, Ask]]) -> None:
+    "Put the edited tokens side by side, so that those before and after them need not build rows of attention."
+    for tree, ask in asks:
+        tree.insert(ask.ids[: min((edit.first for edit in ask.edits), default=None)])
+    for tree, ask in asks:
+        tree.insert(ask.ids[: max((edit.last + 1 for edit in ask.edits), default=0)], ask.edits)
+
+
 def _pieces(tree: Tree, budget: int) -> list[Piece]:
-    "The tree's uncomputed slots, with a cut before the first edit."
-    edited = tree.first_edited(tree.computed)
-    cuts = [tree.computed, *([edited] if edited - tree.computed >= _WORTH_A_PIECE else []), len(tree)]
+    "The tree's uncomputed slots, with a cut before the first edit and one after the last."
+    edited = [slot for slot in range(tree.computed, len(tree)) if tree.edits[slot]]
+    cuts = [tree.computed, len(tree)]
+    if edited and edited[0] - tree.computed >= _WORTH_A_PIECE:
+        cuts.insert(-1, edited[0])
+    if edited and len(tree) - edited[-1] > _WORTH_A_PIECE:
+        cuts.insert(-1, edited[-1] + 1)
     return [
         Piece(tree, at, min(at + budget, stop)) for start, stop in pairwise(cuts) for at in range(start, stop, budget)
     ]
@@ -85,7 +97,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #ac2ee703
+# %% ../../nbs/model/engine.ipynb #3f282d4e
 ROUTES = ("packed", "masked", "plain")
 Reads = Mapping[str, Hook]
 
@@ -158,8 +170,8 @@ class Engine:
         "The answer to each ask. A new tree starts from what it shares with the others, or with `donors`."
         if self.route == "plain":
             return [ask.answer(self.whole_pass(ask.ids, ask.edits)) for _, ask in asks]
-        for tree, ask in asks if any(ask.edits for _, ask in asks) else ():  # plain tokens first, for the fast pass
-            tree.insert(ask.ids[: min((edit.first for edit in ask.edits), default=None)])
+        if any(ask.edits for _, ask in asks):
+            _gather_edits(asks)
         waiting: dict[Tree, dict[int, list[int]]] = {}
         for index, (tree, ask) in enumerate(asks):
             slot = tree.insert(ask.ids, ask.edits)
