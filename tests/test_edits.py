@@ -227,7 +227,7 @@ def test_an_edit_computes_nothing_before_its_first_token_again(llama):
     llama.engine.answer([(tree, Ask(IDS))])
     with llama.engine.network.register_forward_pre_hook(lambda _, __, given: seen.append(given), with_kwargs=True):
         llama.engine.answer([(tree, Ask(IDS, edits=(add_vector(0, VECTOR, [FROM], s),))) for s in (1, 2)])
-    assert [inputs["position_ids"].tolist() for inputs in seen] == [[[*range(FROM, len(IDS))] * 2]]
+    assert [sorted(inputs["position_ids"][0].tolist()) for inputs in seen] == [sorted([*range(FROM, len(IDS))] * 2)]
 
 
 def test_an_edited_cache_is_not_lent_to_another_trial(llama):
@@ -281,3 +281,13 @@ def test_a_span_is_read_in_one_pass_and_in_any_order(llama):
     (found,) = drive(llama, [observe(Read(sequences))])
     for index, ids in enumerate(sequences):
         assert np.allclose(found.states[:, index], drive(llama, [observe(Read([ids]))])[0].states[:, 0], atol=1e-4)
+
+
+def test_tokens_after_an_edit_see_it_and_build_no_rows_of_attention(llama):
+    ids, rows = IDS + IDS, []
+    edits = [floor_attention(0, [3, 7], floor, at=[FROM]) for floor in (0.5, 0.9)]
+    with llama.engine.points.blocks[0].attn.hook_pattern.register_forward_hook(lambda *x: rows.append(x[2].shape[2])):
+        (found,) = drive(llama, [together([edited(ask(ids), edit) for edit in edits])])
+    assert rows == [2] and not close(*found)
+    for edit, scores in zip(edits, found, strict=True):
+        assert close(scores, llama.engine.whole_pass(ids, (edit,)).log_softmax(-1))

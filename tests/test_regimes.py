@@ -310,3 +310,18 @@ def test_censored_trials_widen_the_interval_and_leave_the_estimate():
     rows = pd.DataFrame({"graph": range(40), "solved": [0.0] * 30 + [None] * 10, "null": 0.0})
     found = bounded_rate(rows, "solved", "null", 100)
     assert (found.value, found.low) == (0, 0) and found.high == pytest.approx(0.402, abs=1e-3)  # Wilson's, for 10 of 40
+
+
+@pytest.mark.parametrize(("settings", "sizes"), [(None, (8, 4)), ("regime_graphs=3", (3, 3)), ("complex_graphs=9", (8, 9))])
+def test_each_band_gets_its_number_of_graphs(tiny_model, settings, sizes):
+    bands = [trial.columns()["band"] for trial in regime_trials(open_run(tiny_model, settings=settings))]
+    assert (bands.count("simple"), bands.count("complex")) == sizes
+
+
+@pytest.mark.parametrize("budgets", [1, 3])
+def test_a_program_that_never_ends_is_censored_at_its_own_limit(speaking, budgets):
+    endless = "```python\n" + "".join(f"v{n} = {n * n}\n" for n in range(300))
+    run, of = speaking(lambda *_: endless, f"program_budgets={budgets};token_factor=0.5", of=FORK)
+    (row,) = ask_in(run, {PROGRAM: standard_regimes(run.settings)[PROGRAM]}, of).itertuples()
+    budget = round(0.5 * len(run.model.tokenizer.encode(write_program(FORK)).ids))
+    assert (row.outcome, row.written) == ("out of tokens", budgets * budget)

@@ -1,8 +1,10 @@
 import pytest
 
 from searcheval.errors import InputError
-from searcheval.store.parameters import resolve
+from searcheval.store.folder import RunFolder
+from searcheval.store.parameters import frozen_settings, resolve
 from searcheval.store.settings import book_root, load_settings
+from searcheval.study.verify import recorded_settings
 
 
 @pytest.fixture
@@ -70,3 +72,44 @@ def test_other_settings_get_another_folder():
 def test_a_models_own_section_applies_under_either_of_its_names(own_file):
     own_file.write_text(shipped() + "\n[model gpt2]\nshots = 0\n")
     assert [load_settings(model=name).shots for name in ("gpt2", "openai-community/gpt2", "a/b")] == [0, 0, 1]
+
+
+RELEASED_QUICK = {"forced_steps": 2, "edit_graphs": 10, "steered_steps": 3, "map_graphs": 3}
+
+
+@pytest.fixture
+def released_quick(tmp_path):
+    """A folder with the settings that a `quick` run of commit 1bb24c5 recorded."""
+    now = load_settings().recorded()
+    was = {key: value for key, value in now.items() if key not in ("complex_graphs", "program_budgets")}
+    (folder := RunFolder(tmp_path / "old")).open(was | RELEASED_QUICK, {"identity": "some"})
+    return folder
+
+
+def test_a_larger_quick_run_of_an_earlier_release_goes_on_with_its_own_sizes(released_quick):
+    was = released_quick.manifest["settings"]
+    resumed, read, verified = (
+        resolve(out=released_quick.path)[0],
+        frozen_settings(released_quick),
+        recorded_settings(released_quick.manifest, {}),
+    )
+    assert resumed.recorded() == read.recorded() == verified.recorded() == was
+    assert (resumed.complex_graphs, resumed.program_budgets, resumed.edit_graphs) == (0, 4, 10)
+
+
+@pytest.mark.parametrize("asked", ["edit_graphs=8", "program_budgets=2", "complex_graphs=4", "seed=1"])
+def test_such_a_run_still_refuses_what_the_caller_asks_otherwise(released_quick, asked):
+    with pytest.raises(InputError, match=f"holds a run with {asked.partition('=')[0]}"):
+        released_quick.check_settings(resolve(out=released_quick.path, settings=asked)[0].recorded())
+
+
+def test_such_a_run_does_not_overrule_an_edited_file(released_quick, own_file):
+    own_file.write_text(shipped().replace("map_graphs = 2", "map_graphs = 5"))
+    with pytest.raises(InputError, match="map_graphs = 3, not 5"):
+        released_quick.check_settings(resolve(out=released_quick.path)[0].recorded())
+
+
+def test_a_run_of_this_release_lends_no_sizes(tmp_path):
+    settings, folder = resolve(out=tmp_path / "new", settings="edit_graphs=10")
+    folder.open(settings.recorded(), {"identity": "some"})
+    assert resolve(out=folder.path)[0].edit_graphs == 8

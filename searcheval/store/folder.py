@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RUN_FORMAT', 'Tables', 'RunFolder']
 
-# %% ../../nbs/store/folder.ipynb #7c50e4f4
+# %% ../../nbs/store/folder.ipynb #94625804
 import json
 import platform
 import time
@@ -22,12 +22,13 @@ from filelock import FileLock
 from ..errors import InputError
 from ..stats.claims import CLAIMS
 from .results import read_record, write_atomically
+from .settings import IMPLIED
 
-# %% ../../nbs/store/folder.ipynb #0ad7e726
+# %% ../../nbs/store/folder.ipynb #ab3a08a6
 RUN_FORMAT = 1
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
-_UNSAID = {"treated_phrasings": "all", "examples": "data"}  # settings that are recorded only where they take effect
+_UNSAID = {"treated_phrasings": "all", "examples": "data", **IMPLIED}  # recorded only where they take effect
 _CONTENTS = ("manifest.json", "claims.csv", "tables", "probes", "notebooks", "book")
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PARAMETERS', 'Overrides', 'check_parameters', 'resolve', 'frozen_settings', 'notebook_parameters', 'folder_name']
 
-# %% ../../nbs/store/parameters.ipynb #fee2b63c
+# %% ../../nbs/store/parameters.ipynb #935f5068
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -20,9 +20,9 @@ from ..errors import one_of
 from .fingerprint import fingerprint
 from .folder import RunFolder
 from .own_graph import graph_file
-from .settings import Settings, load_settings, parse_assignments
+from .settings import IMPLIED, Settings, load_settings, parse_assignments
 
-# %% ../../nbs/store/parameters.ipynb #cd4bdfce
+# %% ../../nbs/store/parameters.ipynb #b677f0d4
 PARAMETERS = ("model", "revision", "topology", "profile", "out", "settings", "graph", "traces", "data")
 Overrides = str | list[str] | Mapping[str, object] | None
 _ASSIGNED = re.compile(r"^([^\s#=]+) = ", re.M)
@@ -35,6 +35,24 @@ def check_parameters() -> None:
         if injected.startswith("# Parameters\n"):
             for name in _ASSIGNED.findall(injected):
                 one_of("notebook parameter", name, _ASSIGNED.findall(declared) or PARAMETERS)
+
+# %% ../../nbs/store/parameters.ipynb #352c6184
+_QUICK_WAS_AND_IS = {
+    "complex_graphs": (0, 4),
+    "program_budgets": (4, 2),
+    "forced_steps": (2, 1),
+    "edit_graphs": (10, 8),
+    "steered_steps": (3, 2),
+    "map_graphs": (3, 2),
+}
+
+
+def _begun_with(folder: RunFolder, now: Settings) -> dict[str, int]:
+    was = folder.manifest["settings"] if (folder.path / "manifest.json").is_file() else {}
+    if not was.get("profile") == now.profile == "quick" or IMPLIED.keys() & was.keys():
+        return {}
+    was = IMPLIED | was
+    return {key: pair[0] for key, pair in _QUICK_WAS_AND_IS.items() if (was.get(key), getattr(now, key)) == pair}
 
 
 def resolve(
@@ -57,14 +75,18 @@ def resolve(
         )
     named = {"model": model, "revision": revision, "topologies": topology, "profile": profile}
     named |= {"graph": graph, "traces": traces, "data": data}
-    resolved = load_settings(**parse_assignments(settings) | {k: v for k, v in named.items() if v not in (None, "")})
-    return resolved, RunFolder(Path(str(out)).expanduser() if out else resolved.runs / folder_name(resolved))
+    given = parse_assignments(settings) | {key: value for key, value in named.items() if value not in (None, "")}
+    resolved = load_settings(**given)
+    folder = RunFolder(Path(str(out)).expanduser() if out else resolved.runs / folder_name(resolved))
+    if out and (begun := _begun_with(folder, resolved)):
+        resolved = load_settings(**begun | given)
+    return resolved, folder
 
 
 def frozen_settings(folder: RunFolder) -> Settings:
     "The settings in a run's manifest. Its files are named, and may not be there."
     check_parameters()
-    was: dict[str, Any] = folder.manifest["settings"]
+    was: dict[str, Any] = IMPLIED | folder.manifest["settings"]
     was |= {key: tuple(value) for key, value in was.items() if isinstance(value, list)}
     was |= {key: Path(was[key]) if was.get(key) else None for key in ("graph", "traces")}
     was["data"] = tuple(map(Path, was.get("data", ())))

@@ -32,7 +32,7 @@ from searcheval.study.options import (
 from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
 from .scale_commands import commands, show_checks
 
-# %% ../../nbs/study/cli.ipynb #391e09b7
+# %% ../../nbs/study/cli.ipynb #5b2b4f3e
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -68,6 +68,7 @@ def run(
     "Run the chapters on a model, print their verdicts, and render the book."
     from searcheval.store.own_graph import graph_note
     from searcheval.store.parameters import notebook_parameters, resolve
+    from searcheval.study.ahead import simulating_ahead
     from searcheval.study.book import offer_book
     from searcheval.study.chapters import diagnosis, run_chapters, select_chapters
     from searcheval.study.stages import chapter_weights
@@ -84,7 +85,8 @@ def run(
 
         print(forecast_text(settings, names))
         return
-    run_chapters(names, folder, notebook_parameters(settings, given), chapter_weights(settings, names))
+    with simulating_ahead(settings, names):
+        run_chapters(names, folder, notebook_parameters(settings, given), chapter_weights(settings, names))
     for part, text in diagnosis(folder) if "diagnosis" in names else ():
         print(f"\n{textwrap.fill(f'{part}. {text}', 100)}")
     print(f"\nResults: {folder.path}")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..store.settings import Settings
 
-# %% ../../nbs/study/stages.ipynb #92ba44b5
+# %% ../../nbs/study/stages.ipynb #ea182e1c
 class Shape(NamedTuple):
     "A suite's mean trial. `prompt` counts the tokens that the others do not share, and `answer` a right scratchpad's."
 
@@ -88,14 +88,15 @@ def _walks(given: Settings, sizes: Sizes) -> list[Stage]:
 
 
 def _questions(given: Settings, sizes: Sizes) -> list[Stage]:
-    base, graphs = sizes.base, 2 * given.regime_graphs
+    base, graphs = sizes.base, given.regime_graphs + (given.complex_graphs or given.regime_graphs)
     answer = base.answer * (0.7 if given.stop_at_error else 0.7 + 0.4 * given.token_factor)
     ballots = given.hybrid_graphs * min(given.phrasings, given.treated_phrasings) * (2 + 3 * min(given.rotations, 5))
+    program = (1 + given.program_budgets) * given.token_factor * base.answer
     stated = 1.3 * min(given.choice_tokens, 300)
     return [
         Stage("regimes", 6 * graphs, base.prompt + answer, True),
         Stage("regimes", graphs, base.prompt + given.votes * answer, True),
-        Stage("regimes", graphs, base.prompt + 5 * given.token_factor * base.answer, True),  # a program
+        Stage("regimes", graphs, base.prompt + program, True),
         Stage("hybrid diagnosis", ballots, 0.7 * base.prompt + stated, stated > base.prompt),
     ]
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['recorded_settings', 'recorded_model', 'result_difference', 'same_table', 'check_model', 'check_claims', 'verify']
 
-# %% ../../nbs/study/verify.ipynb #6fb9138d
+# %% ../../nbs/study/verify.ipynb #226e0025
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,16 +26,16 @@ from ..model.models import Model
 from ..model.run import Run, model_of
 from ..store.folder import RunFolder, Tables
 from ..store.results import Result, Store
-from ..store.settings import Settings, load_settings
+from ..store.settings import IMPLIED, Settings, load_settings
 from .studies import STUDIES, carry_out
 
-# %% ../../nbs/study/verify.ipynb #1d503f89
+# %% ../../nbs/study/verify.ipynb #2acc4bf4
 _FILES = ("graph", "traces", "data")
 
 
 def recorded_settings(manifest: Mapping[str, Any], given: Mapping[str, object]) -> Settings:
     "The settings of a run. `given` says where its files and store are, and may choose a device."
-    was = manifest["settings"]
+    was = IMPLIED | manifest["settings"]
     if absent := [key for key in _FILES if was.get(key) and key not in given]:
         raise InputError(f"the run used {absent[0]} = {was[absent[0]]}; give that file with --set {absent[0]}=PATH")
     if was.get("endpoint") and "endpoint" not in given:  # someone else's manifest must not decide where our key goes

@@ -43,7 +43,7 @@ from ..tasks.replies import Reply, code_blocks, is_lost, program_is_whole, repea
 from ..tasks.task import Task
 from .trials import Trial, attempts
 
-# %% ../../nbs/traversal/asking.ipynb #74d42b95
+# %% ../../nbs/traversal/asking.ipynb #148aaede
 @dataclass(frozen=True)
 class Question:
     "One trial, and the settings that bear on how it is asked. `seed` is the trial's own."
@@ -56,6 +56,7 @@ class Question:
     token_factor: float = 1.0
     thinking_tokens: int = 0
     stop_at_error: bool = False
+    program_budgets: int = 4
 
     @property
     def text(self) -> str:
@@ -73,11 +74,10 @@ Regime = Callable[[Model, Question], str | Program[Reply] | Program[list[Reply]]
 def question_of(run: Run, trial: Trial) -> Question:
     given, seed = run.settings, crc32(f"{run.settings.seed} {trial.graph} {trial.phrasing}".encode())
     thinking = given.thinking_tokens * run.model.tokenizer.thinking
-    return Question(
-        trial.task, trial.phrasing, seed, given.shots, given.template, given.token_factor, thinking, given.stop_at_error
-    )
+    limits = given.token_factor, thinking, given.stop_at_error, given.program_budgets
+    return Question(trial.task, trial.phrasing, seed, given.shots, given.template, *limits)
 
-# %% ../../nbs/traversal/asking.ipynb #b33b99de
+# %% ../../nbs/traversal/asking.ipynb #03883b50
 _BUDGETS = 4
 _STRETCH = 32  # tokens between two looks at a line that does not end
 _LAST_LINE = re.compile(r"^\W*(?:path|task|example)\b.*\n\s*\Z", re.I | re.M)
@@ -129,9 +129,10 @@ def reply(
         return bool(_ending(question, rule, before + written))
 
     text, read = tokens.text[start:], len(tokens.ids)
+    most = question.program_budgets if rule == "program" else _BUDGETS
     while cut and not (question.stop_at_error and repeats_itself(text)):
         spent = len(tokens.ids) - read
-        allowed = budget * (_BUDGETS if spent >= budget and _is_under_way(question.task, rule, text) else 1)
+        allowed = budget * (most if spent >= budget and _is_under_way(question.task, rule, text) else 1)
         if (room := min(_STRETCH, allowed - spent, model.context - len(tokens.ids))) <= 0:
             break
         seed = crc32(f"{question.seed} {spent}".encode())

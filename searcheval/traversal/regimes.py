@@ -28,17 +28,19 @@ from .trials import Trial, tasks_of, trials
 from ..views.figures import edge_table
 from ..views.prose import count, literal, number, pick, with_interval
 
-# %% ../../nbs/traversal/regimes.ipynb #eed0dda6
+# %% ../../nbs/traversal/regimes.ipynb #448e20f2
 BANDS = ("simple", "complex")
 ZERO_SHOT = SCRATCHPADS[0]
 
 
 def regime_trials(run: Run) -> list[Trial]:
-    "The first `regime_graphs` graphs of each band in the base suite, in one phrasing each."
-    wanted, seen, chosen = run.settings.regime_graphs, Counter[str](), {}
-    for index, (name, task) in enumerate(tasks_of(run, "base", 6 * wanted).items()):  # a sixth or more are simple
+    "The first graphs of each band in the base suite, in one phrasing each."
+    simple, seen, chosen = run.settings.regime_graphs, Counter[str](), {}
+    wanted = {"simple": simple, "complex": run.settings.complex_graphs or simple}
+    drawn = tasks_of(run, "base", 6 * max(wanted.values()))  # a sixth or more are simple
+    for index, (name, task) in enumerate(drawn.items()):
         seen[band(task)] += 1
-        if seen[band(task)] <= wanted:
+        if seen[band(task)] <= wanted[band(task)]:
             chosen[name] = index
     first = {trial.graph: trial for trial in reversed(trials(run, "base", max(chosen.values()) + 1))}
     return [first[name] for name in chosen]
