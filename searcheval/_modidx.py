@@ -617,6 +617,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'searcheval/model/models.py'),
                                          'searcheval.model.models._skeleton': ('model/models.html#_skeleton', 'searcheval/model/models.py'),
                                          'searcheval.model.models._stop_ids': ('model/models.html#_stop_ids', 'searcheval/model/models.py'),
+                                         'searcheval.model.models.is_current': ( 'model/models.html#is_current',
+                                                                                 'searcheval/model/models.py'),
                                          'searcheval.model.models.load_model': ( 'model/models.html#load_model',
                                                                                  'searcheval/model/models.py'),
                                          'searcheval.model.models.wrap_model': ( 'model/models.html#wrap_model',

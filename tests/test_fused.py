@@ -1,5 +1,7 @@
 """Laid-out products, fused blocks and strided attention, against float64 and plain transformers."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from tiny import ARCHITECTURES, WINDOW, make_network
 
 from searcheval.model.capture import Read, capture
 from searcheval.model.engine import Ask, Engine
+from searcheval.model.models import wrap_model
 from searcheval.model.products import laid_out, lossless_scale
 from searcheval.model.tree import Tree
 from searcheval.model.weights import can_pack, pack_linears
@@ -124,3 +127,12 @@ def test_a_block_that_the_user_changed_is_left_as_it_is(build, change):
     engine = Engine(network)
     assert not engine.fused and engine.route == "packed"
     assert_matches(engine, network)
+
+
+def test_unloading_frees_the_fused_weights_without_waiting_for_the_collector(tokenizer):
+    model = wrap_model(make_network("llama", tokenizer), tokenizer)
+    assert model.engine.fused
+    capture(model.engine, Read([(5, 6, 7)]))
+    products = weakref.ref(model.engine.network.model.layers[0].forward)
+    model.unload()
+    assert products() is None

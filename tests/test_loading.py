@@ -124,3 +124,14 @@ def test_an_untrained_twin_is_seeded_and_differs(tiny_model):
     assert torch.equal(weights(tiny_model.untrained(1)), weights(tiny_model.untrained(1)))
     assert not torch.equal(weights(tiny_model.untrained(1)), weights(tiny_model.untrained(2)))
     assert len({model.identity() for model in (tiny_model, tiny_model.untrained(1), tiny_model.untrained(2))}) == 3
+
+
+def test_a_hub_model_is_opened_again_only_when_its_commit_or_a_setting_changes(monkeypatch):
+    opened = []
+    monkeypatch.setattr("searcheval.model.run._latest", {})
+    monkeypatch.setattr("searcheval.model.run.load_model", lambda *a, **k: opened.append(a) or load_model(*a, **k))
+    first = open_run("gpt2").model
+    assert open_run("gpt2").model is first and len(opened) == 1
+    monkeypatch.setattr(models, "_hub_commit", lambda *_: "f" * 40)
+    assert open_run("gpt2").model.revision == "f" * 40 != first.revision
+    assert open_run("gpt2", settings="dtype=bfloat16").model.dtype == torch.bfloat16 and len(opened) == 3

@@ -312,7 +312,9 @@ def test_censored_trials_widen_the_interval_and_leave_the_estimate():
     assert (found.value, found.low) == (0, 0) and found.high == pytest.approx(0.402, abs=1e-3)  # Wilson's, for 10 of 40
 
 
-@pytest.mark.parametrize(("settings", "sizes"), [(None, (8, 4)), ("regime_graphs=3", (3, 3)), ("complex_graphs=9", (8, 9))])
+@pytest.mark.parametrize(
+    ("settings", "sizes"), [(None, (8, 4)), ("regime_graphs=3", (3, 3)), ("complex_graphs=9", (8, 9))]
+)
 def test_each_band_gets_its_number_of_graphs(tiny_model, settings, sizes):
     bands = [trial.columns()["band"] for trial in regime_trials(open_run(tiny_model, settings=settings))]
     assert (bands.count("simple"), bands.count("complex")) == sizes

@@ -5,6 +5,7 @@ from searcheval.store.folder import RunFolder
 from searcheval.store.parameters import frozen_settings, resolve
 from searcheval.store.settings import book_root, load_settings
 from searcheval.study.verify import recorded_settings
+from searcheval.views.prose import size_cuts
 
 
 @pytest.fixture
@@ -113,3 +114,9 @@ def test_a_run_of_this_release_lends_no_sizes(tmp_path):
     settings, folder = resolve(out=tmp_path / "new", settings="edit_graphs=10")
     folder.open(settings.recorded(), {"identity": "some"})
     assert resolve(out=folder.path)[0].edit_graphs == 8
+
+
+def test_a_page_lists_the_changed_sizes_that_the_run_used(released_quick):
+    manifest = released_quick.manifest
+    assert size_cuts(manifest | {"chapters": {"rsa": {}}}) == ""
+    assert size_cuts(manifest | {"chapters": {"remedies": {}}}) == "forced_steps 2 (for 1)"

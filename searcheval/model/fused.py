@@ -18,7 +18,7 @@ from .passes import packed_attention
 from .products import Product, laid_out
 from .weights import find_blocks
 
-# %% ../../nbs/model/fused.ipynb #4ff4b6dd
+# %% ../../nbs/model/fused.ipynb #753aec6d
 def _stacked(*layers: Any, paired: int = 0, dim: int = 0) -> Product:
     "The layers as one. In the first `paired`, the two halves of each head of `dim` rows are interleaved."
 
@@ -36,14 +36,17 @@ def _normed(norm: Any, states: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class _Fused:
-    block: Any
+    "It holds the block's parts and not the block, which holds it: a cycle would keep the weights in memory."
+
+    attention: Any
+    norms: tuple[Any, Any]
     queries_keys_values: Product
     out: Product
     gate_up: Product
     down: Product
 
     def attend(self, states: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        own, tokens = self.block.self_attn, states.shape[1]
+        own, tokens = self.attention, states.shape[1]
         heads = self.queries_keys_values(states).view(1, tokens, -1, own.head_dim)
         shared, half = heads.shape[2] // (own.num_key_value_groups + 2), own.head_dim // 2
         pairs = torch.view_as_complex(heads[:, :, :-shared].unflatten(-1, (half, 2)))
@@ -54,17 +57,18 @@ class _Fused:
     def __call__(
         self, states: Float[Tensor, "1 token width"], *, position_embeddings: tuple[Tensor, Tensor], **_: Any
     ) -> Tensor:
-        states = self.attend(_normed(self.block.input_layernorm, states), *position_embeddings).add_(states)
-        gate, up = self.gate_up(_normed(self.block.post_attention_layernorm, states)).chunk(2, -1)
+        states = self.attend(_normed(self.norms[0], states), *position_embeddings).add_(states)
+        gate, up = self.gate_up(_normed(self.norms[1], states)).chunk(2, -1)
         return self.down(nn.functional.silu(gate).mul_(up)).add_(states)
 
 
 def _fused(block: Any) -> _Fused:
     own, mlp = block.self_attn, block.mlp
     first = _stacked(own.q_proj, own.k_proj, own.v_proj, paired=2, dim=own.head_dim)
-    return _Fused(block, first, _stacked(own.o_proj), _stacked(mlp.gate_proj, mlp.up_proj), _stacked(mlp.down_proj))
+    rest = _stacked(own.o_proj), _stacked(mlp.gate_proj, mlp.up_proj), _stacked(mlp.down_proj)
+    return _Fused(own, (block.input_layernorm, block.post_attention_layernorm), first, *rest)
 
-# %% ../../nbs/model/fused.ipynb #12dabe9e
+# %% ../../nbs/model/fused.ipynb #687ced5a
 _FAMILIES = ("llama", "mistral", "qwen2")
 
 

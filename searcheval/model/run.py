@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'FrozenRun', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #2140d475
+# %% ../../nbs/model/run.ipynb #b48dee9f
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ import networkx as nx
 
 from ..errors import InputError
 from .measures import Job, Measure, stored
-from .models import CONTROL, CONTROL_FOLDER, Model, load_model
+from .models import CONTROL, CONTROL_FOLDER, Model, is_current, load_model
 from ..stats.verdicts import withhold
 from ..store.fingerprint import fingerprint
 from ..store.folder import RunFolder, Tables
@@ -27,7 +27,7 @@ from ..store.results import About, Result, Store
 from ..store.settings import OWN_GRAPH, Settings, parse_assignments
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #34f47723
+# %% ../../nbs/model/run.ipynb #ba8d77e7
 _OTHER_PROMPTS = ("regimes", "hybrid", "dags")
 
 
@@ -122,7 +122,7 @@ def _frozen(folder: RunFolder) -> Run:
     return FrozenRun(frozen_settings(folder), cast(Model, absent), cast(Store, absent), folder)
 
 
-_latest: dict[str, Model] = {}
+_latest: dict[object, Model] = {}  # one model, by what it is and by what was asked for
 
 
 def _reused(model: Model) -> Model:
@@ -137,16 +137,13 @@ def model_of(settings: Settings) -> Model:
     "The model that `settings` name."
     if settings.traces:
         return cast(Model, _answers(settings.traces, settings))
-    model = load_model(
-        settings.model,
-        settings.revision,
-        device=settings.device,
-        dtype=settings.dtype,
-        chat_template=settings.chat_template,
-        thinking=settings.thinking,
-        trust_remote_code=settings.trust_remote_code,
-    )
-    return _reused(model)
+    options = {
+        key: getattr(settings, key) for key in ("device", "dtype", "chat_template", "thinking", "trust_remote_code")
+    }
+    asked = (settings.model, settings.revision, *options.values())
+    if asked not in _latest or not is_current(_latest[asked], settings.revision):  # a tokenizer takes a second to read
+        _latest[asked] = _reused(load_model(settings.model, settings.revision, **options))
+    return _latest[asked]
 
 
 def open_run(

@@ -182,7 +182,7 @@ def permuted_means(rows: pd.DataFrame, found: Iterator[Geometry], resamples: int
             )
     return np.mean(list(totals.values()), axis=0) if totals else np.empty(0)
 
-# %% ../../nbs/traversal/rsa.ipynb #37b7f8a3
+# %% ../../nbs/traversal/rsa.ipynb #6b133311
 def relabelled(task: Task, rng: Random) -> Task:
     "The task in the other style of label, dealt afresh."
     labels = make_labels(NOUNS[task.start.startswith(NOUNS[0])], len(task.nodes))
@@ -197,13 +197,14 @@ def _variants(run: Run, replays: Sequence[Attempt], change: Callable[[Task, Rand
 def control_table(run: Run, replays: Sequence[Attempt]) -> pd.DataFrame:
     "Alignments with other labels, with another edge order, and in an untrained model."
     steps, parts = run.settings.control_steps, []
+    blank = replace(run, model=run.model.untrained(run.settings.seed))
+    untrained = alignment_table(geometries(blank, replays, "untrained", steps)).assign(condition="untrained")
+    blank.model.unload()
     for name, change in (("relabelled", relabelled), ("reordered", reorder)):
         parts.append(
             alignment_table(geometries(run, _variants(run, replays, change), name, steps)).assign(condition=name)
         )
-    blank = replace(run, model=run.model.untrained(run.settings.seed))
-    parts.append(alignment_table(geometries(blank, replays, "untrained", steps)).assign(condition="untrained"))
-    return pd.concat(parts, ignore_index=True)
+    return pd.concat([*parts, untrained], ignore_index=True)
 
 
 def swap_alignments(before: Geometry, after: Geometry) -> pd.DataFrame:
@@ -245,7 +246,7 @@ def step_rsa(geometry: Geometry) -> pd.DataFrame:
         layer=range(len(similarity)), graph=geometry.attempt.trial.graph, mode=geometry.attempt.mode
     )
 
-# %% ../../nbs/traversal/rsa.ipynb #448b3d07
+# %% ../../nbs/traversal/rsa.ipynb #18a99e24
 FORMS = ("plain", "partial", "unnamed", "text", "text_first", "sentence", "beyond_text")
 
 
@@ -325,15 +326,16 @@ def rsa_study(run: Run) -> Tables:
     resamples, base = run.settings.resamples, trials(run, "base")
     traces = {mode: attempts(run, mode, base) for mode in ("free", "guided")}
     traces["replay"] = attempts(run, "replay", trials(run, "long"))
+    controls = control_table(run, traces["replay"])  # first, so that the replays stay on the shelf for later chapters
+    parts = [alignment_table(_mode_geometries(run, of)).assign(condition=mode) for mode, of in traces.items()]
     layer = best_layer(
         alignment_table(geometries(run, attempts(run, "replay", trials(run, "dev")), "dev", run.settings.trace_steps))
     )
-    parts = [alignment_table(_mode_geometries(run, of)).assign(condition=mode) for mode, of in traces.items()]
     steps = pd.concat(
         [step_rsa(geometry) for of in traces.values() for geometry in _mode_geometries(run, of)], ignore_index=True
     )
     swaps = swap_table(run, traces["replay"])
-    rows = pd.concat([*parts, control_table(run, traces["replay"])], ignore_index=True)
+    rows = pd.concat([*parts, controls], ignore_index=True)
     between_steps = [
         summarize(steps, ["mode", "layer"], name, null, resamples).assign(form=name)
         for name, null in (("rho", "time_only"), ("beyond_time", 0.0))

@@ -86,7 +86,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #041d68dd
+# %% ../../nbs/views/prose.ipynb #d07da385
 def _td(cell: str) -> str:
     "A cell of prose is marked, so that a narrow screen does not squeeze it to a word a line."
     return f'<td class="prose">{cell}</td>' if len(cell.partition("<")[0]) > 28 else f"<td>{cell}</td>"
@@ -202,9 +202,22 @@ def _name(text: str) -> str:
     return f"`{text}`" if re.fullmatch(r"[\w./-]+", text) else literal(text)
 
 
+_ONLY_IN = {
+    "regime_graphs complex_graphs votes branches program_budgets stop_at_error": {"regimes"},
+    "remedy_graphs forced_steps": {"remedies"},
+    "edit_graphs map_graphs map_layers random_sets steering_scales steered_steps": {
+        "patching",
+        "ablation",
+        "steering",
+        "diagnosis",
+    },
+}
+
+
 def size_cuts(manifest: Mapping[str, Any]) -> str:
-    "The numbers and switches of a run that are not those of its profile. The seed is left out."
-    settings = manifest["settings"]
+    "The numbers and switches of a run that are not those of its profile, but for the seed and those that it never used."
+    settings, ran = manifest["settings"], set(manifest["chapters"])
+    unused = [key for keys, users in _ONLY_IN.items() if not users & ran for key in keys.split()]
     try:
         usual = vars(load_settings(model=settings.get("model"), profile=settings["profile"]))
     except InputError:  # the profile was the user's own, and is not here
@@ -212,7 +225,7 @@ def size_cuts(manifest: Mapping[str, Any]) -> str:
     changed = [
         key for key, value in settings.items() if isinstance(value, int | float) and usual.get(key, value) != value
     ]
-    return ", ".join(f"{key} {settings[key]} (for {usual[key]})" for key in changed if key != "seed")
+    return ", ".join(f"{key} {settings[key]} (for {usual[key]})" for key in changed if key not in ("seed", *unused))
 
 
 def describe_run(manifest: Mapping[str, Any], data: str = "") -> str:
