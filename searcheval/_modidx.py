@@ -1383,6 +1383,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                            'searcheval.study.forecast._row': ('study/forecast.html#_row', 'searcheval/study/forecast.py'),
                                            'searcheval.study.forecast._shape': ( 'study/forecast.html#_shape',
                                                                                  'searcheval/study/forecast.py'),
+                                           'searcheval.study.forecast._shelved': ( 'study/forecast.html#_shelved',
+                                                                                   'searcheval/study/forecast.py'),
                                            'searcheval.study.forecast.forecast': ( 'study/forecast.html#forecast',
                                                                                    'searcheval/study/forecast.py'),
                                            'searcheval.study.forecast.forecast_text': ( 'study/forecast.html#forecast_text',

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measured_sizes', 'forecast', 'forecast_text']
 
-# %% ../../nbs/study/forecast.ipynb #9dcf344c
+# %% ../../nbs/study/forecast.ipynb #179ac05b
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -18,6 +18,7 @@ from ..model.measures import cache_bytes, default_batch_size
 from ..model.models import Model
 from ..model.modes import correct_context
 from ..model.run import Run, model_of
+from ..model.shelf import shelf_tokens
 from ..model.speed import product_flops, token_flops
 from ..model.tokens import shared_length
 from ..model.weights import can_pack
@@ -54,9 +55,17 @@ def measured_sizes(settings: Settings, model: Model, chapters: Sequence[str]) ->
         sizes = replace(sizes, theory=theory, statements=nodes)
     return sizes
 
-# %% ../../nbs/study/forecast.ipynb #9aa30771
-_REACHED, _PYTHON = {False: 0.35, True: 0.22}, {False: 3e-5, True: 1.8e-4}  # by whether a stage writes
+# %% ../../nbs/study/forecast.ipynb #55e17bbe
+_REACHED, _PYTHON = {False: 0.6, True: 0.45}, {False: 3e-5, True: 1e-4}  # by whether a stage writes
 _START, _PROCESSES, _BOOK = 20, 1.1e9, 0.8e6  # seconds; bytes of memory; bytes of disk a chapter
+_UNSHELVED = 0.7  # the share of the tokens that is still computed then
+
+
+def _shelved(settings: Settings, model: Model, sizes: Sizes, own: list[Stage]) -> list[Stage]:
+    contexts = (settings.long_graphs + settings.dev_graphs) * settings.phrasings * sizes.long.whole
+    if contexts > shelf_tokens(model.config, model.dtype, model.device):
+        return own
+    return [s if s.chapters.startswith("dags/") else s._replace(tokens=_UNSHELVED * s.tokens) for s in own]
 
 
 def _row(own: Sequence[Stage], arithmetic: float, layers: int) -> dict[str, float]:
@@ -71,13 +80,15 @@ def _row(own: Sequence[Stage], arithmetic: float, layers: int) -> dict[str, floa
 
 
 def _memory(settings: Settings, model: Model, work: dict[str, list[Stage]]) -> float:
-    "The processes, the weights and their copies, and the larger of a batch's cache and the probes' states."
+    "The processes, the weights and their copies, the shelf, and the larger of a batch's cache and the probes' states."
     parameters, every = model.skeleton().num_parameters(), [stage for own in work.values() for stage in own]
-    copies = (1 + can_pack(model.device, model.dtype, parameters)) * (2 if {"rsa", "dags/baselines"} & set(work) else 1)
+    packs, untrained = can_pack(model.device, model.dtype, parameters), bool({"rsa", "dags/baselines"} & set(work))
+    copies = 1 + 1.5 * packs + untrained * (1 + packs)
+    shelf = cache_bytes(model) * shelf_tokens(model.config, model.dtype, model.device)
     batch = settings.batch_size or default_batch_size(model)
     cache = max((2 * min(batch, s.trials) * s.tokens * cache_bytes(model) for s in every if s.writes), default=0)
     states = max((2 * s.trials * s.numbers for s in every if s.chapters.startswith("dags/")), default=0)
-    return _PROCESSES + bool(every) * copies * parameters * model.dtype.itemsize + max(cache, states)
+    return _PROCESSES + bool(every) * (copies * parameters * model.dtype.itemsize + shelf) + max(cache, states)
 
 
 def forecast(settings: Settings, chapters: Sequence[str]) -> tuple[pd.DataFrame, float]:
@@ -86,8 +97,10 @@ def forecast(settings: Settings, chapters: Sequence[str]) -> tuple[pd.DataFrame,
         work, arithmetic, layers, memory = stages(settings, chapters, Sizes()), 0.0, 0, _PROCESSES
     else:
         model = model_of(settings)
-        work, layers = stages(settings, chapters, measured_sizes(settings, model, chapters)), model.layers
+        sizes, layers = measured_sizes(settings, model, chapters), model.layers
+        work = stages(settings, chapters, sizes)
         arithmetic, memory = token_flops(model) / product_flops(model), _memory(settings, model, work)
+        work = {name: _shelved(settings, model, sizes, own) for name, own in work.items()}
     table = pd.DataFrame({name: _row(own, arithmetic, layers) for name, own in work.items()}).T
     table["seconds"] += [analysis_seconds(settings, name) + _START * (name == chapters[0]) for name in chapters]
     return table, memory

@@ -139,10 +139,10 @@ def stages(settings: Settings, chapters: Sequence[str], sizes: Sizes) -> dict[st
                 found[users[0]].append(stage)
     return found
 
-# %% ../../nbs/study/stages.ipynb #fc143a87
+# %% ../../nbs/study/stages.ipynb #a28dec97
 def analysis_seconds(settings: Settings, chapter: str) -> float:
     if chapter == "trust":
-        return 20 + 8 * settings.simulations
+        return 10 + 5 * settings.simulations
     if chapter.startswith("dags/"):
         fits = {"dags/probes": 1, "dags/baselines": 5, "dags/gsm8k": 4}.get(chapter, 0.3)
         return 4 + 0.03 * fits * (settings.word_problems if chapter == "dags/gsm8k" else settings.train_proofs)
@@ -152,6 +152,6 @@ def analysis_seconds(settings: Settings, chapter: str) -> float:
 def chapter_weights(settings: Settings, chapters: Sequence[str]) -> dict[str, float]:
     "Each chapter's seconds on a typical small model. Their ratios tell how much of a run is left."
     return {
-        name: analysis_seconds(settings, name) + sum(s.trials * s.tokens / (120 if s.writes else 250) for s in own)
+        name: analysis_seconds(settings, name) + sum(s.trials * s.tokens / (250 if s.writes else 500) for s in own)
         for name, own in stages(settings, chapters, Sizes()).items()
     }

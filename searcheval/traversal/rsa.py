@@ -83,10 +83,10 @@ def geometries(run: Run, of: Sequence[Attempt], label: str, last_step: int | Non
     results = run.measure(similarities, [forks_of(attempt, last_step) for attempt in of], f"states, {label}")
     return (Geometry(attempt, found["nodes"], found["steps"]) for attempt, found in zip(of, results, strict=True))
 
-# %% ../../nbs/traversal/rsa.ipynb #c0ff2881
+# %% ../../nbs/traversal/rsa.ipynb #9aa54590
 def rsa_example(run: Run) -> Tables:
     "The first replay's graph, and its cosines at the middle layer after two steps, with nodes in order from the start."
-    first = next(geometries(run, attempts(run, "replay", trials(run, "long")), "replay"))
+    first = next(geometries(run, attempts(run, "replay", trials(run, "long")[:1]), "replay"))
     trial, layer, step = first.attempt.trial, run.model.layers // 2, min(2, len(first.nodes) - 1)
     nodes, about = trial.task.nodes, {"graph": trial.graph, "step": step, "layer": layer, "layers": run.model.layers}
     order = np.argsort(distances(trial.task)[nodes.index(trial.task.start)], kind="stable")

@@ -86,7 +86,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #d07da385
+# %% ../../nbs/views/prose.ipynb #7deb143f
 def _td(cell: str) -> str:
     "A cell of prose is marked, so that a narrow screen does not squeeze it to a word a line."
     return f'<td class="prose">{cell}</td>' if len(cell.partition("<")[0]) > 28 else f"<td>{cell}</td>"
@@ -215,7 +215,7 @@ _ONLY_IN = {
 
 
 def size_cuts(manifest: Mapping[str, Any]) -> str:
-    "The numbers and switches of a run that are not those of its profile, but for the seed and those that it never used."
+    "The numbers and switches of a run that are not those of its profile, but for the seed and any unused ones."
     settings, ran = manifest["settings"], set(manifest["chapters"])
     unused = [key for keys, users in _ONLY_IN.items() if not users & ran for key in keys.split()]
     try:
