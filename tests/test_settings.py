@@ -2,8 +2,9 @@ import pytest
 
 from searcheval.errors import InputError
 from searcheval.store.folder import RunFolder
-from searcheval.store.parameters import frozen_settings, resolve
+from searcheval.store.parameters import folder_name, frozen_settings, resolve
 from searcheval.store.settings import book_root, load_settings
+from searcheval.study.sweep.grid import make_cell
 from searcheval.study.verify import recorded_settings
 from searcheval.views.prose import size_cuts
 
@@ -120,3 +121,13 @@ def test_a_page_lists_the_changed_sizes_that_the_run_used(released_quick):
     manifest = released_quick.manifest
     assert size_cuts(manifest | {"chapters": {"rsa": {}}}) == ""
     assert size_cuts(manifest | {"chapters": {"remedies": {}}}) == "forced_steps 2 (for 1)"
+    assert size_cuts(manifest | {"chapters": {"regimes": {}}}) == "complex_graphs 0 (for 4), program_budgets 4 (for 2)"
+
+
+def test_a_sweep_finds_such_a_run_among_its_cells(released_quick, tmp_path):
+    now, old = load_settings(), tmp_path / folder_name(frozen_settings(released_quick))
+    assert make_cell(now, "rsa", tmp_path, {}).folder.name == folder_name(now) != old.name
+    released_quick.path.rename(old)
+    cell = make_cell(now, "rsa", tmp_path, {})
+    assert cell.folder == old and resolve(**cell.parameters, out=old)[0].edit_graphs == 10
+    assert make_cell(now, "rsa", tmp_path, {"edit_graphs": "8"}).folder.name == folder_name(now)

@@ -1,5 +1,6 @@
 """Contexts that one measure leaves for the next, against plain transformers."""
 
+from collections import OrderedDict
 from random import Random
 
 import pytest
@@ -131,3 +132,32 @@ def test_the_shelf_takes_a_sixteenth_of_a_small_machine(monkeypatch):
     token = 3 * 2 * (2 * 64) * 4  # layers, keys and values, their width, and bytes
     monkeypatch.setattr("searcheval.model.shelf.memory", lambda _: (0, 16 * 500 * token))
     assert shelf_tokens(config, torch.float32, torch.device("cpu")) == 500
+
+
+def test_a_hook_that_changes_between_measures_is_not_served_from_the_shelf(tokenizer, tmp_path):
+    def measure(model, ids):
+        return {"scores": (yield from ask(ids)).numpy()}
+
+    network, push = make_network("llama", tokenizer, hidden_size=384, initializer_range=0.05), torch.zeros(384)
+    network.model.layers[0].register_forward_hook(lambda _, __, output: output + push)
+    model, ids = wrap_model(network, tokenizer), ids_of(0, 100)
+    for name in ("before", "after"):
+        (found,) = stored(model, Store(tmp_path / name), measure, [ids])
+        torch.testing.assert_close(torch.tensor(found["scores"]), plainly(network, ids)[0], atol=1e-4, rtol=0)
+        push.normal_()
+
+
+def test_a_shelf_that_is_interrupted_as_it_makes_room_lends_nothing_wrong(model, network):
+    class Interrupted(OrderedDict):
+        def popitem(self, last=True):
+            super().popitem(last)
+            raise KeyboardInterrupt
+
+    shelf, contexts = Shelf(48), [ids_of(seed, 24) for seed in range(5)]
+    drive(model, list(map(ask, contexts[:3])), shelf=shelf)
+    shelf._places = Interrupted(shelf._places)
+    with pytest.raises(KeyboardInterrupt):
+        drive(model, [ask(contexts[3])], shelf=shelf)
+    for ids in (contexts[4], contexts[2]):
+        (found,) = drive(model, [ask(ids)], shelf=shelf)
+        torch.testing.assert_close(found, plainly(network, ids)[0], atol=1e-4, rtol=0)

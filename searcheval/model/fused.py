@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['can_fuse', 'fuse_blocks']
 
-# %% ../../nbs/model/fused.ipynb #d82db69e
+# %% ../../nbs/model/fused.ipynb #a597caad
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from .passes import packed_attention
 from .products import Product, laid_out
-from .weights import find_blocks
+from .weights import find_blocks, is_hooked
 
 # %% ../../nbs/model/fused.ipynb #753aec6d
 def _stacked(*layers: Any, paired: int = 0, dim: int = 0) -> Product:
@@ -68,15 +68,13 @@ def _fused(block: Any) -> _Fused:
     rest = _stacked(own.o_proj), _stacked(mlp.gate_proj, mlp.up_proj), _stacked(mlp.down_proj)
     return _Fused(own, (block.input_layernorm, block.post_attention_layernorm), first, *rest)
 
-# %% ../../nbs/model/fused.ipynb #687ced5a
+# %% ../../nbs/model/fused.ipynb #9f5e3ba5
 _FAMILIES = ("llama", "mistral", "qwen2")
 
 
 def _is_stock(part: nn.Module, family: str) -> bool:
     homes = (f"transformers.models.{family}.modeling_{family}", "transformers.activations", nn.Linear.__module__)
-    return type(part).__module__ in homes and not (
-        part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)
-    )
+    return type(part).__module__ in homes and not is_hooked(part)
 
 
 def can_fuse(network: Any) -> bool:

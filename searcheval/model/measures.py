@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Job', 'Measure', 'result_keys', 'cache_bytes', 'default_batch_size', 'stored']
 
-# %% ../../nbs/model/measures.ipynb #562b8b5d
+# %% ../../nbs/model/measures.ipynb #5354c918
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -23,7 +24,7 @@ from .weights import is_out_of_memory, memory
 from ..store.fingerprint import fingerprint
 from ..store.results import About, Result, Store
 
-# %% ../../nbs/model/measures.ipynb #a117fbc9
+# %% ../../nbs/model/measures.ipynb #aa912158
 Job = TypeVar("Job")
 Measure = Callable[[Model, Job], Program[Result]]
 
@@ -46,8 +47,9 @@ def default_batch_size(model: Model) -> int:
 
 def _compute(model: Model, measure: Measure[Job], jobs: Sequence[Job], report: Callable[[int], object]) -> list[Result]:
     "One batch. If it runs out of memory, the shelf is given up, and then the batch is halved until it fits."
+    run = partial(drive, shelf=model.shelf) if model.shelf.room else drive
     try:
-        return drive(model, [measure(model, job) for job in jobs], report, model.shelf)
+        return run(model, [measure(model, job) for job in jobs], report)
     except Exception as error:
         if not is_out_of_memory(error):
             raise

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #16e52d72
+# %% ../../nbs/model/models.ipynb #0ed0d4e9
 import copy
 import hashlib
 import json
@@ -29,10 +29,10 @@ from ..errors import InputError
 from .engine import Engine
 from .shelf import Shelf, shelf_tokens
 from .tokens import Tokenizer
-from .weights import check_fits, memory, pick_device, pick_dtype
+from .weights import check_fits, is_hooked, memory, pick_device, pick_dtype
 from ..store.fingerprint import fingerprint
 
-# %% ../../nbs/model/models.ipynb #6f501e2b
+# %% ../../nbs/model/models.ipynb #8c629423
 @dataclass
 class Model:
     "Make one with `load_model` or `wrap_model`."
@@ -59,7 +59,10 @@ class Model:
 
     @cached_property
     def engine(self) -> Engine:
-        return Engine(self.load(), self.route)
+        network = self.load()
+        if any(map(is_hooked, network.modules())):  # a hook may act differently from one measure to the next
+            self.shelf = Shelf(0)
+        return Engine(network, self.route)
 
     @cached_property
     def shelf(self) -> Shelf:

@@ -18,7 +18,7 @@ from .tokens import Ids
 from .tree import Layout, Tree
 from .weights import memory
 
-# %% ../../nbs/model/shelf.ipynb #261ccd0f
+# %% ../../nbs/model/shelf.ipynb #64ff5e54
 _BLOCK = 16  # tokens
 
 
@@ -71,10 +71,12 @@ class Shelf:
         if new := [key for key in blocks if key not in self._places]:
             rows, layout = tree.rows([slot for key in new for slot in blocks[key]])
             self._held = self._held or (rows.new_empty(self.room, _BLOCK, rows.shape[1]), layout)
+            places, self._places = self._places, OrderedDict()  # if this is interrupted, the shelf is left empty
             for key, block in zip(new, rows.split(_BLOCK), strict=True):
-                place = len(self._places) if len(self._places) < self.room else self._places.popitem(last=False)[1]
+                place = len(places) if len(places) < self.room else places.popitem(last=False)[1]
                 self._held[0][place] = block
-                self._places[key] = place
+                places[key] = place
+            self._places = places
             self._used(list(blocks))
 
     @torch.inference_mode()

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['pick_device', 'pick_dtype', 'memory', 'check_fits', 'keep_freed_memory', 'is_out_of_memory', 'find_blocks',
-           'shared_copy', 'can_pack', 'pack_linears']
+           'is_hooked', 'shared_copy', 'can_pack', 'pack_linears']
 
 # %% ../../nbs/model/weights.ipynb #48b9b06f
 import copy
@@ -70,12 +70,17 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
     return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
-# %% ../../nbs/model/weights.ipynb #69157b2c
+# %% ../../nbs/model/weights.ipynb #d4ccfb6a
 def find_blocks(network: Any) -> torch.nn.ModuleList | None:
     "The network's transformer blocks, if it is plain which they are."
     layers = network.config.get_text_config().num_hidden_layers
     lists = [part for part in network.modules() if isinstance(part, torch.nn.ModuleList) and len(part) == layers]
     return lists[0] if len(lists) == 1 else None
+
+
+def is_hooked(part: Any) -> bool:
+    "Whether someone has attached code of their own to this module."
+    return bool(part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
 
 
 def shared_copy(network: Any, attention: str) -> Any:

@@ -6,7 +6,7 @@
 __all__ = ['BY_SIZE', 'as_html', 'literal', 'say', 'note', 'verdict_heading', 'quote', 'show', 'number', 'count', 'with_interval',
            'pick', 'show_table', 'with_reported', 'show_verdicts', 'show_grouped_verdicts', 'size_cuts', 'describe_run']
 
-# %% ../../nbs/views/prose.ipynb #8a1725e7
+# %% ../../nbs/views/prose.ipynb #de7495c8
 import re
 from collections.abc import Mapping
 from html import escape
@@ -17,7 +17,7 @@ from IPython.display import HTML, Markdown, display
 
 from ..errors import InputError
 from ..stats.claims import CLAIMS, Claim
-from ..store.settings import load_settings
+from ..store.settings import IMPLIED, load_settings
 from .exports import download_links
 
 # %% ../../nbs/views/prose.ipynb #fc0c139a
@@ -86,7 +86,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #7deb143f
+# %% ../../nbs/views/prose.ipynb #57d1b841
 def _td(cell: str) -> str:
     "A cell of prose is marked, so that a narrow screen does not squeeze it to a word a line."
     return f'<td class="prose">{cell}</td>' if len(cell.partition("<")[0]) > 28 else f"<td>{cell}</td>"
@@ -216,7 +216,7 @@ _ONLY_IN = {
 
 def size_cuts(manifest: Mapping[str, Any]) -> str:
     "The numbers and switches of a run that are not those of its profile, but for the seed and any unused ones."
-    settings, ran = manifest["settings"], set(manifest["chapters"])
+    settings, ran = IMPLIED | manifest["settings"], set(manifest["chapters"])
     unused = [key for keys, users in _ONLY_IN.items() if not users & ran for key in keys.split()]
     try:
         usual = vars(load_settings(model=settings.get("model"), profile=settings["profile"]))

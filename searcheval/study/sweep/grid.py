@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['grid_settings', 'sweep_folder', 'make_cell', 'gather', 'side_by_side']
 
-# %% ../../../nbs/study/sweep/grid.ipynb #4e00df29
+# %% ../../../nbs/study/sweep/grid.ipynb #d0c4db6c
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,13 +15,13 @@ from ...errors import InputError
 from ...store.fingerprint import fingerprint
 from ...store.folder import RunFolder
 from ...store.own_graph import graph_note
-from ...store.parameters import folder_name, notebook_parameters, resolve
+from ...store.parameters import folder_among, folder_name, notebook_parameters, resolve
 from ...store.results import write_atomically
 from ...store.settings import Settings
 from ..chapters import select_chapters
 from .queue import Cell
 
-# %% ../../../nbs/study/sweep/grid.ipynb #fb77ab2b
+# %% ../../../nbs/study/sweep/grid.ipynb #0c784b95
 def grid_settings(
     models: Sequence[str], topologies: Sequence[str], profile: str | None, given: Mapping[str, object]
 ) -> list[Settings]:
@@ -41,7 +41,7 @@ def sweep_folder(grid: Sequence[Settings]) -> Path:
 
 
 def make_cell(settings: Settings, chapters: str | None, out: Path, given: Mapping[str, object]) -> Cell:
-    folder = RunFolder(out.resolve() / folder_name(settings))
+    settings, folder = folder_among(out.resolve(), settings, given)
     folder.check_settings(settings.recorded())
     graph_note(settings)  # this reads the user's graph, so a bad one is refused here
     # The first two have no trials, and an assistant to the third would ask the endpoint everything a second time.
