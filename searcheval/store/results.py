@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STORE_FORMAT', 'Result', 'DAMAGE', 'write_atomically', 'read_record', 'About', 'Store']
 
-# %% ../../nbs/store/results.ipynb #a8297935
+# %% ../../nbs/store/results.ipynb #f9a5927d
 import json
 import os
 import uuid
@@ -22,6 +22,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from ..errors import InputError
+from .packing import pack, unpack
 
 # %% ../../nbs/store/results.ipynb #a842e60d
 def write_atomically(path: Path, content: bytes) -> None:
@@ -51,8 +52,8 @@ def read_record(path: Path, newest_format: int) -> dict[str, Any]:
         raise InputError(f"{path} has format {found}, and this release reads up to {newest_format}; upgrade SearchEval")
     return record
 
-# %% ../../nbs/store/results.ipynb #aafade57
-STORE_FORMAT = 1
+# %% ../../nbs/store/results.ipynb #4e4e80ef
+STORE_FORMAT = 2
 Result = dict[str, Any]
 DAMAGE = (SafetensorError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
 
@@ -74,8 +75,8 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
-def _checksum(text: str, arrays: Mapping[str, np.ndarray]) -> str:
-    total = zlib.crc32(text.encode())
+def _checksum(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> str:
+    total = zlib.crc32((header["json"] + header.get("packed", "")).encode())
     for name in sorted(arrays):
         total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, total)
     return str(total)
@@ -87,10 +88,9 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = Path(folder)
         marker = self.folder / "store.json"
-        if marker.exists():
-            read_record(marker, STORE_FORMAT)
-        else:
+        if not marker.exists():
             write_atomically(marker, json.dumps({"format": STORE_FORMAT}).encode())
+        self.format = int(read_record(marker, STORE_FORMAT)["format"])
 
     def path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.safetensors"
@@ -104,7 +104,10 @@ class Store:
         if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
             raise InputError(f"the measure gave a NaN or an infinity in {broken[0]!r}; it was not stored")
         header = {"json": json.dumps(rest, allow_nan=False, default=_plain), "about": json.dumps(about or About())}
-        header["crc32"] = _checksum(header["json"], arrays)
+        if self.format > 1:
+            arrays, layouts = pack(arrays)
+            header["packed"] = json.dumps(layouts)
+        header["crc32"] = _checksum(header, arrays)
         write_atomically(self.path(key), save(arrays, metadata=header))
 
     def _read(self, key: str, tensors: bool) -> Result | None:
@@ -113,9 +116,9 @@ class Store:
             with safe_open(path, framework="numpy") as file:
                 names = file.keys() if tensors else ()
                 header, arrays = file.metadata(), {name: file.get_tensor(name) for name in names}
-            if tensors and "crc32" in header and header["crc32"] != _checksum(header["json"], arrays):
+            if tensors and "crc32" in header and header["crc32"] != _checksum(header, arrays):
                 raise ValueError("wrong checksum")
-            found = json.loads(header["json"]) | arrays
+            found = json.loads(header["json"]) | unpack(arrays, json.loads(header.get("packed", "{}")))
         except FileNotFoundError:
             return None
         except DAMAGE:

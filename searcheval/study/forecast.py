@@ -55,9 +55,10 @@ def measured_sizes(settings: Settings, model: Model, chapters: Sequence[str]) ->
         sizes = replace(sizes, theory=theory, statements=nodes)
     return sizes
 
-# %% ../../nbs/study/forecast.ipynb #55e17bbe
+# %% ../../nbs/study/forecast.ipynb #8ffad5cf
 _REACHED, _PYTHON = {False: 0.6, True: 0.45}, {False: 3e-5, True: 1e-4}  # by whether a stage writes
 _START, _PROCESSES, _BOOK = 20, 1.1e9, 0.8e6  # seconds; bytes of memory; bytes of disk a chapter
+_PACKED = 3.2  # bytes that a float32 takes in the store
 _UNSHELVED = 0.7  # the share of the tokens that is still computed then
 
 
@@ -75,7 +76,7 @@ def _row(own: Sequence[Stage], arithmetic: float, layers: int) -> dict[str, floa
         "seconds": sum(
             s.trials * s.tokens * (arithmetic / _REACHED[s.writes] + layers * _PYTHON[s.writes]) for s in own
         ),
-        "bytes": _BOOK + sum(4 * s.trials * s.numbers for s in own),
+        "bytes": _BOOK + sum(_PACKED * s.trials * s.numbers for s in own),
     }
 
 
