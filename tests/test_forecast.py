@@ -12,7 +12,7 @@ from searcheval.study.forecast import forecast
 def test_trials_tokens_and_disk_are_within_a_factor_of_two(finished_run):
     done = inventory(Store(finished_run[0].parent / "store")).query("tokens > 0")
     written = sum(file.stat().st_size for file in finished_run[0].parent.rglob("*") if file.is_file())
-    expected = forecast(load_settings(model="control", profile="smoke"), select_chapters(None))[0].sum()
+    expected = forecast(load_settings(model="control", profile="smoke"), select_chapters(None), render=False)[0].sum()
     assert expected["trials"] == pytest.approx(len(done), rel=0.25)
     assert expected["tokens"] == pytest.approx(done["tokens"].sum(), rel=0.25)
     assert 0.5 < expected["bytes"] / written < 2

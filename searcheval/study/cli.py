@@ -32,7 +32,7 @@ from searcheval.study.options import (
 from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
 from .scale_commands import commands, show_checks
 
-# %% ../../nbs/study/cli.ipynb #5b2b4f3e
+# %% ../../nbs/study/cli.ipynb #73b9f876
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -83,7 +83,7 @@ def run(
     if dry_run:
         from searcheval.study.forecast import forecast_text
 
-        print(forecast_text(settings, names))
+        print(forecast_text(settings, names, render))
         return
     with simulating_ahead(settings, names):
         run_chapters(names, folder, notebook_parameters(settings, given), chapter_weights(settings, names))

@@ -55,9 +55,10 @@ def measured_sizes(settings: Settings, model: Model, chapters: Sequence[str]) ->
         sizes = replace(sizes, theory=theory, statements=nodes)
     return sizes
 
-# %% ../../nbs/study/forecast.ipynb #8ffad5cf
+# %% ../../nbs/study/forecast.ipynb #992ee3ca
 _REACHED, _PYTHON = {False: 0.6, True: 0.45}, {False: 3e-5, True: 1e-4}  # by whether a stage writes
-_START, _PROCESSES, _BOOK = 20, 1.1e9, 0.8e6  # seconds; bytes of memory; bytes of disk a chapter
+_START, _PROCESSES = 20, 1.1e9  # seconds; bytes of memory
+_RESULTS, _PAGE = 0.3e6, 0.45e6  # bytes of disk for a chapter's notebook and tables, and for its part of the book
 _PACKED = 3.2  # bytes that a float32 takes in the store
 _UNSHELVED = 0.7  # the share of the tokens that is still computed then
 
@@ -76,7 +77,7 @@ def _row(own: Sequence[Stage], arithmetic: float, layers: int) -> dict[str, floa
         "seconds": sum(
             s.trials * s.tokens * (arithmetic / _REACHED[s.writes] + layers * _PYTHON[s.writes]) for s in own
         ),
-        "bytes": _BOOK + sum(_PACKED * s.trials * s.numbers for s in own),
+        "bytes": _RESULTS + sum(_PACKED * s.trials * s.numbers for s in own),
     }
 
 
@@ -92,7 +93,7 @@ def _memory(settings: Settings, model: Model, work: dict[str, list[Stage]]) -> f
     return _PROCESSES + bool(every) * (copies * parameters * model.dtype.itemsize + shelf) + max(cache, states)
 
 
-def forecast(settings: Settings, chapters: Sequence[str]) -> tuple[pd.DataFrame, float]:
+def forecast(settings: Settings, chapters: Sequence[str], render: bool = True) -> tuple[pd.DataFrame, float]:
     "Each chapter's trials, tokens, seconds and bytes of disk, and the run's peak memory, from an empty store."
     if settings.traces:
         work, arithmetic, layers, memory = stages(settings, chapters, Sizes()), 0.0, 0, _PROCESSES
@@ -104,6 +105,7 @@ def forecast(settings: Settings, chapters: Sequence[str]) -> tuple[pd.DataFrame,
         work = {name: _shelved(settings, model, sizes, own) for name, own in work.items()}
     table = pd.DataFrame({name: _row(own, arithmetic, layers) for name, own in work.items()}).T
     table["seconds"] += [analysis_seconds(settings, name) + _START * (name == chapters[0]) for name in chapters]
+    table["bytes"] += render * _PAGE
     return table, memory
 
 
@@ -116,8 +118,8 @@ def _rounded(value: float) -> str:
     return f"{float(f'{value:.2g}'):,.0f}"
 
 
-def forecast_text(settings: Settings, chapters: Sequence[str]) -> str:
-    table, memory = forecast(settings, chapters)
+def forecast_text(settings: Settings, chapters: Sequence[str], render: bool = True) -> str:
+    table, memory = forecast(settings, chapters, render)
     table.loc["in all"] = table.sum()
     shown = table[["trials", "tokens"]].map(_rounded).assign(time=table["seconds"].map(_duration))
     return (

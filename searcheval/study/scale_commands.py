@@ -31,7 +31,7 @@ from searcheval.study.options import (
 )
 from .reader_commands import results_folder
 
-# %% ../../nbs/study/scale_commands.ipynb #e8dc3608
+# %% ../../nbs/study/scale_commands.ipynb #ae1eb33e
 commands = typer.Typer()
 
 
@@ -86,7 +86,7 @@ def sweep(
     if dry_run:
         from searcheval.study.forecast import forecast_text
 
-        print("\n\n".join(forecast_text(settings, select_chapters(chapters, settings)) for settings in grid))
+        print("\n\n".join(forecast_text(settings, select_chapters(chapters, settings), render) for settings in grid))
         return
     out = out or sweep_folder(grid)
     if (out / "manifest.json").exists():
