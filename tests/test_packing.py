@@ -39,7 +39,7 @@ def test_any_finite_array_comes_back_bit_for_bit(tmp_path, dtype, seed):
 def test_states_take_less_room(tmp_path):
     store = Store(tmp_path)
     store.put("ab", {"states": STATES})
-    # A normal float's sign and exponent carry about 3.5 of their 9 bits.
+    # Three bytes of four are noise. The fourth, with the sign and most of the exponent, needs about 3 bits.
     assert store.path("ab").stat().st_size < 0.87 * STATES.nbytes
 
 
@@ -51,8 +51,9 @@ def test_states_take_less_room(tmp_path):
         lambda content: content.replace(b"[31, 4, 576]", b"[4, 31, 576]"),
         lambda content: content.replace(b"<f4", b"<i4"),
         lambda content: content.replace(b'"packed"', b'"pocked"'),
+        lambda content: content.replace(b'"states":{', b'"stater":{'),
     ],
-    ids=["cut short", "a bit", "shape", "dtype", "no layouts"],
+    ids=["cut short", "a bit", "shape", "dtype", "no layouts", "name"],
 )
 def test_a_damaged_packed_file_is_never_read_as_numbers(tmp_path, spoil):
     store = Store(tmp_path)

@@ -52,7 +52,7 @@ def read_record(path: Path, newest_format: int) -> dict[str, Any]:
         raise InputError(f"{path} has format {found}, and this release reads up to {newest_format}; upgrade SearchEval")
     return record
 
-# %% ../../nbs/store/results.ipynb #4e4e80ef
+# %% ../../nbs/store/results.ipynb #3ce534ad
 STORE_FORMAT = 2
 Result = dict[str, Any]
 DAMAGE = (SafetensorError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
@@ -76,7 +76,8 @@ def _plain(value: Any) -> Any:
 
 
 def _checksum(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> str:
-    total = zlib.crc32((header["json"] + header.get("packed", "")).encode())
+    layout = header["packed"] + json.dumps(sorted(arrays)) if "packed" in header else ""  # format 1 covers no names
+    total = zlib.crc32((header["json"] + layout).encode())
     for name in sorted(arrays):
         total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, total)
     return str(total)
