@@ -3968,6 +3968,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'searcheval.views.prose.show_verdicts': ( 'views/prose.html#show_verdicts',
                                                                                   'searcheval/views/prose.py'),
                                         'searcheval.views.prose.size_cuts': ('views/prose.html#size_cuts', 'searcheval/views/prose.py'),
+                                        'searcheval.views.prose.too_few': ('views/prose.html#too_few', 'searcheval/views/prose.py'),
                                         'searcheval.views.prose.verdict_heading': ( 'views/prose.html#verdict_heading',
                                                                                     'searcheval/views/prose.py'),
                                         'searcheval.views.prose.with_interval': ( 'views/prose.html#with_interval',

@@ -12,16 +12,15 @@ from math import prod
 import numpy as np
 import pyarrow as pa
 
-# %% ../../nbs/store/packing.ipynb #b3943986
+# %% ../../nbs/store/packing.ipynb #8ff73e1f
 PACKED_FROM = 2**16  # bytes; smaller arrays stay plain, since they would save next to nothing
 Layouts = dict[str, tuple[str, tuple[int, ...]]]  # each packed array's dtype and shape
 
 
 def _packed(array: np.ndarray) -> np.ndarray:
     planes = array.ravel().view(np.uint8).reshape(-1, array.itemsize).T
-    frames = [
-        pa.compress(plane.tobytes(), "zstd") for plane in planes
-    ]  # apart, or the noise spoils the exponents' code
+    # A frame each, or the noise spoils the exponents' code.
+    frames = [pa.compress(plane.tobytes(), "zstd") for plane in planes]
     return np.frombuffer(b"".join(frames), np.uint8)
 
 

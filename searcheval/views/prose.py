@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['BY_SIZE', 'as_html', 'literal', 'say', 'note', 'verdict_heading', 'quote', 'show', 'number', 'count', 'with_interval',
-           'pick', 'show_table', 'with_reported', 'show_verdicts', 'show_grouped_verdicts', 'size_cuts', 'describe_run']
+           'too_few', 'pick', 'show_table', 'with_reported', 'show_verdicts', 'show_grouped_verdicts', 'size_cuts',
+           'describe_run']
 
 # %% ../../nbs/views/prose.ipynb #de7495c8
 import re
@@ -57,7 +58,7 @@ def show(figure: Any, caption: str) -> None:
     figure.show(renderer="plotly_mimetype")
     note(f"*{caption}*")
 
-# %% ../../nbs/views/prose.ipynb #87d3ec08
+# %% ../../nbs/views/prose.ipynb #4c88e1b7
 def number(value: Any, percent: bool = False) -> str:
     if pd.isna(value):
         return "undefined"
@@ -77,6 +78,11 @@ def with_interval(row: Mapping[str, Any] | pd.Series, percent: bool = False, uni
     low, high = number(row["low"], percent), number(row["high"], percent)
     interval = "" if pd.isna(row["low"]) else f"95% interval {low} to {high}, "
     return f"{number(row['estimate'], percent)} ({interval}{count(int(row['n']), unit)})"
+
+
+def too_few(graphs: float, mark: str = "interval") -> str:
+    "A sentence to end a caption with, if there are too few graphs for an interval."
+    return f" Under 3 graphs give no {mark}." if graphs < 3 else ""
 
 
 def pick(table: pd.DataFrame, **where: object) -> pd.Series:
