@@ -29,7 +29,7 @@ from .study.studies import carry_out
 
 _all_ = ["wrap_model"]
 
-# %% ../nbs/api.ipynb #bb80d9a2
+# %% ../nbs/api.ipynb #a17b9979
 @dataclass(frozen=True)
 class Report:
     "The results in the run's folder `path`. Reading them needs no model."
@@ -45,7 +45,9 @@ class Report:
     def summary(self) -> str:
         "The diagnosis in plain words, or without that chapter what is known of the walk and the map."
         told = "\n\n".join(f"{part}. {text}" for part, text in diagnosis(RunFolder(self.path)))
-        return told or answer(self.claims).replace("**", "") or "This run has no verdict on the walk or the map."
+        return (
+            told or answer(RunFolder(self.path)).replace("**", "") or "This run has no verdict on the walk or the map."
+        )
 
     @property
     def manifest(self) -> dict[str, Any]:

@@ -5,20 +5,21 @@
 # %% auto #0
 __all__ = ['PAPERS_BASELINES', 'baselines_study', 'baselines_finding']
 
-# %% ../../nbs/dags/baselines.ipynb #5dc56d84
+# %% ../../nbs/dags/baselines.ipynb #50e27bb1
 import pandas as pd
 
 from .drawing import listed, shortcut_warning, stated
 from .examples import on_example
-from .fitting import CONDITIONS, data_table, fit, run_splits
+from .fitting import CONDITIONS, data_table, fit, reads_proofs, run_splits
 from .rivals import against_baselines, leads, method_scores, method_summary, verbatim_depths
 from .scores import METRICS, by_layer, chance
 from ..model.run import Run
+from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..views.prose import pick
 
-# %% ../../nbs/dags/baselines.ipynb #d3efd017
+# %% ../../nbs/dags/baselines.ipynb #21f55eec
 PAPERS_BASELINES = ("node only", "bag of words", "shuffled labels")
 
 
@@ -46,6 +47,7 @@ def baselines_study(run: Run) -> Tables:
         "peaks": method_summary(scores, nulls, resamples),
         "leads": leads(scores, resamples),
         "by_layer": pd.concat(curves, ignore_index=True),
+        "preconditions": fact_table([reads_proofs(fits["probe"], resamples)]),
         "claims": judge({f"dag.{metric}": against_baselines(scores, metric, resamples) for metric in METRICS}),
     }
 

@@ -6,22 +6,23 @@
 __all__ = ['SCORES', 'OUTCOMES', 'READINGS', 'LINK', 'mean_over_layers', 'correct_against', 'correctness_evidence',
            'correctness_study', 'correctness_finding']
 
-# %% ../../nbs/dags/correctness.ipynb #672cda75
+# %% ../../nbs/dags/correctness.ipynb #b10bbf8a
 from dataclasses import replace
 
 import pandas as pd
 
 from .answering import PROMPT, STRATA, adjusted_slope, answer_table
 from .examples import on_example, shown_splits
-from .fitting import Fitted, data_table, fit, run_splits
+from .fitting import Fitted, data_table, fit, reads_proofs, run_splits
 from .scores import chance, estimate_table
 from ..model.run import Run
 from ..stats.estimates import Estimate, summarize
+from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..views.prose import count, pick, with_interval
 
-# %% ../../nbs/dags/correctness.ipynb #ba4098e1
+# %% ../../nbs/dags/correctness.ipynb #d31418ab
 SCORES = {
     "depth": "depth (Spearman ρ)",
     "sink_accuracy": "sink accuracy",
@@ -101,6 +102,7 @@ def correctness_study(run: Run) -> Tables:
         "groups": pd.concat(groups, ignore_index=True),
         "differences": _differences(answers, resamples),
         "lean": _lean(answers, resamples),
+        "preconditions": fact_table([reads_proofs(fitted, resamples)]),
         "claims": judge({"dag.correctness": correctness_evidence(answers, resamples)}),
     }
 

@@ -6,7 +6,7 @@
 __all__ = ['FITTED', 'UNSHRUNK', 'RAW', 'STRETCHED', 'BALANCED', 'emergence_tables', 'pair_table', 'depth_span_study', 'headline',
            'depth_span_finding']
 
-# %% ../../nbs/dags/depth_span.ipynb #ea4617c4
+# %% ../../nbs/dags/depth_span.ipynb #2a3f6634
 from dataclasses import replace
 
 import pandas as pd
@@ -24,17 +24,19 @@ from searcheval.dags.emergence import (
     trend,
 )
 from .examples import on_example
-from .fitting import Fitted, as_depths, data_table, every_proof, fit, run_splits
+from .fitting import Fitted, as_depths, data_table, every_proof, fit, reads_proofs, run_splits
 from .scores import estimate_table
 from ..model.run import Run
 from ..stats.alignment import pairs
+from ..stats.claims import REAL_DATA
 from ..stats.estimates import Estimate, estimate_rate
+from ..stats.preconditions import Fact, fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..tasks.proof_sets import Splits
 from ..views.prose import pick
 
-# %% ../../nbs/dags/depth_span.ipynb #6afce8bf
+# %% ../../nbs/dags/depth_span.ipynb #19c707dc
 FITTED, UNSHRUNK, RAW, STRETCHED, BALANCED = "fitted scale", "unshrunk scale", "raw AP", "min-max AP", "balanced AP"
 
 
@@ -75,8 +77,7 @@ def depth_span_study(run: Run) -> Tables:
     fitted, links = fit(run, splits), pair_table(splits)
     tables, evidence = emergence_tables(fitted, resamples)
     gap_one = estimate_rate(links[links["span"] == 1], "linked", float(links["linked"].mean()), resamples)
-    if splits.generated:
-        gap_one = replace(gap_one, obstacle="the claim is about ProofWriter, and these theories are generated")
+    real = Fact(REAL_DATA, not splits.generated, "it is about ProofWriter, and these are generated" * splits.generated)
     one = on_example(run, fitted)
     (proof,) = one.splits.test
     errors = abs(as_depths(one.test[0], fitted.depth_map()) - proof.depths())
@@ -86,6 +87,7 @@ def depth_span_study(run: Run) -> Tables:
         "data": data_table(splits),
         "example": example.assign(id=proof.id),
         "spans": links.groupby("span")["linked"].agg(pairs="size", edges="sum", share="mean").reset_index(),
+        "preconditions": fact_table([real, reads_proofs(fitted, resamples)]),
         "claims": judge(evidence | {"dag.gap1": [gap_one]}),
     }
 

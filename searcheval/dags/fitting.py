@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['CONDITIONS', 'Fitted', 'as_depths', 'fit_states', 'every_proof', 'shuffled', 'bag_of_words', 'fit', 'run_splits',
-           'data_table']
+           'reads_proofs', 'data_table']
 
-# %% ../../nbs/dags/fitting.ipynb #be245514
+# %% ../../nbs/dags/fitting.ipynb #d561f651
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -23,6 +23,9 @@ from .states import States, node_states
 from .training import Probes, Reading, read, train_probes
 from ..errors import InputError, one_of
 from ..model.run import Run
+from ..stats.claims import READS_PROOFS
+from ..stats.estimates import estimate_mean
+from ..stats.preconditions import Fact, beats_chance
 from ..store.fingerprint import fingerprint
 from ..store.results import Result
 from ..tasks.dag import Proof
@@ -156,13 +159,18 @@ def fit(run: Run, splits: Splits, condition: str = "probe", queries: bool = True
     key = fingerprint(_train, run.model.identity(), texts, condition, run.settings.probe_epochs, run.settings.seed)
     return _unpack(run.derive(key, lambda: _train(run, splits, condition, queries), f"probes, {condition}"), splits)
 
-# %% ../../nbs/dags/fitting.ipynb #19284943
+# %% ../../nbs/dags/fitting.ipynb #5a0962a5
 def run_splits(run: Run) -> Splits:
     "The proofs that the run's settings ask for."
     settings = run.settings
     return proof_splits(
         settings.data, (settings.train_proofs, settings.dev_proofs, settings.test_proofs), settings.seed
     )
+
+
+def reads_proofs(fitted: Fitted, resamples: int) -> Fact:
+    "The precondition of the claims on where and how a probe reads a proof."
+    return beats_chance(READS_PROOFS, estimate_mean(fitted.at_best_layer("depth"), "depth", 0.0, resamples))
 
 
 def data_table(splits: Splits) -> pd.DataFrame:

@@ -6,7 +6,7 @@
 __all__ = ['POSITION', 'SHARED', 'UNTRAINED_FROM', 'PEAK', 'run_problems', 'position_reading', 'shared_numbers', 'surface_scores',
            'gsm8k_study', 'gsm8k_finding']
 
-# %% ../../nbs/dags/gsm8k.ipynb #3911e3b4
+# %% ../../nbs/dags/gsm8k.ipynb #f25c6142
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ import pandas as pd
 
 from .drawing import example_proof, example_tables, listed, shortcut_warning
 from .examples import shown_splits
-from .fitting import Fitted, data_table, every_proof, fit
+from .fitting import Fitted, data_table, every_proof, fit, reads_proofs
 from .labelling import Labeller
 from .rivals import COMPARED, leads, method_scores, method_summary
 from searcheval.dags.scores import (
@@ -32,14 +32,16 @@ from .training import Reading
 from ..errors import InputError
 from ..model.run import Run
 from ..stats.alignment import pairs
-from ..stats.verdicts import judge, withhold
+from ..stats.claims import REAL_DATA
+from ..stats.preconditions import Fact, fact_table
+from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..tasks.dag import Proof
 from ..tasks.proof_sets import Splits, problem_splits
 from ..tasks.word_problems import numbers_in
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/dags/gsm8k.ipynb #4270a56b
+# %% ../../nbs/dags/gsm8k.ipynb #e5677462
 POSITION, SHARED = "position in the text", "shared numbers"
 UNTRAINED_FROM = 100  # word problems; a second pass through a model is too dear for a first look
 _ORIGINS = {
@@ -111,7 +113,7 @@ def gsm8k_study(run: Run) -> Tables:
         gaps.append(estimate_table(sure).assign(problems="no ambiguous number"))
     source = shown_splits(run, splits, problems=True)
     tables, flagged = example_tables(source), ", ".join(example_proof(source)[1].ambiguous)
-    claims = judge({"dag.gsm8k": middle})
+    real = Fact(REAL_DATA, not splits.generated, "these problems are generated; give GSM8K as data" * splits.generated)
     return tables | {
         "example": tables["example"].assign(ambiguous=flagged),
         "data": data_table(splits).assign(
@@ -124,7 +126,8 @@ def gsm8k_study(run: Run) -> Tables:
         "peaks": method_summary(scores, nulls, resamples),
         "leads": leads(scores, resamples),
         "middle": pd.concat(gaps, ignore_index=True),
-        "claims": withhold(claims, "these problems are generated; give GSM8K as data") if splits.generated else claims,
+        "preconditions": fact_table([real, reads_proofs(fits["probe"], resamples)]),
+        "claims": judge({"dag.gsm8k": middle}),
     }
 
 # %% ../../nbs/dags/gsm8k.ipynb #caa7d3f1

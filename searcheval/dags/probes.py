@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['OBJECTIVES', 'PEAK', 'objective_scores', 'against_classifier', 'probes_study', 'probes_finding']
 
-# %% ../../nbs/dags/probes.ipynb #d8c4f7b5
+# %% ../../nbs/dags/probes.ipynb #a405c653
 from dataclasses import replace
 
 import pandas as pd
 
 from .drawing import example_tables, shortcut_warning, stated
 from .examples import shown_splits
-from .fitting import Fitted, data_table, fit, run_splits
+from .fitting import Fitted, data_table, fit, reads_proofs, run_splits
 from .rivals import leads, method_scores, method_summary
 from .saved import PROBES_FILE, save_probes
 from searcheval.dags.scores import (
@@ -27,11 +27,12 @@ from searcheval.dags.scores import (
 )
 from ..model.run import Run
 from ..stats.estimates import Estimate, estimate_mean
-from ..stats.verdicts import NOT_MEASURABLE, Ruling, judge, withhold
+from ..stats.preconditions import fact_table
+from ..stats.verdicts import NOT_MEASURABLE, Ruling, judge
 from ..store.folder import Tables
 from ..views.prose import number, pick
 
-# %% ../../nbs/dags/probes.ipynb #a5c9d989
+# %% ../../nbs/dags/probes.ipynb #376a59a5
 OBJECTIVES = {
     "ranking": "ranking",
     "regression": "regression",
@@ -45,8 +46,8 @@ def _unsettled() -> pd.DataFrame:
     needs = "it takes models of {}, and a run has one model".format
     return pd.concat(
         [
-            withhold(judge({"dag.scale": Estimate()}), needs("two sizes from one family")),
-            withhold(judge({"dag.recipe": Estimate()}), needs("two sizes and two training recipes")),
+            judge({"dag.scale": Estimate()}).assign(reason=needs("two sizes from one family")),
+            judge({"dag.recipe": Estimate()}).assign(reason=needs("two sizes and two training recipes")),
             judge({"dag.families": Ruling(NOT_MEASURABLE, needs("two families"))}),
         ]
     )
@@ -94,6 +95,7 @@ def probes_study(run: Run) -> Tables:
         "middle": estimate_table(middle),
         "objectives": pd.concat(curves, ignore_index=True),
         "sinks": estimate_table([*sinks, *against_classifier(objectives, "expected_class", resamples)]),
+        "preconditions": fact_table([reads_proofs(fitted, resamples)]),
         "claims": pd.concat([judge({"dag.middle": middle, "dag.objective": sinks}), _unsettled()], ignore_index=True),
     }
 

@@ -6,7 +6,7 @@
 __all__ = ['PEAK', 'Rebuilt', 'rebuild_all', 'from_order', 'reconstruction_evidence', 'reconstruction_study',
            'reconstruction_finding']
 
-# %% ../../nbs/dags/reconstruction.ipynb #ca64c188
+# %% ../../nbs/dags/reconstruction.ipynb #d65c1b6a
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -17,7 +17,7 @@ from scipy.stats import rankdata
 
 from .drawing import proof_tables, shortcut_warning, stated
 from .examples import on_example
-from .fitting import Fitted, data_table, fit, run_splits
+from .fitting import Fitted, data_table, fit, reads_proofs, run_splits
 from .rebuilding import EDGE_SCORES, GRID, grid_scores, mean_f1, rebuild
 from .rivals import leads, method_summary, verbatim_depths
 from .scores import by_layer, estimate_table, layer_means, middle_against_ends, score_table
@@ -25,12 +25,13 @@ from .training import Reading
 from ..model.run import Run
 from ..stats.alignment import pairs
 from ..stats.estimates import Estimate, estimate_mean, summarize
+from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..tasks.proof_sets import Splits
 from ..views.prose import number, pick
 
-# %% ../../nbs/dags/reconstruction.ipynb #06647187
+# %% ../../nbs/dags/reconstruction.ipynb #e9651a8a
 @dataclass(frozen=True)
 class Rebuilt:
     "`scores` has each test proof and layer, at that layer's best thresholds on dev. `f1_grid` there is over all cells."
@@ -76,13 +77,21 @@ def _rivals(probe: Fitted, control: Fitted, seed: int) -> dict[str, Rebuilt]:
     }
 
 
-def reconstruction_evidence(rebuilt: Rebuilt, resamples: int) -> dict[str, list[Estimate]]:
-    "The estimates behind each claim."
+def _surplus(rebuilt: Rebuilt) -> pd.Series:
+    rows = rebuilt.at_best_layer()
+    return (rows["recall"] - rows["precision"]).groupby(rows["graph"]).mean()
+
+
+def reconstruction_evidence(rebuilt: Rebuilt, shuffled: Rebuilt, resamples: int) -> dict[str, list[Estimate]]:
+    "The estimates behind each claim. Guessed edges give a surplus of recall too, so it must beat that of `shuffled`."
     names = {"f1": "F1 at the best thresholds", "f1_grid": "F1 over all thresholds"}
-    surplus = rebuilt.at_best_layer().assign(surplus=lambda rows: rows["recall"] - rows["precision"])
+    surplus = pd.DataFrame({"probe": _surplus(rebuilt), "shuffled labels": _surplus(shuffled), "no difference": 0.0})
     return {
         "dag.reconstruction": middle_against_ends(rebuilt.scores.rename(columns=names), names.values(), resamples),
-        "dag.recall": [replace(estimate_mean(surplus, "surplus", 0.0, resamples), label=f"layer {rebuilt.layer}")],
+        "dag.recall": [
+            replace(estimate_mean(surplus.reset_index(), "probe", null, resamples), label=f"against {null}")
+            for null in ("shuffled labels", "no difference")
+        ],
     }
 
 
@@ -105,7 +114,10 @@ def reconstruction_study(run: Run) -> Tables:
     best = pd.concat(own.at_best_layer().assign(method=name) for name, own in methods.items())
     best = best.melt(["proof", "graph", "layer", "method"], list(EDGE_SCORES), "metric", "score")
     nulls = layer_means(methods["shuffled labels"].scores).mean().to_dict()
-    thresholds, evidence = GRID[rebuilt.dev_f1.argmax(0)], reconstruction_evidence(rebuilt, resamples)
+    thresholds, evidence = (
+        GRID[rebuilt.dev_f1.argmax(0)],
+        reconstruction_evidence(rebuilt, methods["shuffled labels"], resamples),
+    )
     one = on_example(run, probe)
     (proof,), (reading,) = one.splits.test, one.test
     edges = [rebuild(reading, layer, own) for layer, own in enumerate(thresholds)]
@@ -121,6 +133,7 @@ def reconstruction_study(run: Run) -> Tables:
         "leads": leads(best, resamples),
         "thresholds": _threshold_table(rebuilt, splits, resamples),
         "middle": estimate_table(evidence["dag.reconstruction"]),
+        "preconditions": fact_table([reads_proofs(probe, resamples)]),
         "claims": judge(evidence),
     }
 

@@ -97,7 +97,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #3f282d4e
+# %% ../../nbs/model/engine.ipynb #1bb975b1
 ROUTES = ("packed", "masked", "plain")
 Reads = Mapping[str, Hook]
 
@@ -108,9 +108,9 @@ def _fits_a_tree(config: Any) -> bool:
 
 
 class Engine:
-    "Runs `network`, which it never changes. `route` forces one of `ROUTES`."
+    "Runs `network`, which it never changes. `route` forces one of `ROUTES`. Laid-out weights give no gradient."
 
-    def __init__(self, network: Any, route: str | None = None) -> None:
+    def __init__(self, network: Any, route: str | None = None, lay_out: bool = True) -> None:
         keep_freed_memory()
         self.reference = shared_copy(network, "eager")
         self.config = self.reference.config.get_text_config()
@@ -119,7 +119,7 @@ class Engine:
         self._editable: set[str] = set()
         self.budget = 512 if network.device.type == "cpu" else 4096  # tokens in a pass
         self._strands = 1  # the separate texts that the last answers were for
-        packs = can_pack(network.device, network.dtype, network.num_parameters())
+        packs = lay_out and can_pack(network.device, network.dtype, network.num_parameters())
         self._packed_weights: dict[object, Any] | None = {} if packs else None
         candidates = ROUTES if _fits_a_tree(self.config) else ROUTES[-1:]
         for self.route in [one_of("route", route, ROUTES)] if route else candidates:
@@ -250,6 +250,11 @@ class Engine:
         if zeroed.equal(plain_pass(network, ids)):
             raise InputError(f"TransformerLens can read the {site} of {type(self.reference).__name__} but not edit it")
         self._editable.add(site)
+
+    @cached_property
+    def differentiable(self) -> "Engine":
+        "An engine on the same tensors that gradients can pass through."
+        return Engine(self.reference, self.route, lay_out=False)
 
     @cached_property
     def points(self) -> Any:

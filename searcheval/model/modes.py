@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['ROOM_FOR_FORKS', 'Walk', 'answer_start', 'result_tokens', 'on_course', 'free', 'label_options', 'pick_label',
-           'pick_list', 'guided', 'correct_context', 'replay_frontier', 'replay_next', 'replay_step', 'replay_contexts',
-           'replay']
+           'pick_list', 'guided', 'correct_context', 'label_scores', 'replay_frontier', 'replay_next', 'replay_step',
+           'replay_contexts', 'replay']
 
 # %% ../../nbs/model/modes.ipynb #79a1bc53
 import re
@@ -145,21 +145,22 @@ def guided(model: Model, walk: Walk) -> Program[Result]:
             return _result(context, start, False)
     return _result(context, start, True)
 
-# %% ../../nbs/model/modes.ipynb #88da68d0
+# %% ../../nbs/model/modes.ipynb #cbb6f18f
 def correct_context(model: Model, walk: Walk) -> tuple[Tokens, int]:
     "The prompt with the correct scratchpad, and the character at which the scratchpad starts."
     context = answer_start(model, walk.prompt)
     return model.tokenizer.extend(context, write_scratchpad(walk.task, walk.path).text), len(context.text)
 
 
-def _label_scores(model: Model, context: Tokens, nodes: Sequence[str], endings: str) -> Program[list[float]]:
+def label_scores(model: Model, context: Tokens, nodes: Sequence[str], endings: str) -> Program[list[float]]:
+    "The log-probability of each label, followed by any of the characters `endings`."
     scores = yield from likelihoods(model, context, list(label_options(nodes, endings, False)))
     return logsumexp(scores.reshape(len(nodes), -1), axis=1).tolist()
 
 
 def replay_frontier(model: Model, context: Tokens, nodes: Sequence[str]) -> Program[tuple[Result, Tokens]]:
     "The Frontier after `context`, each node's log-probability as its first label, and the context after its line."
-    first = yield from _label_scores(model, context, nodes, ",\n")
+    first = yield from label_scores(model, context, nodes, ",\n")
     listed = yield from pick_list(model, context, nodes, limit=model.context + 1)
     if listed is None:
         model.check_length(model.context + 1)
@@ -170,7 +171,7 @@ def replay_frontier(model: Model, context: Tokens, nodes: Sequence[str]) -> Prog
 def replay_next(model: Model, listed: Tokens, nodes: Sequence[str]) -> Program[Result]:
     "Next after a Frontier's line, and each node's log-probability there."
     context = model.tokenizer.extend(listed, "Next:")
-    chosen = yield from _label_scores(model, context, nodes, "\n")
+    chosen = yield from label_scores(model, context, nodes, "\n")
     label, _ = yield from pick_label(model, context, label_options(nodes, "\n", True))
     return {"next": label, "next_scores": chosen}
 

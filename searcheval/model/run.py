@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'FrozenRun', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #b48dee9f
-import json
+# %% ../../nbs/model/run.ipynb #48afffcb
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,23 +17,22 @@ import networkx as nx
 from ..errors import InputError
 from .measures import Job, Measure, stored
 from .models import CONTROL, CONTROL_FOLDER, Model, is_current, load_model
-from ..stats.verdicts import withhold
+from ..stats.preconditions import gate
 from ..store.fingerprint import fingerprint
 from ..store.folder import RunFolder, Tables
 from ..store.own_graph import graph_note
 from ..store.parameters import Overrides, frozen_settings, resolve
 from ..store.results import About, Result, Store
-from ..store.settings import OWN_GRAPH, Settings, parse_assignments
+from ..store.settings import OWN_GRAPH, Settings, parse_assignments, trained_for
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #ba8d77e7
+# %% ../../nbs/model/run.ipynb #b0596bbb
 _OTHER_PROMPTS = ("regimes", "hybrid", "dags")
 
 
 def outside_training(settings: Settings, chapter: str = "") -> str:
     "What the control model was not trained for, among the things that `settings` ask of it. Empty for other models."
-    card = (CONTROL_FOLDER if settings.model == CONTROL else Path(settings.model).expanduser()) / "card.json"
-    known = json.loads(card.read_bytes()).get("trained_for") if card.is_file() else None
+    known = trained_for(CONTROL_FOLDER if settings.model == CONTROL else settings.model)
     if not known or settings.traces:
         return ""
     new = [f"the objective {name}" for name in settings.objectives if name not in known["objectives"]]
@@ -70,12 +68,13 @@ class Run:
         return make(self)
 
     def study(self, chapter: str, study: Callable[["Run"], Tables]) -> Tables:
-        "Carry out a chapter's study, keep its tables, and return them as they were kept."
+        "Carry out a chapter's study, hold its verdicts to their preconditions, and return its tables as kept."
         self.folder.open(self.settings.recorded(), self.model.describe(), graph_note(self.settings))
         started = time.perf_counter()
         tables = study(self)
-        if "claims" in tables and (limit := outside_training(self.settings, chapter)):
-            tables["claims"] = withhold(tables["claims"], limit)
+        if "claims" in tables:
+            limit = outside_training(self.settings, chapter)
+            tables["claims"] = gate(tables["claims"], tables.get("preconditions"), limit)
         self.folder.save(chapter, tables, time.perf_counter() - started, str(self.model.device))
         return self.folder.tables(chapter)
 

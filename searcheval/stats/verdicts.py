@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SUPPORTED', 'CONTRADICTED', 'INCONCLUSIVE', 'NOT_MEASURABLE', 'VERDICTS', 'MIN_GRAPHS', 'ALPHA', 'Evidence', 'Ruling',
-           'holm', 'judge', 'require', 'withhold']
+           'holm', 'judge']
 
 # %% ../../nbs/stats/verdicts.ipynb #f1bb7102
 import re
@@ -147,19 +147,3 @@ def judge(evidence: Evidence) -> pd.DataFrame:
     }
     corrected = holm(tested)
     return pd.DataFrame([_row(CLAIMS[name], found, corrected.get(name, nan)) for name, found in listed.items()])
-
-# %% ../../nbs/stats/verdicts.ipynb #4f4a2d7e
-def require(claims: pd.DataFrame, claim: str, premise: str) -> pd.DataFrame:
-    "`claims`, with `claim` left inconclusive where it would be supported and `premise` is not."
-    verdicts = claims.set_index("id")["verdict"]
-    if verdicts[claim] != SUPPORTED or verdicts[premise] == SUPPORTED:
-        return claims
-    claims = claims.copy()
-    reason = f"its own test passes, but it rests on {premise}, which is {verdicts[premise]}"
-    claims.loc[claims["id"] == claim, ["verdict", "reason"]] = [INCONCLUSIVE, reason]
-    return claims
-
-
-def withhold(claims: pd.DataFrame, reason: str) -> pd.DataFrame:
-    "`claims` with their estimates kept, and every verdict not measurable."
-    return claims.assign(verdict=NOT_MEASURABLE, reason=reason, p=nan, size="")

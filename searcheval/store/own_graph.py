@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['Queues', 'LABELS_COULD_PASS', 'label_problem', 'own_suite', 'graph_file', 'graph_note', 'labels_recur',
-           'unless_labels_recur']
+           'fresh_labels']
 
-# %% ../../nbs/store/own_graph.ipynb #83ec2ee2
+# %% ../../nbs/store/own_graph.ipynb #0f82ef48
 import hashlib
 import re
 import unicodedata
@@ -19,11 +19,12 @@ from pathlib import Path
 from random import Random
 
 import networkx as nx
-import pandas as pd
 from rapidfuzz import process
 
 from ..errors import InputError, one_of
-from ..stats.verdicts import INCONCLUSIVE, MIN_GRAPHS, SUPPORTED
+from ..stats.claims import FRESH_LABELS
+from ..stats.preconditions import Fact
+from ..stats.verdicts import MIN_GRAPHS
 from .results import write_atomically
 from .settings import OWN_GRAPH, Settings
 from ..tasks.graph_files import GraphFile, as_json, headline, read_graph
@@ -212,7 +213,7 @@ def graph_file(graph: nx.Graph, store: Path) -> Path:
         write_atomically(path, content)
     return path
 
-# %% ../../nbs/store/own_graph.ipynb #bcec8ca7
+# %% ../../nbs/store/own_graph.ipynb #cdd002ba
 def _span(values: Sequence[int]) -> str:
     return " to ".join(map(str, sorted({min(values), max(values)})))
 
@@ -268,8 +269,8 @@ def graph_note(settings: Settings) -> str:
     ]
     return " ".join(filter(None, sentences))
 
-# %% ../../nbs/store/own_graph.ipynb #51bdde18
-LABELS_COULD_PASS = "its test passes, but labels that recur in every trial could pass it too; rerun with labels=random"
+# %% ../../nbs/store/own_graph.ipynb #ef5cc19b
+LABELS_COULD_PASS = "labels that recur in every trial could pass this test too; rerun with labels=random"
 
 
 def labels_recur(settings: Settings) -> bool:
@@ -277,8 +278,7 @@ def labels_recur(settings: Settings) -> bool:
     return settings.graph is not None and settings.labels == "keep" and not _plan(_wish(settings))[0].tasks
 
 
-def unless_labels_recur(claims: pd.DataFrame, settings: Settings, ids: Sequence[str]) -> pd.DataFrame:
-    "`claims`, in which none of `ids` is supported if labels alone could pass its test."
-    claims, doubted = claims.copy(), claims["id"].isin(ids) & (claims["verdict"] == SUPPORTED) & labels_recur(settings)
-    claims.loc[doubted, ["verdict", "reason"]] = [INCONCLUSIVE, LABELS_COULD_PASS]
-    return claims
+def fresh_labels(settings: Settings) -> Fact:
+    "The precondition of a claim that labels alone could pass."
+    recur = labels_recur(settings)
+    return Fact(FRESH_LABELS, not recur, LABELS_COULD_PASS if recur else "labels are dealt afresh in each trial")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Member', 'reference_folder', 'find_runs', 'by_size', 'tables_of', 'stacked']
 
-# %% ../../nbs/study/collection.ipynb #f85306af
+# %% ../../nbs/study/collection.ipynb #71295518
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,9 +17,9 @@ import pandas as pd
 
 from ..errors import InputError
 from ..store.folder import RunFolder
-from ..store.settings import shipped_root
+from ..store.settings import shipped_root, trained_for
 
-# %% ../../nbs/study/collection.ipynb #fd32ee9c
+# %% ../../nbs/study/collection.ipynb #bc97f9e4
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([mb])")
 _SIZE_WORDS = {"tiny", "mini", "small", "medium", "large", "xl"}
 _TUNED = {"instruct", "it", "chat"}
@@ -55,7 +55,7 @@ class Member:
 
     @property
     def pretrained(self) -> bool:
-        return self.model != "control" and not self.manifest["model"].get("traces")
+        return not (self.model == "control" or trained_for(self.model)) and not self.manifest["model"].get("traces")
 
     @property
     def _words(self) -> list[str]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ACROSS', 'findings', 'write_findings', 'at_a_glance']
 
-# %% ../../nbs/study/findings.ipynb #d4e61d23
+# %% ../../nbs/study/findings.ipynb #40191403
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from ..stats.verdicts import NOT_MEASURABLE
 from ..store.results import write_atomically
 from .across import across_tables, matched
 from .collection import Member, by_size, find_runs
+from ..traversal.readout_tables import at_best
 from ..views.prose import number, pick
 
 # %% ../../nbs/study/findings.ipynb #f81cad73
@@ -45,7 +46,7 @@ def write_findings(path: Path, name: str = "findings.csv") -> pd.DataFrame:
     write_atomically(path / name, found.to_csv(index=False).encode())
     return found
 
-# %% ../../nbs/study/findings.ipynb #74a8dfcd
+# %% ../../nbs/study/findings.ipynb #8de4e3b9
 def _beside(row: Any, rival: float, percent: bool = False) -> str:
     return f"{number(row['estimate'], percent)} ({number(rival, percent)})" if pd.notna(row["estimate"]) else "–"
 
@@ -60,8 +61,9 @@ def _headline(member: Member) -> dict[str, str]:
         found["legal moves in replay (guess)"] = _beside(legal, legal["null"], True)
     if (chosen := pick(claims, id="hybrid.selection"))["n"]:
         found["picks the best path (blind)"] = _beside(chosen, chosen["null"], True)
-    if (aligned := pick(claims, id="rsa.alignment"))["n"]:
-        found["map: partial ρ"] = number(aligned["estimate"])
+    if folder.has("rsa", "readout"):
+        read = pick(at_best(folder.tables("rsa")), method="probe")
+        found["map: neighbour probe's AUC (chance)"] = _beside(read, read["null"])
     if member.pretrained and folder.has("dags/probes", "peaks"):
         peaks = folder.table("dags/probes", "peaks")
         probe, rule = (pick(peaks, method=method, metric="depth") for method in ("probe", "verbatim leaf"))

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['PAPERS_OWN', 'answer', 'tally', 'standing', 'show_standing', 'show_key', 'links', 'provenance']
 
-# %% ../../nbs/index.ipynb #546053f7
+# %% ../../nbs/index.ipynb #a7639045
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,13 +12,14 @@ import pandas as pd
 
 from ..store.folder import RunFolder
 from .chapters import chapter_pages, executed_notebook
+from ..traversal.readout_tables import readout_finding
 from ..views.prose import count, literal, number, pick, say, size_cuts
 
-# %% ../../nbs/index.ipynb #8a2a0fe1
-def answer(claims: pd.DataFrame) -> str:
-    "What the verdicts say of the walk and of the map, in plain words."
-    walk, aligned, text = (pick(claims, id=name) for name in ("behaviour.prefix", "rsa.alignment", "rsa.text"))
-    solved, parts = pick(claims, id="behaviour.full_path"), []
+# %% ../../nbs/index.ipynb #00b77f0e
+def answer(folder: RunFolder) -> str:
+    "What a run says of the walk and of the map, in plain words."
+    claims, parts = folder.claims(), []
+    walk, solved = (pick(claims, id=name) for name in ("behaviour.prefix", "behaviour.full_path"))
     if solved["n"]:
         start = (
             "more often than a guess would" if walk["verdict"] == "supported" else "which is not shown to beat a guess"
@@ -28,17 +29,8 @@ def answer(claims: pd.DataFrame) -> str:
             f"{count(solved['n'], 'graph')} of 7 or more nodes. Over all graphs it opens "
             f"{number(walk['estimate'], True)} with three legal moves, {start}."
         )
-    if aligned["n"]:
-        found = "follow the graph" if aligned["verdict"] == "supported" else "are not shown to follow the graph"
-        beyond = (
-            ", and more closely than they follow the text"
-            if text["verdict"] == "supported"
-            else ", but not demonstrably more than they follow the order of the text"
-        )
-        parts.append(
-            f"**The map.** Its hidden states {found} (partial ρ = "
-            f"{number(aligned['estimate'])}){beyond * (aligned['verdict'] == 'supported')}."
-        )
+    if folder.has("rsa", "readout"):
+        parts.append(f"**The map.** {readout_finding(folder.tables('rsa')).replace('**', '')}")
     return "\n\n".join(parts)
 
 
@@ -55,8 +47,9 @@ _KEY = """
 - **Contradicted.** The data point the other way, or rule out even half of the reported effect, or lie wholly
   outside the range. The p beside it tests only the null, so it can be large.
 - **Inconclusive.** The interval is too wide to say. More graphs would narrow it.
-- **Not measurable.** Fewer than 8 graphs could be used, nothing varied, or the run lacks the data or the models
-  that the claim is about.
+- **Not measurable.** Fewer than 8 graphs could be used, nothing varied, or a precondition fails. A model that never
+  walks cannot show how walking breaks down. And an instrument that has never found its effect in a trained network
+  cannot show that the effect is absent. The estimate is still given.
 
 The graph is the unit: n counts graphs, and intervals resample them. For proofs the unit is the theory or the word
 problem. Tests are two-sided at 5%, with Holm's correction within a chapter.

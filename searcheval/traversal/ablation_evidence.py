@@ -6,7 +6,7 @@
 __all__ = ['RANKED', 'RANDOM', 'ENOUGH_SETS', 'RATES', 'set_effects', 'ranked_change', 'random_change', 'untreated_level',
            'ablation_evidence', 'planted_rows']
 
-# %% ../../nbs/traversal/ablation_evidence.ipynb #f671e8bd
+# %% ../../nbs/traversal/ablation_evidence.ipynb #92126a30
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from scipy import stats
 from ..stats.estimates import Estimate, summarize, tail_shares
 from ..stats.verdicts import ALPHA, Evidence
 from .effects import UNTREATED, changes, estimate_change
-from ..views.prose import count, number
+from ..views.prose import count
 
 # %% ../../nbs/traversal/ablation_evidence.ipynb #5c983ef9
 RANKED, RANDOM = "ranked heads, zeroed", "random heads, zeroed"
@@ -58,7 +58,7 @@ def random_change(paired: pd.DataFrame, resamples: int, rate: bool) -> Estimate:
     low, high = (float(np.hypot(end - found.value, reach)) for end in (found.low, found.high))
     return replace(found, low=max(found.value - low, -limit), high=min(found.value + high, limit))
 
-# %% ../../nbs/traversal/ablation_evidence.ipynb #20e3c16e
+# %% ../../nbs/traversal/ablation_evidence.ipynb #d2f165ba
 def untreated_level(rows: pd.DataFrame, value: str, chance: str | float, resamples: int) -> pd.DataFrame:
     "One row, or none if `value` is nowhere defined. `floor` says that it is not shown to be above chance."
     plain = rows[rows["condition"] == UNTREATED]
@@ -66,23 +66,13 @@ def untreated_level(rows: pd.DataFrame, value: str, chance: str | float, resampl
     return level.assign(measure=value, floor=~(level["low"] > level["null"])).query("n > 0")
 
 
-def _noting_floor(found: Estimate, level: pd.DataFrame) -> Estimate:
-    notes = [
-        f"a floor effect, as the untreated {number(row.estimate)} is not shown to beat chance ({number(row.null)})"
-        for row in level.itertuples()
-        if row.floor and not found.high < 0
-    ]
-    return replace(found, label="; ".join(filter(None, [*notes, found.label])))
-
-
 def ablation_evidence(rows: pd.DataFrame, resamples: int) -> Evidence:
-    "From a row for each step and lesion, with `valid`, its `chance`, and `probe`."
+    "From a row for each step and lesion, with `valid` and `probe`."
     moves, probes = changes(rows, "valid"), changes(rows, "probe")
-    walks, reads = untreated_level(rows, "valid", "chance", resamples), untreated_level(rows, "probe", 0.5, resamples)
     return {
-        "ablation.targeted": _noting_floor(ranked_change(moves, resamples, rate=True), walks),
-        "ablation.probe": _noting_floor(ranked_change(probes, resamples, rate=True), reads),
-        "ablation.random": _noting_floor(random_change(moves, resamples, rate=True), walks),
+        "ablation.targeted": ranked_change(moves, resamples, rate=True),
+        "ablation.probe": ranked_change(probes, resamples, rate=True),
+        "ablation.random": random_change(moves, resamples, rate=True),
     }
 
 # %% ../../nbs/traversal/ablation_evidence.ipynb #2d17f100

@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['RANKED_MEAN', 'RANDOM_MEAN', 'RANKED_EVERYWHERE', 'RANDOM_EVERYWHERE', 'RANKED_DOSE', 'RANDOM_DOSE', 'FixedProbe',
-           'Design', 'ablation_design', 'ablation_rows', 'spaced_blocks', 'ranking_agreement', 'ablation_study']
+           'Design', 'ablation_design', 'ablation_rows', 'spaced_blocks', 'ranking_agreement', 'reads_visited',
+           'ablation_study']
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #3420c7de
+# %% ../../nbs/traversal/ablation_tables.ipynb #2d422a46
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -17,7 +18,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from ..model.run import Run
-from ..stats.estimates import summarize
+from ..stats.claims import READS_VISITED
+from ..stats.estimates import estimate_mean, summarize
+from ..stats.preconditions import Fact, beats_chance, fact_table
 from ..stats.probes import balanced_accuracy
 from ..stats.verdicts import judge
 from ..store.folder import Tables
@@ -31,8 +34,10 @@ from searcheval.traversal.ablation_evidence import (
     random_change,
     untreated_level,
 )
+from .competence import moves_in_replay
 from .effects import UNTREATED, case_rows, change_summary, changes
-from .forks import forks_of
+from .forks import AT_LABEL, forks_of
+from .head_ranking import SHORTLIST, effect_ranking, harm_rows, heads_of
 from searcheval.traversal.lesions import (
     SENTENCES,
     Heads,
@@ -47,11 +52,10 @@ from searcheval.traversal.lesions import (
     random_order,
     ranked_order,
     set_size,
-    single_head_losses,
     text_losses,
 )
-from .observations import observations
-from .signatures import Reading, VisitedProbe, layout, read
+from .observations import LAST_STEP, kept_layers, observations, replays_at
+from .signatures import Reading, VisitedProbe, layout, read, visited_site
 from .trials import Trial, attempts, treated_trials
 from ..views.figures import edge_table
 
@@ -74,7 +78,7 @@ class FixedProbe(VisitedProbe):
         ordered = np.sign(np.subtract.outer(said[visited], said[~visited])).mean()
         return {"probe": float(1 + ordered) / 2, "probe_threshold": float(balanced_accuracy(said, visited))}
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #dd3e8b64
+# %% ../../nbs/traversal/ablation_tables.ipynb #b29d32e7
 RANKED_MEAN, RANDOM_MEAN = "ranked heads, set to their mean", "random heads, set to their mean"
 RANKED_EVERYWHERE, RANDOM_EVERYWHERE = (
     "ranked heads, zeroed in the prompt too",
@@ -85,7 +89,7 @@ RANKED_DOSE, RANDOM_DOSE = "ranked heads", "random heads"
 
 @dataclass(frozen=True)
 class Design:
-    "All that is chosen on the dev graphs. `layer` is the one that the probe reads."
+    "All that is chosen on the dev graphs. `layer` and `site` are where the probe reads."
 
     scores: Float[np.ndarray, "block head"]
     means: Float[np.ndarray, "block head dim"]
@@ -93,6 +97,7 @@ class Design:
     layer: int
     seed: int
     sets: int
+    site: str = AT_LABEL
 
     @property
     def size(self) -> int:
@@ -125,14 +130,14 @@ class Design:
 
 
 def ablation_design(run: Run) -> Design:
-    layers, settings = next(observations(run, "replay", "dev")).layers, run.settings
-    probe = FixedProbe(lambda: map(read, observations(run, "replay", "dev")), len(layers))
+    layers, settings, site = kept_layers(run), run.settings, visited_site(run)
+    probe = FixedProbe(lambda: map(read, replays_at(run, site, "dev", LAST_STEP)), len(layers))
     means = run.measure(head_means, [trial.walk for trial in treated_trials(run, "dev")], "mean outputs of heads")
     mean = np.mean([found["mean"] for found in means], axis=0)
     scores = head_scores(observations(run, "replay", "dev"))
-    return Design(scores, mean, probe, layers[probe.layer], settings.seed, settings.random_sets)
+    return Design(scores, mean, probe, layers[probe.layer], settings.seed, settings.random_sets, site)
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #36514e3b
+# %% ../../nbs/traversal/ablation_tables.ipynb #eb37d87d
 _AT_ONCE = 8  # lesions in one job, each of which keeps its own copy of the scratchpad's cache
 
 
@@ -161,7 +166,10 @@ def _lesion_rows(run: Run, jobs: Sequence[tuple[Trial, Lesioned]], probe: FixedP
 def ablation_rows(run: Run, design: Design) -> pd.DataFrame:
     "A row for each trial, early step and lesion, with the scores of the step and of the probe."
     jobs = [
-        (a.trial, Lesioned(a.trial.walk, chunk, forks_of(a, len(early_steps(a.trial.walk)) - 1), design.layer))
+        (
+            a.trial,
+            Lesioned(a.trial.walk, chunk, forks_of(a, len(early_steps(a.trial.walk)) - 1, design.site), design.layer),
+        )
         for a in attempts(run, "replay", treated_trials(run, "long", run.settings.edit_graphs))
         for chunk in _chunks(design.lesions(a.trial.graph))
     ]
@@ -191,26 +199,42 @@ def _example(run: Run, design: Design, trial: Trial) -> pd.DataFrame:
     texts = {"text": found["texts"], "steps": [len(s.steps) for s in scores]}
     return pd.DataFrame({"graph": trial.graph, "condition": [UNTREATED, RANKED], **texts, **errors})
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #568c63fd
+# %% ../../nbs/traversal/ablation_tables.ipynb #e27ed775
+_ESTIMATE = ["estimate", "low", "high", "null", "n"]
+
+
 def spaced_blocks(blocks: int, count: int) -> list[int]:
     "The middle block of each of `count` equal bands, or all of them."
     return sorted({(2 * band + 1) * blocks // (2 * count) for band in range(count)})
 
 
-def _head_table(run: Run, design: Design, of: Sequence[Trial]) -> pd.DataFrame:
+def _head_table(run: Run, design: Design, ranking: pd.DataFrame, of: Sequence[Trial]) -> pd.DataFrame:
     "A row for each head. Layer 1 is the first block. `estimate` is the loss that it adds, where it was ablated alone."
-    jobs = [(trial, block) for trial in of for block in spaced_blocks(len(design.scores), run.settings.map_layers)]
-    results = run.measure(single_head_losses, [(trial.walk, block) for trial, block in jobs], "single heads")
-    rows = [
-        (trial.graph, block + 1, head, loss - found["loss"][0])
-        for (trial, block), found in zip(jobs, results, strict=True)
-        for head, loss in enumerate(found["loss"][1:])
-    ]
-    by_trial = pd.DataFrame(rows, columns=["graph", "layer", "head", "harm"])
-    ranked = design.ranked()
-    heads = [(block + 1, head, mass, head in ranked[block]) for (block, head), mass in np.ndenumerate(design.scores)]
-    harm = summarize(by_trial, ["layer", "head"], "harm", 0.0, run.settings.resamples)
-    return pd.DataFrame(heads, columns=["layer", "head", "attention", "ranked"]).merge(harm, how="left")
+    (blocks, width), ranked = design.scores.shape, design.ranked()
+    tried = [tuple((block, head) for head in range(width)) for block in spaced_blocks(blocks, run.settings.map_layers)]
+    by_trial = harm_rows(run, [(trial, heads) for trial in of for heads in tried], "single heads")
+    rows = [(block + 1, head, mass, head in ranked[block]) for (block, head), mass in np.ndenumerate(design.scores)]
+    heads = pd.DataFrame(rows, columns=["layer", "head", "attention", "ranked"]).merge(ranking)
+    heads["attention_rank"] = heads["attention"].rank(ascending=False, method="first").astype(int)
+    return heads.merge(summarize(by_trial, ["layer", "head"], "harm", 0.0, run.settings.resamples), how="left")
+
+
+def _ranking_tables(run: Run, design: Design, heads: pd.DataFrame) -> Tables:
+    "The first heads of each ranking, zeroed one at a time on the test graphs, and the very first for whole steps."
+    of, resamples = treated_trials(run, "long", run.settings.edit_graphs), run.settings.resamples
+    first = {by: heads.nsmallest(SHORTLIST, f"{by}_rank") for by in ("effect", "attention")}
+    both = pd.concat([rows.assign(ranking=by) for by, rows in first.items()]).drop(columns=_ESTIMATE)
+    harm = harm_rows(run, [(trial, tuple(dict.fromkeys(heads_of(both)))) for trial in of], "the first heads")
+    lesions = tuple(
+        Lesion(f"first by {by}", tuple((head,) * (block == own) for block in range(len(design.scores))))
+        for by, rows in first.items()
+        for own, head in heads_of(rows)[:1]
+    )
+    steps = _lesion_rows(run, [(trial, Lesioned(trial.walk, lesions)) for trial in of], design.probe, "the first head")
+    return {
+        "rankings": both.merge(summarize(harm, ["layer", "head"], "harm", 0.0, resamples)),
+        "first_heads": change_summary(steps, "valid", resamples=resamples, rate=True),
+    }
 
 
 def ranking_agreement(heads: pd.DataFrame) -> dict[str, float]:
@@ -225,7 +249,7 @@ def ranking_agreement(heads: pd.DataFrame) -> dict[str, float]:
         "caught_by_chance": sum(own["ranked"].mean() for own in layers),
     }
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #5210afb6
+# %% ../../nbs/traversal/ablation_tables.ipynb #cf0965ad
 _MEASURES = ("valid", "p_valid_next", "p_valid_first_label", "probe", "probe_threshold")
 
 
@@ -245,17 +269,21 @@ def _by_set(rows: pd.DataFrame, text: pd.DataFrame, resamples: int) -> pd.DataFr
     return pd.concat(part[part["condition"].isin((RANKED, RANDOM))] for part in parts)
 
 
+def reads_visited(rows: pd.DataFrame, resamples: int) -> Fact:
+    return beats_chance(READS_VISITED, estimate_mean(rows[rows["condition"] == UNTREATED], "probe", 0.5, resamples))
+
+
 def ablation_study(run: Run) -> Tables:
     "All the tables of the chapter."
     settings, design = run.settings, ablation_design(run)
     resamples, few = settings.resamples, treated_trials(run, "long", settings.map_graphs)
     rows, variants, text = ablation_rows(run, design), _variant_rows(run, design, few), _text_rows(run, design)
-    heads, (blocks, width) = _head_table(run, design, few), design.scores.shape
+    heads, (blocks, width) = _head_table(run, design, effect_ranking(run), few), design.scores.shape
     chances: dict[str, str | float] = {"valid": "chance", "probe": 0.5}
     sizes = {"layers": blocks, "heads": width, "size": design.size, "sets": design.sets, "probe_layer": design.layer}
     guess = float(np.log(run.model.config.get_text_config().vocab_size))
     return {
-        "design": pd.DataFrame([sizes | {"guess_loss": guess}]),
+        "design": pd.DataFrame([sizes | {"probe_site": design.site, "guess_loss": guess}]),
         "by_step": rows[["graph", "phrasing", "topology", "step", "condition", "number", "chance", *_MEASURES]],
         "untreated": pd.concat([untreated_level(rows, name, chance, resamples) for name, chance in chances.items()]),
         "effects": pd.concat([*(_effects(rows, v, resamples) for v in _MEASURES), _effects(text, "loss", resamples)]),
@@ -267,8 +295,10 @@ def ablation_study(run: Run) -> Tables:
             change_summary(variants, v, ["number"], resamples, v in RATES).assign(measure=v) for v in _MEASURES[:2]
         ),
         "heads": heads,
+        **_ranking_tables(run, design, heads),
         "agreement": pd.DataFrame([ranking_agreement(heads)]),
         "example": _example(run, design, few[0]),
         "example_graph": edge_table(few[0].task, few[0].walk.path),
+        "preconditions": fact_table([moves_in_replay(run), reads_visited(rows, resamples)]),
         "claims": judge(ablation_evidence(rows, resamples)),
     }

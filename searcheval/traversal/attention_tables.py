@@ -6,7 +6,7 @@
 __all__ = ['SINK', 'MASS_FORMS', 'NODE_FORMS', 'labelled', 'class_series', 'entropy_series', 'dilution_series', 'node_series',
            'GraphMeans', 'attention_tables', 'attention_example', 'attention_study']
 
-# %% ../../nbs/traversal/attention_tables.ipynb #df9f4f4d
+# %% ../../nbs/traversal/attention_tables.ipynb #608f00dd
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..model.run import Run
+from ..model.run import Run, outside_training
 from ..stats.estimates import mean_interval
+from ..stats.preconditions import fact_table, gate
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from searcheval.traversal.attention_classes import (
@@ -33,6 +34,7 @@ from searcheval.traversal.attention_classes import (
 )
 from .attention_dilution import BASE_STEP, dilution
 from .attention_evidence import attention_evidence, guided_row, literal_evidence, replay_row
+from .attention_keywords import keyword_table
 from searcheval.traversal.attention_orders import (
     ORDERS,
     depth_profile,
@@ -40,6 +42,8 @@ from searcheval.traversal.attention_orders import (
     order_distances,
     order_ranks,
 )
+from .attention_path import path_tables
+from .competence import moves_in_replay, moves_when_guided
 from .observations import QUERIES, Observation, observations
 
 # %% ../../nbs/traversal/attention_tables.ipynb #974a6844
@@ -127,7 +131,7 @@ def node_series(observation: Observation) -> dict[str, pd.Series]:
         "even_attention": labelled(even, order=ORDERS, step=steps),
     }
 
-# %% ../../nbs/traversal/attention_tables.ipynb #4e333ff3
+# %% ../../nbs/traversal/attention_tables.ipynb #6ad90d5f
 class GraphMeans:
     "The mean of a series for each graph. A series may lack entries, such as the late steps of a short path."
 
@@ -216,4 +220,11 @@ def attention_example(run: Run) -> Tables:
 
 def attention_study(run: Run) -> Tables:
     found = attention_tables(observations(run, "replay"), observations(run, "guided"), run.settings.resamples)
-    return found | attention_example(run)
+    facts = fact_table([moves_in_replay(run), moves_when_guided(run)])
+    return found | {
+        **attention_example(run),
+        **path_tables(observations(run, "replay"), run.settings.resamples),
+        "keywords": keyword_table(run),
+        "at_frontier": gate(found["at_frontier"], facts, outside_training(run.settings)),
+        "preconditions": facts,
+    }

@@ -7,7 +7,7 @@ __all__ = ['SCORES', 'ERROR_CLAIMS', 'score_columns', 'trace_row', 'walker_colum
            'late_minus_early', 'uncensored_rate', 'behaviour_evidence', 'trace_tables', 'behaviour_study',
            'behaviour_finding']
 
-# %% ../../nbs/traversal/behaviour.ipynb #8ac67159
+# %% ../../nbs/traversal/behaviour.ipynb #f072ddab
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -18,12 +18,14 @@ from scipy.special import softmax
 
 from ..model.run import Run
 from ..stats.estimates import Estimate, estimate_mean, estimate_rate, summarize
+from ..stats.preconditions import fact_table
 from ..stats.verdicts import Evidence, judge
 from ..store.folder import Tables
 from ..store.results import Result
 from ..tasks.scoring import Score
 from ..tasks.task import Task
 from ..tasks.walkers import baseline, label_prefix_chance
+from .competence import guess, moves_freely, moves_in_replay
 from .trials import Attempt, Trial, attempts, replayed_steps, trials
 from ..views.figures import edge_table
 from ..views.prose import count, number, pick, with_interval
@@ -67,7 +69,7 @@ def walker_table(of: Sequence[Trial], seed: int) -> pd.DataFrame:
     tasks = {trial.graph: trial.task for trial in of}
     return pd.DataFrame({"graph": name} | walker_columns(task, seed) for name, task in tasks.items())
 
-# %% ../../nbs/traversal/behaviour.ipynb #671d8e5b
+# %% ../../nbs/traversal/behaviour.ipynb #221aa12d
 def replay_row(trial: Trial, step: int, written: Result) -> dict[str, Any]:
     "The scores of one replayed step."
     task, so_far, chosen = trial.task, trial.walk.path[:step], written["next"]
@@ -84,7 +86,7 @@ def replay_row(trial: Trial, step: int, written: Result) -> dict[str, Any]:
         "p_valid_next": softmax(written["next_scores"])[legal].sum(),
         "p_valid_first_label": softmax(written["frontier_scores"])[legal].sum(),
         "chance": legal.mean(),
-        "chance_if_unvisited": len(frontier) / (len(task.nodes) - step),
+        "chance_if_unvisited": guess(task, so_far),
     }
 
 
@@ -93,7 +95,7 @@ def late_minus_early(steps: pd.DataFrame, value: str) -> pd.DataFrame:
     late, early = (steps[steps["step"].between(*span)].groupby("graph")[value].mean() for span in ((5, 8), (1, 3)))
     return (late - early).rename("change").reset_index()
 
-# %% ../../nbs/traversal/behaviour.ipynb #fa6589ad
+# %% ../../nbs/traversal/behaviour.ipynb #0dce164b
 ERROR_CLAIMS = {
     "state_corruption": "behaviour.errors_state",
     "hallucinated_edge": "behaviour.errors_edge",
@@ -188,6 +190,7 @@ def behaviour_study(run: Run) -> Tables:
         "replay_overall": _replay_summary(replayed, ["mode"], resamples),
         "replay_by_topology": _replay_summary(replayed, ["topology"], resamples),
         "example_graph": edge_table(base[0].task, base[0].walk.path),
+        "preconditions": fact_table([moves_freely(run), moves_in_replay(run)]),
         "claims": judge(behaviour_evidence(traces, replayed, resamples)),
     }
 

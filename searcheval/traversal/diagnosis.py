@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['sign_table', 'diagnosis_study']
 
-# %% ../../nbs/traversal/diagnosis.ipynb #19f1338a
+# %% ../../nbs/traversal/diagnosis.ipynb #26ca6d37
 import pandas as pd
 
 from ..model.run import Run, outside_training
+from ..stats.preconditions import fact_table
 from ..stats.verdicts import MIN_GRAPHS, judge
 from ..store.folder import Tables
+from .competence import moves_freely, moves_in_replay, moves_when_guided
 from .diagnosis_rule import UNTOLD, YES, diagnose_signs, gap_ruling, read_signs
 from searcheval.traversal.diagnosis_signs import (
     Sources,
@@ -19,21 +21,21 @@ from searcheval.traversal.diagnosis_signs import (
     free_rows,
     hybrid_sources,
     map_sources,
-    rsa_layer,
     success_sources,
 )
 from .diagnosis_summary import summary
 from .failure_modes import mode_shares, modes_ruling
 from .grades import ALL
+from .rsa import best_place
 from .walkthrough import walkthrough
 
 
-def sign_table(sources: Sources, topologies: list[str]) -> pd.DataFrame:
+def sign_table(sources: Sources, topologies: list[str], facts: pd.DataFrame) -> pd.DataFrame:
     "Every sign over all graphs and, if there are several topologies, in each."
     unconfirmed = [name for name, source in sources.items() if not source.confirmed]
     groups: dict[str, str | None] = {ALL: None, **{name: name for name in topologies if topologies[1:]}}
     tables = [
-        read_signs({name: source.estimate(only) for name, source in sources.items()}, unconfirmed).assign(
+        read_signs({name: source.estimate(only) for name, source in sources.items()}, unconfirmed, facts).assign(
             topology=group
         )
         for group, only in groups.items()
@@ -43,16 +45,17 @@ def sign_table(sources: Sources, topologies: list[str]) -> pd.DataFrame:
 
 def diagnosis_study(run: Run) -> Tables:
     "All the tables of this chapter."
-    free, layer, limit = free_rows(run), rsa_layer(run), outside_training(run.settings)
-    sources, topologies = {**behaviour_sources(run, free), **map_sources(run, layer)}, list(free["topology"].unique())
-    solved = sign_table({"solves": sources["solves"]}, topologies)
+    free, place, limit = free_rows(run), best_place(run), outside_training(run.settings)
+    facts = fact_table(check(run) for check in (moves_freely, moves_when_guided, moves_in_replay))
+    sources, topologies = {**behaviour_sources(run, free), **map_sources(run, *place)}, list(free["topology"].unique())
+    solved = sign_table({"solves": sources["solves"]}, topologies, facts)
     solves = solved["answer"] == YES
     # A topology with too few graphs for its own diagnosis has no say in what is gathered.
     if solves.any():
         sources |= success_sources(run)
     if not solves[0] or (~solves & (solved["n"] >= MIN_GRAPHS)).any():
         sources |= {**hybrid_sources(run), **failure_sources(run)}
-    signs = sign_table(sources, topologies)
+    signs = sign_table(sources, topologies, facts)
     signs["answer"] = UNTOLD if limit else signs["answer"]
     found = {str(name): diagnose_signs(own) for name, own in signs.groupby("topology", sort=False)}
     modes = mode_shares(free[free["failure_mode"] != ""], run.settings.resamples)
@@ -64,7 +67,8 @@ def diagnosis_study(run: Run) -> Tables:
         "signs": signs,
         "traces": free[["graph", "phrasing", "topology", "optimal", "outcome", "error_step", "failure_mode", "why"]],
         "modes": modes,
-        **walkthrough(run, layer),
+        **walkthrough(run, *place),
+        "preconditions": facts,
         "claims": judge(
             {"diagnosis.gap": gap_ruling(found[ALL], int(solved["n"][0])), "diagnosis.modes": modes_ruling(modes)}
         ),

@@ -7,7 +7,7 @@ __all__ = ['YES', 'NO', 'UNTOLD', 'SKILL', 'MOST', 'SIGNS', 'Signs', 'PROCEDURAL
            'UNDECIDED', 'MAP', 'ALGORITHM', 'CONTROL', 'NOWHERE', 'MAP_INSIDE', 'SEARCH_INSIDE', 'Sign', 'read_signs',
            'Diagnosis', 'diagnose', 'diagnose_signs', 'gap_ruling']
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #a9210000
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #84b65ad2
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import nan
@@ -15,6 +15,7 @@ from math import nan
 import pandas as pd
 
 from ..stats.estimates import Estimate
+from ..stats.preconditions import gate
 from searcheval.stats.verdicts import (
     CONTRADICTED,
     INCONCLUSIVE,
@@ -25,7 +26,7 @@ from searcheval.stats.verdicts import (
     judge,
 )
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #095d0c66
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #aae5b0ab
 YES, NO, UNTOLD = "yes", "no", "not told"
 SKILL, MOST = 0.25, 0.5
 
@@ -53,7 +54,7 @@ SIGNS = {
     "judges": Sign("it picks a best path from a list", "hybrid"),
     "rejects": Sign("it avoids listed paths that use a missing edge", "hybrid"),
     "geometry": Sign("the similarity of its node states follows the graph", "rsa", percent=False),
-    "adjacency": Sign("a probe reads the edges from its node states", "relations"),
+    "adjacency": Sign("a probe reads each node's neighbours from its state", "rsa", percent=False),
     "attends": Sign("it attends to frontier nodes more than to other unvisited ones", "criteria"),
     "decays": Sign("its moves get worse from early steps to late ones", "behaviour", "behaviour.validity_falls"),
     "lapses": Sign("its attention to state falls beyond dilution", "attention", "attention.state_falls"),
@@ -74,10 +75,13 @@ def _level_row(name: str, found: Estimate, unconfirmed: bool) -> tuple[object, .
     return name, found.value, found.low, found.high, nan if SIGNS[name].most else found.null, found.n, bar, answer, ""
 
 
-def read_signs(evidence: Signs, unconfirmed: Collection[str] = ()) -> pd.DataFrame:
-    "A row for each sign given. One that is `unconfirmed` failed a control in its own chapter, and cannot be yes."
+def read_signs(evidence: Signs, unconfirmed: Collection[str] = (), facts: pd.DataFrame | None = None) -> pd.DataFrame:
+    """A row for each sign given. One that is `unconfirmed` failed a control in its own chapter, and cannot be yes.
+
+    The signs that are claims are held to their preconditions, of which `facts` is the table.
+    """
     claimed = {SIGNS[name].claim: found for name, found in evidence.items() if SIGNS[name].claim}
-    verdicts = {row["id"]: row for row in judge(claimed).to_dict("records")}
+    verdicts = {row["id"]: row for row in gate(judge(claimed), facts).to_dict("records")}
     rows = []
     for name in filter(evidence.__contains__, SIGNS):
         found, row = evidence[name], verdicts.get(SIGNS[name].claim)

@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['drift_example', 'estimate_row', 'sweep_row', 'read_trials', 'step_table', 'threshold_sweep', 'variant_sweep',
-           'crossing_rates', 'regression_tables', 'without_size', 'drift_claims', 'drift_tables', 'drift_study',
-           'drift_finding']
+           'crossing_rates', 'regression_tables', 'without_size', 'drift_claims', 'drift_tables', 'late_crossings',
+           'drift_study', 'drift_finding']
 
-# %% ../../nbs/traversal/drift.ipynb #284d07c4
+# %% ../../nbs/traversal/drift.ipynb #f527b47e
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,9 +15,12 @@ import numpy as np
 import pandas as pd
 
 from ..model.run import Run
+from ..stats.claims import LATE_CROSSINGS
 from ..stats.estimates import Estimate, summarize
-from ..stats.verdicts import ALPHA, CONTRADICTED, INCONCLUSIVE, judge
+from ..stats.preconditions import Fact, fact_table
+from ..stats.verdicts import ALPHA, CONTRADICTED, INCONCLUSIVE, MIN_GRAPHS, judge
 from ..store.folder import Tables
+from .competence import moves_when_guided
 from .observations import Observation, observations
 from .onsets import aucs, before_the_choice, coefficients, onset_evidence, onset_rows
 from searcheval.traversal.precedence import (
@@ -64,7 +67,7 @@ def sweep_row(trials: pd.DataFrame, of: Curves, threshold: float, resamples: int
     found = estimate_row(precedence(pairings(trials, crossing), resamples))
     return {"threshold": threshold, **found} | {name: int(marks.sum()) for name, marks in when.items()}
 
-# %% ../../nbs/traversal/drift.ipynb #95d63569
+# %% ../../nbs/traversal/drift.ipynb #29483374
 def read_trials(found: Iterable[Observation]) -> tuple[Tracks, pd.DataFrame]:
     "The tracks and the regression's rows, in one pass."
     tracks, rows = zip(*((track(observation), onset_rows(observation)) for observation in found), strict=True)
@@ -172,11 +175,18 @@ def drift_tables(tracks: Tracks, dev: Tracks, rows: pd.DataFrame, resamples: int
     }
 
 
+def late_crossings(by_trial: pd.DataFrame) -> Fact:
+    "Crossings that come at step 1 or never have no timing to agree on."
+    graphs = by_trial["graph"][by_trial["crossing"].between(2, np.inf, inclusive="left")].nunique()
+    return Fact(LATE_CROSSINGS, graphs >= MIN_GRAPHS, f"{graphs} do, and it takes {MIN_GRAPHS}")
+
+
 def drift_study(run: Run) -> Tables:
     "All the tables of this chapter."
     dev = join_tracks([track(observation) for observation in observations(run, "replay", "dev")])
     tracks, rows = read_trials(observations(run, "guided", "long"))
-    return drift_tables(tracks, dev, rows, run.settings.resamples) | drift_example(run)
+    tables = drift_tables(tracks, dev, rows, run.settings.resamples) | drift_example(run)
+    return tables | {"preconditions": fact_table([moves_when_guided(run), late_crossings(tables["by_trial"])])}
 
 
 def _share(row: pd.Series) -> str:

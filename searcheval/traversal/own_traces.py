@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UNNAMED', 'graph_names', 'Judged', 'judged', 'file_study', 'file_finding', 'show_reading']
 
-# %% ../../nbs/traversal/own_traces.ipynb #e91bddf5
+# %% ../../nbs/traversal/own_traces.ipynb #74b112d7
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -17,7 +17,9 @@ from tqdm import tqdm
 from ..errors import InputError
 from ..model.modes import on_course
 from ..model.run import Run
+from ..stats.claims import FREE
 from ..stats.estimates import Estimate
+from ..stats.preconditions import fact_table, gate
 from ..stats.verdicts import MIN_GRAPHS, Evidence, judge
 from ..store.folder import Tables
 from ..tasks.planner import optimal_paths
@@ -25,6 +27,7 @@ from ..tasks.records import Answer, read_answers, score_answer
 from ..tasks.scoring import Score
 from ..tasks.suites import band
 from .behaviour import behaviour_evidence, score_columns, trace_tables, walker_columns
+from .competence import first_moves
 from ..views.figures import edge_table
 from ..views.prose import count, literal, number, pick, say, show_table, with_interval
 
@@ -44,7 +47,7 @@ def graph_names(answers: Sequence[Answer]) -> list[str]:
     numbers: dict[Hashable, int] = {}
     return [f"number {numbers.setdefault(_graph_key(answer), len(numbers) + 1)}" for answer in answers]
 
-# %% ../../nbs/traversal/own_traces.ipynb #348096b8
+# %% ../../nbs/traversal/own_traces.ipynb #fe5260a1
 _LONG = 200
 # A full stop after the number of a list's next entry ends nothing, and nor does an arrow or the opening of bold type.
 _ENDED = re.compile(
@@ -69,7 +72,7 @@ def judged(answer: Answer) -> Judged:
         return Judged(answer, score_answer(answer), presumed=True)
     return Judged(answer, found)
 
-# %% ../../nbs/traversal/own_traces.ipynb #a5e84431
+# %% ../../nbs/traversal/own_traces.ipynb #c839093b
 _SHOWN_CHARACTERS, _SHOWN_NODES, _SHOWN_ENDINGS = 6000, 60, 5
 
 
@@ -137,6 +140,14 @@ def file_study(run: Run) -> Tables:
         str(model): behaviour_evidence(own, None, settings.resamples)
         for model, own in traces.groupby("model", sort=False)
     }
+    moves = [
+        (row["model"], (str(row["graph"]), one.answer.task, one.score)) for row, one in zip(rows, kept, strict=True)
+    ]
+    walks = {
+        model: first_moves(FREE, [move for own, move in moves if str(own) == model], settings.resamples)
+        for model in by_model
+    }
+    each = [gate(judge(found), fact_table([walks[model]])).assign(model=model) for model, found in by_model.items()]
     unread = [
         (row["place"], row["model"], answer.text[-120:])
         for row, answer in zip(rows, answers, strict=True)
@@ -148,7 +159,8 @@ def file_study(run: Run) -> Tables:
         | {
             "file": pd.DataFrame([{"answers": len(given), "left_out": len(given) - len(kept), "unread": len(unread)}]),
             "unread": pd.DataFrame(unread[:_SHOWN_ENDINGS], columns=["place", "model", "how it ends"]),
-            "claims_by_model": pd.concat([judge(found).assign(model=model) for model, found in by_model.items()]),
+            "claims_by_model": pd.concat(each),
+            "preconditions": fact_table([min(walks.values(), key=lambda fact: fact.holds)]),
             "claims": judge(_of_every_model(by_model)),
         }
     )

@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['MAPPED', 'patching_evidence', 'mended_and_spoiled', 'patching_study', 'patching_finding']
 
-# %% ../../nbs/traversal/patching.ipynb #927c914a
+# %% ../../nbs/traversal/patching.ipynb #5c92481d
 import pandas as pd
 
 from ..model.run import Run
 from ..stats.estimates import summarize
+from ..stats.preconditions import fact_table
 from ..stats.verdicts import SUPPORTED, Evidence, judge
 from ..store.folder import Tables
+from .competence import moves_in_replay
 from .counterfactuals import residual_table
 from .effects import UNTREATED, change_summary, changes, estimate_change
 from searcheval.traversal.patches import (
@@ -35,7 +37,7 @@ from ..views.prose import number, pick, with_interval
 
 MAPPED = (OWN, ALIGNED)
 
-# %% ../../nbs/traversal/patching.ipynb #2bd76bce
+# %% ../../nbs/traversal/patching.ipynb #5b7b0fa8
 def patching_evidence(steps: pd.DataFrame, resamples: int) -> tuple[Evidence, Evidence]:
     "Our evidence, from every late step, and the paper's, from the failed ones of trials with a legal early move."
     paired = changes(steps, "valid")
@@ -91,6 +93,7 @@ def patching_study(run: Run) -> Tables:
         "swap": summarize(states.assign(mode="replay"), ["mode"], "whole", 0.0, resamples),
         "trace": trace_table(of, steps, OWN),
         "paper_form": judge(literal),
+        "preconditions": fact_table([moves_in_replay(run)]),
         "claims": claims,
     }
 

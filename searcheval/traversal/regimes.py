@@ -6,7 +6,7 @@
 __all__ = ['BANDS', 'ZERO_SHOT', 'regime_trials', 'trial_row', 'ask_in', 'bounded_rate', 'regimes_evidence', 'regimes_study',
            'regimes_finding', 'table_one']
 
-# %% ../../nbs/traversal/regimes.ipynb #2fc2a614
+# %% ../../nbs/traversal/regimes.ipynb #45de9b96
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,6 +24,7 @@ from ..tasks.replies import Reply, mark
 from ..tasks.suites import band
 from ..tasks.walkers import baseline
 from .asking import PROGRAM, SCRATCHPADS, Regime, behaviour_replies, replies, standard_regimes
+from .no_scratchpad import scratchpad_gain
 from .trials import Trial, tasks_of, trials
 from ..views.figures import edge_table
 from ..views.prose import count, literal, number, pick, with_interval
@@ -113,7 +114,7 @@ def regimes_evidence(marked: pd.DataFrame, resamples: int) -> Evidence:
         "regimes.program": _labelled(simple, "solved", "zero_shot_solved", "the simple band", resamples),
     }
 
-# %% ../../nbs/traversal/regimes.ipynb #8155a7c3
+# %% ../../nbs/traversal/regimes.ipynb #4936480b
 _NULLS = {"solved": "legal_walker", "reached": "zero_shot_reached", "prefix3": "zero_shot_prefix3"}
 
 
@@ -147,6 +148,7 @@ def regimes_study(run: Run, own: Mapping[str, Regime] | None = None) -> Tables:
     return {
         "trials": marked.drop(columns="prompt"),
         "scores": _score_table(marked, resamples),
+        **scratchpad_gain(run, of),
         "example": marked[marked["graph"] == of[0].graph],
         "example_graph": edge_table(of[0].task, of[0].walk.path),
         "claims": judge(regimes_evidence(marked[marked["regime"].isin(list(standard))], resamples)),

@@ -4,12 +4,12 @@
 
 # %% auto #0
 __all__ = ['MARGIN', 'Reading', 'scenes', 'readings', 'MeanDifference', 'Cosines', 'from_draws', 'attention_products',
-           'estimate_r2', 'Findings', 'measure_relations', 'surface_scores', 'progress', 'outcome_table',
-           'baseline_kind', 'chosen_scores', 'relation_evidence', 'success_evidence']
+           'estimate_r2', 'Findings', 'measure_relations', 'at_best_sites', 'surface_scores', 'progress',
+           'outcome_table', 'baseline_kind', 'chosen_scores', 'relation_evidence', 'success_evidence']
 
-# %% ../../nbs/traversal/relation_measures.ipynb #8948096c
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+# %% ../../nbs/traversal/relation_measures.ipynb #35eeb3cb
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import groupby, takewhile
 from operator import eq
 
@@ -24,6 +24,7 @@ from ..stats.verdicts import Evidence
 from ..tasks.planner import optimal_paths
 from ..tasks.prompts import write_scratchpad
 from .attention_classes import NEXT, per_mention
+from .forks import AT_LABEL
 from .observations import LAST_STEP, Observation
 from .relation_labels import OF_PAIRS, PROBED, RELATIONS, Scene, pair_features, surface_examples
 from .trials import Attempt, Trial
@@ -157,12 +158,13 @@ def estimate_r2(products: Float[np.ndarray, "graph column column"], resamples: i
     r2 = np.clip((sums[:, -1:, :-1] @ slopes)[:, 0, 0] / sums[:, -1, -1], 0, 1)
     return Estimate(float(r2[0]), *percentile_interval(r2[1:], n), n=n)
 
-# %% ../../nbs/traversal/relation_measures.ipynb #29dfd3b8
+# %% ../../nbs/traversal/relation_measures.ipynb #a394bdcc
 @dataclass(frozen=True)
 class Findings:
     """`scores` has a row for each relation, graph and layer. `chosen` gives the layer of each relation, and `shared`.
 
-    `vectors` are from the dev graphs. `products` are for those vectors, and then for random directions.
+    `vectors` are from the dev graphs. `products` are for those vectors, and then for random directions. `on_dev`
+    has the accuracy behind each choice, and `sites` the site of each, once there was one to make.
     """
 
     layers: tuple[int, ...]
@@ -171,6 +173,8 @@ class Findings:
     vectors: Float[np.ndarray, "relation layer width"]
     graph_vectors: Float[np.ndarray, "relation graph width"]
     products: Float[np.ndarray, "graph 2 column column"]
+    on_dev: dict[str, float] = field(default_factory=dict)
+    sites: dict[str, str] = field(default_factory=dict)
 
 
 def _best_block(accuracy: np.ndarray | None, layers: tuple[int, ...]) -> int:
@@ -178,11 +182,13 @@ def _best_block(accuracy: np.ndarray | None, layers: tuple[int, ...]) -> int:
     return len(layers) // 2 if accuracy is None else int(np.where(np.array(layers) > 0, accuracy, -1).argmax())
 
 
-def _choose(probes: dict[str, ForwardProbe], layers: tuple[int, ...]) -> dict[str, int]:
+def _choose(probes: dict[str, ForwardProbe], layers: tuple[int, ...]) -> tuple[dict[str, int], dict[str, float]]:
+    "The index of each layer, and the accuracy there. That is 0 if the dev graphs cannot tell."
     on_dev = {name: probe.cross_validated() for name, probe in probes.items()}
     known = [found for name in RELATIONS if (found := on_dev[name]) is not None]
     on_dev["shared"] = np.mean(known, axis=0) if known else None
-    return {name: _best_block(accuracy, layers) for name, accuracy in on_dev.items()}
+    chosen = {name: _best_block(accuracy, layers) for name, accuracy in on_dev.items()}
+    return chosen, {name: 0.0 if found is None else float(found[chosen[name]]) for name, found in on_dev.items()}
 
 
 def _learn(dev: Iterable[Reading], probes: dict[str, ForwardProbe]) -> Float[np.ndarray, "relation layer width"]:
@@ -198,7 +204,7 @@ def _learn(dev: Iterable[Reading], probes: dict[str, ForwardProbe]) -> Float[np.
 def measure_relations(dev: Iterable[Reading], study: Iterable[Reading], layers: tuple[int, ...]) -> Findings:
     "`layers` numbers the layers of the readings. Of each graph, six vectors and a few numbers are kept."
     probes = {name: ForwardProbe() for name in PROBED}
-    vectors, chosen = _learn(dev, probes), _choose(probes, layers)
+    vectors, (chosen, on_dev) = _learn(dev, probes), _choose(probes, layers)
     shared, width = chosen["shared"], vectors.shape[-1]
     random = np.random.default_rng(0).normal(size=(len(RELATIONS), width))
     directions = np.stack([np.nan_to_num(vectors[:, shared]), random])
@@ -215,7 +221,21 @@ def measure_relations(dev: Iterable[Reading], study: Iterable[Reading], layers: 
     scores = pd.concat([probe.scores().assign(relation=name) for name, probe in probes.items()], ignore_index=True)
     scores["layer"] = np.array(layers)[scores["layer"]]
     numbered = {name: layers[index] for name, index in chosen.items()}
-    return Findings(layers, numbered, scores, vectors, np.stack(own, axis=1), np.stack(products))
+    return Findings(layers, numbered, scores, vectors, np.stack(own, axis=1), np.stack(products), on_dev)
+
+
+def at_best_sites(by_site: Mapping[str, Findings]) -> Findings:
+    "Each relation from the site where it does best on dev. `path_all` is the paper's form, and stays at the label."
+    sites = {name: max(by_site, key=lambda site: by_site[site].on_dev[name]) for name in (*RELATIONS, "shared")}
+    sites["path_all"] = AT_LABEL
+    best = {name: by_site[site] for name, site in sites.items()}
+    return replace(
+        best["shared"],
+        chosen={name: found.chosen[name] for name, found in best.items()},
+        scores=pd.concat([best[name].scores[best[name].scores["relation"] == name] for name in PROBED]),
+        vectors=np.stack([best[name].vectors[at] for at, name in enumerate(RELATIONS)]),
+        sites=sites,
+    )
 
 
 def surface_scores(dev: Iterable[Scene], study: Iterable[Scene]) -> pd.DataFrame:

@@ -4,10 +4,11 @@
 
 # %% auto #0
 __all__ = ['FRONTIER', 'Row', 'STATE_SCORES', 'RATIOS', 'Reading', 'read', 'Layout', 'layout', 'mean_where', 'likeness',
-           'goal_signature', 'visited_batches', 'state_scores', 'VisitedProbe', 'frontier_signature',
-           'transition_signature', 'backtracking_signature', 'order_edits', 'exploration_signature']
+           'goal_signature', 'goal_site', 'visited_batches', 'state_scores', 'visited_by_layer', 'visited_site',
+           'VisitedProbe', 'frontier_signature', 'transition_signature', 'backtracking_signature', 'order_edits',
+           'exploration_signature']
 
-# %% ../../nbs/traversal/signatures.ipynb #a12d58b9
+# %% ../../nbs/traversal/signatures.ipynb #046bc5da
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,6 +22,7 @@ from jaxtyping import Bool, Float, Int
 from rapidfuzz.distance import Levenshtein
 from scipy.special import entr
 
+from ..model.run import Run
 from ..stats.probes import Examples, ForwardProbe, fit_probe
 from ..tasks.prompts import write_scratchpad
 from ..tasks.scoring import Score
@@ -28,16 +30,17 @@ from ..tasks.task import Task
 from ..tasks.walkers import baseline, label_walk, legal_walk
 from .attention_classes import NEXT, node_mass, per_mention, walked
 from .attention_orders import depths
-from .observations import QUERIES, Observation
+from .forks import SITES
+from .observations import QUERIES, Observation, kept_layers, replays_at
 
-# %% ../../nbs/traversal/signatures.ipynb #e73cffd7
+# %% ../../nbs/traversal/signatures.ipynb #84078b10
 FRONTIER = QUERIES.index("frontier")
 Row = dict[str, float]
 
 
 @dataclass(frozen=True)
 class Reading:
-    "`path` holds the node at which each step starts. A replay's also has the goal, so it runs parallel to `after`."
+    "`path` holds the node at which each step starts. A replay's also has the node at which its last step ends."
 
     graph: str
     task: Task
@@ -46,10 +49,15 @@ class Reading:
     per_mention: Float[np.ndarray, "step query block node"]
     per_node: Float[np.ndarray, "step query block node"]
 
+    @property
+    def places(self) -> "Layout":
+        "The layout at each step that has states. Those of the site `frontier` can stop before the path does."
+        return layout(self.task, self.path[: len(self.states)])
+
 
 def read(observation: Observation) -> Reading:
     trial, states = observation.attempt.trial, observation.node_states
-    path = trial.walk.path[: len(states)] if observation.attempt.mode == "replay" else walked(observation)
+    path = trial.walk.path[: len(observation.mass) + 1] if observation.attempt.mode == "replay" else walked(observation)
     return Reading(trial.graph, trial.task, path, states, per_mention(observation), node_mass(observation))
 
 
@@ -87,7 +95,7 @@ def mean_where(values: np.ndarray, where: np.ndarray | bool = True, axis: int = 
     chosen = where & np.isfinite(values)
     return _over(np.where(chosen, values, 0).sum(axis), chosen.sum(axis))
 
-# %% ../../nbs/traversal/signatures.ipynb #6004f369
+# %% ../../nbs/traversal/signatures.ipynb #7147cce9
 def likeness(states: Float[np.ndarray, "... node width"]) -> Float[np.ndarray, "... node"]:
     states = states.astype(float)
     unit = _over(states, np.linalg.norm(states, axis=-1, keepdims=True))
@@ -103,7 +111,7 @@ def _trend(values: Float[np.ndarray, "after layer node"], layers: Sequence[int])
 
 def goal_signature(reading: Reading, layers: Sequence[int]) -> tuple[Row, Float[np.ndarray, "layer 2"]]:
     "The trend of the goal and of the other nodes, and their likeness by layer."
-    task, places = reading.task, layout(reading.task, reading.path)
+    task, places = reading.task, reading.places
     is_goal = np.array([node == task.goal for node in task.nodes])
     others = ~places.named & ~is_goal & (places.depth > 0)
     usable = ~places.named[:, is_goal].any(1) & others.any(1)
@@ -111,14 +119,24 @@ def goal_signature(reading: Reading, layers: Sequence[int]) -> tuple[Row, Float[
     goal, other = mean_where(mean_where(_trend(alike, layers)[:, None], sides), axis=0)
     return {"goal_r": goal, "other_r": other}, mean_where(mean_where(alike[:, :, None], sides[:, None]), axis=0)
 
-# %% ../../nbs/traversal/signatures.ipynb #bfa2960b
+
+def goal_site(run: Run) -> str:
+    "The site at which the goal's trend lies furthest below the other nodes', on the dev graphs."
+
+    def gap(site: str) -> float:
+        rows = [goal_signature(read(replay), kept_layers(run))[0] for replay in replays_at(run, site, "dev")]
+        return float(np.nan_to_num(mean_where(np.array([row["goal_r"] - row["other_r"] for row in rows])), nan=np.inf))
+
+    return min(SITES, key=gap)
+
+# %% ../../nbs/traversal/signatures.ipynb #3479a21f
 STATE_SCORES = ("probe", "lookup", "among_named", "plain", "majority", "visited", "passed_over", "unnamed")
 _PLAIN_EXAMPLES = 1024  # for each step
 
 
 def visited_batches(reading: Reading, layers: slice = slice(None)) -> list[Examples]:
     "The nodes other than Current, at each step from the second."
-    places, states = layout(reading.task, reading.path), reading.states[1:, layers]
+    places, states = reading.places, reading.states[1:, layers]
     return [
         Examples(reading.graph, features.compress(others, axis=1), visited[others])
         for features, others, visited in zip(states, places.hops[1:] > 0, places.visited[1:], strict=True)
@@ -138,16 +156,27 @@ def state_scores(
     return np.stack([*balanced, plain[-1], majority, yes, passed_over, unnamed], axis=1)
 
 
+def visited_by_layer(dev: Iterable[Reading]) -> Float[np.ndarray, "layer"] | None:
+    "The probe's accuracy, folded by graph. None with too few graphs to fold."
+    every = ForwardProbe()
+    for reading in dev:
+        for batch in visited_batches(reading):
+            every.learn(batch)
+    return every.cross_validated()
+
+
+def visited_site(run: Run) -> str:
+    "The site at which the visited probe does best on the dev graphs."
+    found = {site: visited_by_layer(map(read, replays_at(run, site, "dev"))) for site in SITES}
+    return max(SITES, key=lambda site: 0 if (accuracy := found[site]) is None else accuracy[1:].max())
+
+
 class VisitedProbe(ForwardProbe):
     "Reads the one of the kept layers that does best on the dev graphs, or the middle one if they are too few to tell."
 
     def __init__(self, dev: Callable[[], Iterable[Reading]], kept: int) -> None:
         super().__init__()
-        every = ForwardProbe()
-        for reading in dev():
-            for batch in visited_batches(reading):
-                every.learn(batch)
-        on_dev = every.cross_validated()
+        on_dev = visited_by_layer(dev())
         self.layer = kept // 2 if on_dev is None else 1 + int(on_dev[1:].argmax())  # layer 0 holds only the label
         by_step: dict[int, list[Examples]] = {}
         for reading in dev():
@@ -173,7 +202,7 @@ class VisitedProbe(ForwardProbe):
             said = self._probe.decide(states)[..., 0]
         for step in self._plain.keys() & range(len(states)):
             plain[step] = self._plain[step].decide(states[step, None])[0, :, 0]
-        return state_scores(layout(reading.task, reading.path), said, plain)
+        return state_scores(reading.places, said, plain)
 
 # %% ../../nbs/traversal/signatures.ipynb #b6ed7e51
 RATIOS = ("depth", "depth_per_node", "depth_far", "frontier")

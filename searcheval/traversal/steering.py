@@ -6,15 +6,17 @@
 __all__ = ['RANDOM', 'NEGATED', 'NO_VECTOR', 'steering_evidence', 'steered_steps', 'steering_study', 'steering_finding',
            'in_points']
 
-# %% ../../nbs/traversal/steering.ipynb #c80d73a2
+# %% ../../nbs/traversal/steering.ipynb #b343b2d3
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from ..model.run import Run
+from ..stats.preconditions import fact_table
 from ..stats.verdicts import SUPPORTED, Evidence, judge
 from ..store.folder import Tables
+from .competence import moves_in_replay
 from .effects import UNTREATED, change_summary, changes, estimate_change
 from searcheval.traversal.steers import (
     PathVector,
@@ -34,7 +36,7 @@ from ..views.prose import number, pick, with_interval
 
 RANDOM, NEGATED = "a random direction", "the negated vector"
 
-# %% ../../nbs/traversal/steering.ipynb #543ebfa2
+# %% ../../nbs/traversal/steering.ipynb #c7465555
 NO_VECTOR = "there is no path vector: it takes an inner layer, and a dev graph with unnamed nodes on and off the path"
 _FIELDS = {"repeats": bool, "on_path": float, "off_path": float}
 
@@ -97,8 +99,8 @@ def steering_study(run: Run) -> Tables:
     chosen = best_scale(dev, among)
     steps = steered_steps(run, of, found, chosen)
     ours, literal = steering_evidence(steps, among, chosen, resamples)
-    vectors = [(v.layer, v.accuracy, np.linalg.norm(v.vector) / v.state_norm) for v in filter(None, [found])]
-    choice = pd.DataFrame(vectors, columns=["layer", "accuracy", "relative_length"])
+    vectors = [(v.layer, v.site, v.accuracy, np.linalg.norm(v.vector) / v.state_norm) for v in filter(None, [found])]
+    choice = pd.DataFrame(vectors, columns=["layer", "site", "accuracy", "relative_length"])
     return {
         "steps": steps,
         "choice": choice.assign(scale=chosen, best_on_test=best_scale(steps, among)),
@@ -108,6 +110,7 @@ def steering_study(run: Run) -> Tables:
         "attention": _attention(steps, resamples),
         "trace": trace_table(of, steps, scale_name(chosen)),
         "paper_form": judge(literal),
+        "preconditions": fact_table([moves_in_replay(run)]),
         "claims": judge(ours) if found else judge(ours).assign(reason=NO_VECTOR),
     }
 

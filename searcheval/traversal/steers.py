@@ -6,7 +6,7 @@
 __all__ = ['LINE_TOKENS', 'MORE_REPETITION', 'PathVector', 'path_vector', 'random_like', 'repeats', 'Push', 'Steering',
            'described_keys', 'steered_step', 'steered_trial', 'spread_steps', 'scales', 'scale_name', 'best_scale']
 
-# %% ../../nbs/traversal/steers.ipynb #5f7d3d79
+# %% ../../nbs/traversal/steers.ipynb #3940b468
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,10 +31,11 @@ from ..store.results import Result
 from ..tasks.labels import labels_of, read_list
 from ..tasks.planner import optimal_paths
 from .effects import UNTREATED
-from .observations import observations, query_sequence
+from .forks import AT_LABEL, SITES, query_sequence
+from .observations import kept_layers, replays_at
 from .relation_measures import MeanDifference, readings
 
-# %% ../../nbs/traversal/steers.ipynb #dcfb6a17
+# %% ../../nbs/traversal/steers.ipynb #a9a634c4
 @dataclass(frozen=True)
 class PathVector:
     "`accuracy` is the probe's at `layer`, folded by dev graph. `state_norm` is a node state's mean length there."
@@ -43,26 +44,30 @@ class PathVector:
     vector: Float[np.ndarray, "width"]
     accuracy: float
     state_norm: float
+    site: str = AT_LABEL
 
 
-def path_vector(run: Run) -> PathVector | None:
-    "None if no dev graph has unnamed nodes both on and off a best path, or if no inner layer was read."
-    probe, mean, norms, layers = ForwardProbe(), MeanDifference(), [], np.array([], int)
-    for replay in observations(run, "replay", "dev"):
-        layers = np.array(replay.layers)
-        for reading in readings([replay]):
-            nodes, on_path = reading.scene.questions["path"]
-            batch = Examples(reading.scene.graph, reading.states[:, nodes], on_path)
-            probe.learn(batch)
-            mean.add(batch)
-            norms.append(np.linalg.norm(reading.states, axis=-1).mean(1))
+def _site_vector(run: Run, site: str) -> PathVector | None:
+    probe, mean, norms, layers = ForwardProbe(), MeanDifference(), [], np.array(kept_layers(run))
+    for reading in readings(replays_at(run, site, "dev")):
+        nodes, on_path = reading.scene.questions["path"]
+        batch = Examples(reading.scene.graph, reading.states[:, nodes], on_path)
+        probe.learn(batch)
+        mean.add(batch)
+        norms.append(np.linalg.norm(reading.states, axis=-1).mean(1))
     inner = np.flatnonzero((layers > 0) & (layers < run.model.layers))
     if not (mean.batches and len(inner)):
         return None
     accuracy = probe.cross_validated()
     best = inner[len(inner) // 2 if accuracy is None else accuracy[inner].argmax()]
     found = np.nan if accuracy is None else float(accuracy[best])
-    return PathVector(int(layers[best]), mean.vector()[best], found, float(np.mean(norms, axis=0)[best]))
+    return PathVector(int(layers[best]), mean.vector()[best], found, float(np.mean(norms, axis=0)[best]), site)
+
+
+def path_vector(run: Run) -> PathVector | None:
+    "None if no dev graph has unnamed nodes both on and off a best path, or if no inner layer was read."
+    found = filter(None, (_site_vector(run, site) for site in SITES))
+    return max(found, key=lambda vector: np.nan_to_num(vector.accuracy), default=None)
 
 
 def random_like(vector: Float[np.ndarray, "width"], seed: int) -> Float[np.ndarray, "width"]:

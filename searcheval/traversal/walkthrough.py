@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['walkthrough']
 
-# %% ../../nbs/traversal/walkthrough.ipynb #5eed14cd
-from dataclasses import asdict
+# %% ../../nbs/traversal/walkthrough.ipynb #097de5e5
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
-import torch
 
 from ..model.run import Run, outside_training
 from ..store.folder import Tables
@@ -19,12 +18,12 @@ from ..tasks.choices import read_choice
 from .attention_classes import state_attention
 from .ballots import make_ballots
 from .hybrid import model_choices
-from .observations import Observation, observation, observe_job
-from .rsa import Geometry, cosines, node_alignments
+from .observations import LAST_STEP, Observation, observation, observe_job
+from .rsa import geometries, node_alignments
 from .trials import Attempt, Trial, attempts, trials
 from ..views.figures import edge_table
 
-# %% ../../nbs/traversal/walkthrough.ipynb #c0840db2
+# %% ../../nbs/traversal/walkthrough.ipynb #e7701154
 _STEP_COLUMNS = ["step", "current", "next", "valid", "state_right", "error"]
 _INSIDE_COLUMNS = ["plain", "partial", "attention", "cosine"]
 
@@ -33,15 +32,15 @@ def _steps(attempt: Attempt) -> pd.DataFrame:
     return pd.DataFrame(map(asdict, attempt.score.steps), columns=_STEP_COLUMNS).astype({"step": int})
 
 
-def _inside(run: Run, guided: Attempt, layer: int) -> pd.DataFrame:
+def _inside(run: Run, guided: Attempt, site: str, layer: int) -> pd.DataFrame:
     "A row for each whole step: ρ after it, attention to state at its Next, and its cosine with step 1's Current."
     if len(guided.step_ends) < 2:
         return pd.DataFrame(columns=[*_STEP_COLUMNS, *_INSIDE_COLUMNS])
-    (found,) = run.measure(observation, [observe_job(guided, (layer,))], "observing one trial")
-    seen = Observation(guided, (layer,), **found)
-    nodes = np.stack([cosines(torch.from_numpy(states[0].copy())).numpy()[None] for states in seen.node_states])
-    rows = node_alignments(Geometry(guided, nodes, np.empty((1, 0, 0)))).iloc[1:]
-    rows = rows.assign(attention=state_attention(seen), cosine=seen.cosine[-1, :, 0])
+    (found,) = run.measure(observation, [observe_job(guided, ())], "observing one trial")
+    seen, (geometry,) = Observation(guided, (), **found), geometries(run, [guided], "one trial", LAST_STEP, site)
+    rows = pd.DataFrame({"attention": state_attention(seen), "cosine": seen.cosine[-1, :, 0]})
+    rho = node_alignments(replace(geometry, nodes=geometry.nodes[:, [layer]]))
+    rows = rows.assign(step=rows.index + 1).merge(rho, how="left", on="step")
     return _steps(guided).merge(rows[["step", *_INSIDE_COLUMNS]], on="step")
 
 
@@ -60,8 +59,8 @@ def _choice(run: Run, trial: Trial) -> tuple[pd.DataFrame, str]:
     return pd.DataFrame(rows, columns=["number", "path", "kind", "best", "legal", "named", "likeliest"]), text
 
 
-def walkthrough(run: Run, layer: int) -> Tables:
-    "The first trial whose free trace fails, or the first of all if none does. ρ is read at `layer`."
+def walkthrough(run: Run, site: str, layer: int) -> Tables:
+    "The first trial whose free trace fails, or the first of all if none does. ρ is read at `site` in `layer`."
     every = attempts(run, "free", trials(run, "base"))
     failed = [attempt for attempt in every if not attempt.score.optimal and not attempt.censored]
     free = (failed or every)[0]
@@ -74,6 +73,6 @@ def walkthrough(run: Run, layer: int) -> Tables:
         "walk": pd.DataFrame([about | texts | outcomes | {"limit": outside_training(run.settings, "hybrid")}]),
         "walk_graph": edge_table(trial.task, trial.walk.path),
         "walk_steps": _steps(free),
-        "walk_inside": _inside(run, guided, layer),
+        "walk_inside": _inside(run, guided, site, layer),
         "walk_options": options,
     }
