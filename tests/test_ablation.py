@@ -5,9 +5,13 @@ import pytest
 import torch
 import transformers
 
+from searcheval.model.attribution import head_attributions
+from searcheval.model.engine import Engine
 from searcheval.model.modes import replay_contexts
 from searcheval.model.programs import drive
 from searcheval.model.run import open_run
+from searcheval.stats.claims import REPLAY
+from searcheval.stats.preconditions import Fact, fact_table, gate
 from searcheval.stats.verdicts import judge
 from searcheval.traversal.ablation_evidence import (
     RANDOM,
@@ -16,10 +20,11 @@ from searcheval.traversal.ablation_evidence import (
     random_change,
     ranked_change,
 )
-from searcheval.traversal.ablation_tables import FixedProbe
+from searcheval.traversal.ablation_tables import FixedProbe, reads_visited
 from searcheval.traversal.diagnosis_signs import fork_choice
 from searcheval.traversal.effects import UNTREATED, changes, estimate_change
 from searcheval.traversal.forks import forks_of, node_sequences
+from searcheval.traversal.head_ranking import effect_ranking, harm_rows
 from searcheval.traversal.lesions import (
     Lesion,
     Lesioned,
@@ -97,7 +102,8 @@ def test_lesions_match_plain_transformers(run, network):
 def test_losses_match_plain_transformers(run, network):
     walk, model, sentence = trials(run, "long", 1)[0].walk, run.model, "The bread is in the oven."
     text, single = drive(
-        model, [text_losses(model, (sentence, (Lesion("", HEADS),))), single_head_losses(model, (walk, 1))]
+        model,
+        [text_losses(model, (sentence, (Lesion("", HEADS),))), single_head_losses(model, (walk, ((0, 0), (1, 2))))],
     )
     ids, first = model.tokenizer.encode(sentence).ids, len(model.tokenizer.encode("The").ids)
     with by_hand(network, HEADS, 1):
@@ -107,7 +113,7 @@ def test_losses_match_plain_transformers(run, network):
         lines = f" {', '.join(walk.task.frontier(walk.path[:step]))}\nNext: {walk.path[step]}\n"
         with by_hand(network, ((), (2,)), len(context.ids) - 1):
             expected.append(loss(network, model.tokenizer.extend(context, lines).ids, len(context.ids)))
-    assert single["loss"][1 + 2] == pytest.approx(np.mean(expected), abs=1e-3)
+    assert single["loss"][2] == pytest.approx(np.mean(expected), abs=1e-3)
 
 
 def test_the_probe_falls_when_the_signal_goes_and_not_when_states_shift(run):
@@ -151,7 +157,6 @@ def test_a_vital_set_is_found_given_enough_random_ones(sets, verdict):
     rows = planted_rows(np.random.default_rng(0), extra=0.6, spread=0.01, sets=sets)
     claims = judge(ablation_evidence(rows, 500)).set_index("id")
     assert list(claims.verdict[["ablation.targeted", "ablation.probe"]]) == [verdict] * 2
-    assert not claims.reason.str.contains("floor").any()
 
 
 def test_the_interval_of_random_heads_covers_other_sets():
@@ -161,8 +166,42 @@ def test_the_interval_of_random_heads_covers_other_sets():
     assert estimate_change(paired, RANDOM, None, 500, True).high < -0.1 < 0 < random_change(paired, 500, True).high
 
 
-def test_a_probe_at_chance_is_called_a_floor():
+def test_a_probe_at_chance_gets_no_verdict():
     rng = np.random.default_rng(0)
     rows = planted_rows(rng, extra=0.6)
-    claims = judge(ablation_evidence(rows.assign(probe=rng.normal(0.49, 0.05, len(rows))), 500))
-    assert list(claims.reason.str.contains("floor effect")) == [False, True, False]
+    rows = rows.assign(probe=rng.normal(0.49, 0.05, len(rows)))
+    facts = fact_table([Fact(REPLAY, True, ""), reads_visited(rows, 500)])
+    claims = gate(judge(ablation_evidence(rows, 500)), facts)
+    assert list(claims.verdict == "not measurable") == [False, True, False]
+
+
+@pytest.mark.parametrize("route", ["packed", "masked", "plain"])
+def test_attribution_matches_a_gradient_through_plain_transformers(run, network, route):
+    ids, at = trials(run, "long", 1)[0].walk.prompt.tokens.ids[:40], [20, 21, 33]
+    gates = torch.full((2, 4), 0.5, requires_grad=True)
+
+    def hook(block, outputs):
+        outputs = outputs.clone().unflatten(-1, (4, -1))
+        outputs[:, at] = outputs[:, at] * gates[block, :, None]
+        return outputs.flatten(-2)
+
+    handles = [
+        layer.self_attn.o_proj.register_forward_pre_hook(lambda _, args, block=block: hook(block, args[0]))
+        for block, layer in enumerate(network.model.layers)
+    ]
+    scores = network(torch.tensor([ids])).logits[0].log_softmax(-1)
+    for handle in handles:
+        handle.remove()
+    (expected,) = torch.autograd.grad(sum(scores[position, ids[position + 1]] for position in at), gates)
+    assert np.allclose(head_attributions(Engine(network, route), ids, at, [0.5]), expected, atol=1e-3)
+    assert all(weight.grad is None for weight in network.parameters())
+
+
+def test_the_ranking_by_effect_agrees_with_zeroing_every_head_of_the_control_model():
+    run = open_run("control", profile="smoke")
+    every = tuple(np.ndindex(6, 8))
+    harm = (
+        harm_rows(run, [(trial, every) for trial in trials(run, "long", 3)], "").groupby(["layer", "head"]).harm.mean()
+    )
+    first = effect_ranking(run).iloc[0]
+    assert (first["layer"], first["head"]) == harm.idxmax() and harm.max() > 10 * harm.nlargest(2).iloc[1]

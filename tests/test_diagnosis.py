@@ -5,7 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from searcheval.stats.claims import GUIDED, REPLAY
 from searcheval.stats.estimates import Estimate, estimate_rate
+from searcheval.stats.preconditions import Fact, fact_table
 from searcheval.stats.verdicts import Ruling, judge
 from searcheval.tasks.prompts import worked_example, write_scratchpad
 from searcheval.tasks.task import Task
@@ -72,12 +74,13 @@ MODELS = {
 }
 
 
-def signs_of(scores, n):
+def signs_of(scores, n, walks=True):
     def estimate(name, rate):
         rows = pd.DataFrame({"graph": range(n), "hit": np.arange(n) < round(rate * n)})
         return estimate_rate(rows, "hit", CHANCE.get(name, 0.5), 100)
 
-    return read_signs({k: estimate(k, v) if isinstance(v, float | int) else v for k, v in scores.items()})
+    facts = fact_table(Fact(name, walks, "") for name in (GUIDED, REPLAY))
+    return read_signs({k: estimate(k, v) if isinstance(v, float | int) else v for k, v in scores.items()}, (), facts)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -127,9 +130,15 @@ def test_control_is_only_blamed_in_a_model_that_fails_after_a_good_start():
 
 
 def test_a_contradicted_claim_is_not_called_unsettled():
-    signs = signs_of({"solves": 0, "patching": FALL}, 40).assign(topology=ALL)
+    signs = signs_of({"solves": 0, "decays": GAIN}, 40).assign(topology=ALL)
     said = summary(signs, FREE).set_index("part").text["What could not be told"]
-    assert "not found as the paper reports it: that patching" in said and "whether patching" not in said
+    assert "not found as the paper reports it: that its moves get" in said and "whether its moves" not in said
+
+
+def test_a_model_that_does_not_walk_neither_shows_nor_refutes_a_loss_of_control():
+    signs = signs_of({"solves": 0, "decays": GAIN, "lapses": FALL}, 40, walks=False).assign(topology=ALL)
+    said = summary(signs, FREE).set_index("part").text["What could not be told"]
+    assert list(signs.answer) == [NO, UNTOLD, UNTOLD] and said.startswith("These data can carry no verdict on")
 
 
 def test_a_misspelt_sign_is_refused():

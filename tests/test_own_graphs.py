@@ -13,8 +13,9 @@ import pytest
 
 from searcheval.errors import InputError
 from searcheval.model.run import open_run
+from searcheval.stats.preconditions import fact_table, gate
 from searcheval.store.folder import RunFolder
-from searcheval.store.own_graph import graph_file, graph_note, own_suite, unless_labels_recur
+from searcheval.store.own_graph import fresh_labels, graph_file, graph_note, own_suite
 from searcheval.store.settings import book_root, load_settings
 from searcheval.study.kernel import shared_kernel
 from searcheval.study.pages import to_page
@@ -148,10 +149,10 @@ def test_each_question_is_its_own_task(tmp_path):
 
 
 def test_a_result_that_labels_alone_could_give_is_not_supported(settings_of):
-    claims = pd.DataFrame({"id": ["a", "b", "c"], "verdict": ["supported", "contradicted", "supported"], "reason": ""})
-    kept = settings_of(nx.path_graph(5))
-    assert list(unless_labels_recur(claims, kept, ["a", "b"]).verdict) == ["inconclusive", "contradicted", "supported"]
-    assert unless_labels_recur(claims, replace(kept, labels="random"), ["a"]).equals(claims)
+    ids, verdicts = ["rsa.alignment", "rsa.text", "behaviour.prefix"], ["supported", "contradicted", "supported"]
+    claims, kept = pd.DataFrame({"id": ids, "verdict": verdicts, "reason": ""}), settings_of(nx.path_graph(5))
+    assert list(gate(claims, fact_table([fresh_labels(kept)])).verdict) == ["not measurable", *verdicts[1:]]
+    assert gate(claims, fact_table([fresh_labels(replace(kept, labels="random"))])).equals(claims)
 
 
 def test_relations_count_moves_whatever_the_weights():

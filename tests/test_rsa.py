@@ -124,3 +124,17 @@ def test_mention_counts_and_shared_sentences_do_not_pass_for_a_map(run):
     counted, joined = (rows.mean(numeric_only=True) for _, rows in rsa.alignment_table(iter(found)).groupby("layer"))
     assert counted.plain > 0.15 and abs(counted.partial) < 0.07
     assert joined.sentence > joined.partial > 0.3 and abs(joined.beyond_text) < 0.07
+
+
+def test_rounding_does_not_move_the_alignment_of_a_swap(run):
+    task, rng = make_task("tree", 15, 8), np.random.default_rng(0)
+    pair = attempts(run, "replay", [make_trial(run, "g", t) for t in (task, swap_edges(task, Random(0)))])
+    held = [
+        np.stack([np.ones((15, 15)), distances(a.trial.task) <= 1]) for a in pair
+    ]  # no change, and a few large ones
+
+    def rhos():
+        noisy = [(cosines + rng.normal(0, 2e-7, cosines.shape))[None] for cosines in held]
+        return rsa.swap_alignments(*(rsa.Geometry(a, x, x) for a, x in zip(pair, noisy, strict=True)))
+
+    pd.testing.assert_frame_equal(rhos(), rhos(), atol=1e-3)

@@ -9,7 +9,7 @@ from statsmodels.stats.multitest import multipletests
 
 from searcheval.stats.claims import CLAIMS
 from searcheval.stats.estimates import Estimate, estimate_mean, estimate_rate, rate_interval, summarize
-from searcheval.stats.verdicts import holm, judge, require
+from searcheval.stats.verdicts import holm, judge
 
 SHARED_CLAIMS = Path(__file__).parents[2] / "shared" / "claims.csv"
 
@@ -111,12 +111,6 @@ def test_every_estimate_of_a_claim_must_support_it():
     )
     assert (row.verdict, row.estimate) == ("inconclusive", 0.3) and row.reason.startswith("hard")
     assert verdict("rsa.surface", around(0, 0.01), around(0.2, 0.01)).verdict == "contradicted"
-
-
-def test_a_claim_is_not_supported_without_its_premise():
-    claims = judge({"rsa.alignment": around(0.3, 0.4), "rsa.dissociation": around(0.3, 0.1, above=0.001)})
-    assert claims.verdict[1] == "supported"
-    assert require(claims, "rsa.dissociation", "rsa.alignment").verdict[1] == "inconclusive"
 
 
 @pytest.mark.skipif(not SHARED_CLAIMS.exists(), reason="the list of the papers' claims is not beside this checkout")

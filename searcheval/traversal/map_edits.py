@@ -6,7 +6,7 @@
 __all__ = ['EDITED', 'RANDOM', 'SCALES', 'FORKS_A_GRAPH', 'Rewiring', 'rewired_forks', 'rewired_rows', 'label_directions',
            'MapEditor', 'false_neighbours', 'middle_layers', 'map_editor', 'edited_forks']
 
-# %% ../../nbs/traversal/map_edits.ipynb #c2830939
+# %% ../../nbs/traversal/map_edits.ipynb #0dc8ccbc
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -27,10 +27,10 @@ from ..model.run import Run
 from ..store.results import Result
 from .effects import UNTREATED
 from .forks import AT_FRONTIER, frontier_cue, query_sequence
-from .readout import READ_SITES, Lessons, lessons, with_random_labels
+from .readout import READ_SITES, Lessons, lessons, readout_trials
 from .steers import random_like
 from .treatments import trial_seed
-from .trials import Trial, treated_trials
+from .trials import Trial
 
 # %% ../../nbs/traversal/map_edits.ipynb #e3fef825
 EDITED, RANDOM = "false neighbour written in", "a random edit of equal norm"
@@ -131,7 +131,7 @@ class MapEditor:
             )
         return rewired_rows(self.run, [(trial, self.conditions(trial, node, false))], "editing the map")
 
-# %% ../../nbs/traversal/map_edits.ipynb #6ba8ea62
+# %% ../../nbs/traversal/map_edits.ipynb #0cfe3cdd
 SCALES = (1.0, 1.5, 2.0)
 FORKS_A_GRAPH = 6
 
@@ -168,7 +168,7 @@ def map_editor(run: Run, taught: Lessons | None = None) -> MapEditor:
                 for cell in grid
             ],
         )
-        for t in treated_trials(with_random_labels(run), "dev")
+        for t in readout_trials(run, "dev")
     ]
     rates = rewired_rows(run, jobs, "choosing the edit").groupby(["layer", "scale"])["names"].mean()
     layer, scale = rates.idxmax() if len(rates) else grid[0]
@@ -187,6 +187,6 @@ def edited_forks(editor: MapEditor) -> pd.DataFrame:
 
     jobs = [
         (t, [case for pair in false_neighbours(t, editor.labels, run.settings.seed) for case in cases(t, *pair)])
-        for t in treated_trials(with_random_labels(run), "long", run.settings.edit_graphs)
+        for t in readout_trials(run, "long", run.settings.edit_graphs)
     ]
     return rewired_rows(run, jobs, "editing the map")

@@ -6,7 +6,7 @@
 __all__ = ['Looked', 'TWO_LOOKS', 'WEAK', 'METHODS', 'pair_scores', 'rebuilt_graph', 'readout_rows', 'readout_tables', 'at_best',
            'map_found', 'readout_finding', 'follows_edit', 'edit_finding']
 
-# %% ../../nbs/traversal/readout_tables.ipynb #4afeb0ad
+# %% ../../nbs/traversal/readout_tables.ipynb #99928ebf
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,9 +30,9 @@ from searcheval.traversal.readout import (
     fit_readout,
     lessons,
     lookups,
-    with_random_labels,
+    readout_trials,
 )
-from .trials import Trial, trials
+from .trials import Trial
 from ..views.prose import number, pick, with_interval
 
 # %% ../../nbs/traversal/readout_tables.ipynb #b2ccfabb
@@ -56,11 +56,11 @@ def rebuilt_graph(readout: Readout, place: Place, dev: Looked, trial: Trial, fou
     pairs = pair_scores(readout, place, trial, found).assign(drawn=lambda rows: rows["score"] >= threshold)
     return pairs[pairs["true"] | pairs["drawn"]].assign(graph=trial.graph, directed=trial.task.directed)
 
-# %% ../../nbs/traversal/readout_tables.ipynb #8df06ca4
+# %% ../../nbs/traversal/readout_tables.ipynb #67c9a428
 def readout_rows(run: Run, taught: Lessons) -> Tables:
     "The `auc_rows` of the test graphs, the `places` that the dev graphs chose, and the first test graph `rebuilt`."
-    readout, fresh = fit_readout(taught), with_random_labels(run)
-    dev, test = list(lookups(run, trials(fresh, "dev"), "dev")), trials(fresh, "long")
+    readout = fit_readout(taught)
+    dev, test = list(lookups(run, readout_trials(run, "dev"), "dev")), readout_trials(run, "long")
     places, rows = best_places(auc_rows(readout, dev)), auc_rows(readout, lookups(run, test, "test"))
     place: Place = tuple(pick(places, method="probe"))
     rebuilt = rebuilt_graph(readout, place, dev, *next(lookups(run, test[:1], "test")))
