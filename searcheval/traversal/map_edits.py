@@ -131,7 +131,7 @@ class MapEditor:
             )
         return rewired_rows(self.run, [(trial, self.conditions(trial, node, false))], "editing the map")
 
-# %% ../../nbs/traversal/map_edits.ipynb #0cfe3cdd
+# %% ../../nbs/traversal/map_edits.ipynb #f1e9d58c
 SCALES = (1.0, 1.5, 2.0)
 FORKS_A_GRAPH = 6
 
@@ -171,7 +171,7 @@ def map_editor(run: Run, taught: Lessons | None = None) -> MapEditor:
         for t in readout_trials(run, "dev")
     ]
     rates = rewired_rows(run, jobs, "choosing the edit").groupby(["layer", "scale"])["names"].mean()
-    layer, scale = rates.idxmax() if len(rates) else grid[0]
+    layer, scale = rates[::-1].idxmax() if len(rates) else grid[0]
     return replace(editor, layer=int(layer), scale=float(scale))
 
 

@@ -108,8 +108,9 @@ def readout_tables(run: Run) -> Tables:
         "rebuilt": rebuilt,
     }
 
-# %% ../../nbs/traversal/readout_tables.ipynb #4c2aa42a
+# %% ../../nbs/traversal/readout_tables.ipynb #ef648e23
 TWO_LOOKS, WEAK = 1.15, 0.75
+_SLIGHT = 0.02  # a difference in AUC that is not worth a word
 METHODS = {"probe": "a probe", "logits": "the model's own logits"}
 
 
@@ -127,7 +128,11 @@ def map_found(tables: Tables) -> str:
     found = rows[rows["estimate"] - 0.5 > TWO_LOOKS * (rows["estimate"] - rows["low"])]
     if found.empty:
         return "No map is found" if (rows["high"] < 0.6).all() else "These graphs do not settle whether there is a map"
-    return "The model holds a weak map" if found["estimate"].max() < WEAK else "The model holds the map"
+    best = found.loc[found["estimate"].idxmax()]
+    written, backwards = (pick(at_best(tables, edges), method=best["method"]) for edges in ("written", "reversed"))
+    if backwards["high"] < WEAK <= written["estimate"]:
+        return "The model holds a one-way map"
+    return "The model holds a weak map" if best["estimate"] < WEAK else "The model holds the map"
 
 
 def _by_direction(tables: Tables, method: str) -> str:
@@ -135,8 +140,8 @@ def _by_direction(tables: Tables, method: str) -> str:
     if not backwards["n"]:
         return ""
     gap = pick(tables["readout_direction"], method=method)
-    side = "better as written" if gap["low"] > 0 else "better reversed" if gap["high"] < 0 else "no clear difference"
-    return f" That is {number(written['estimate'])} as written and {number(backwards['estimate'])} reversed: {side}."
+    clear = ", a clear gap" * bool(gap["low"] > _SLIGHT or gap["high"] < -_SLIGHT)
+    return f" Edges as written score {number(written['estimate'])} and reversed {number(backwards['estimate'])}{clear}."
 
 
 def readout_finding(tables: Tables) -> str:
