@@ -51,6 +51,7 @@ book:
     - docs/batches.md
     - docs/results.md
     - docs/methods.md
+    - docs/map.md
     - docs/regimes.md
     - docs/hybrid.md
     - docs/patching.md

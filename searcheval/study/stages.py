@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..store.settings import Settings
 
-# %% ../../nbs/study/stages.ipynb #ea182e1c
+# %% ../../nbs/study/stages.ipynb #f0114f5f
 class Shape(NamedTuple):
     "A suite's mean trial. `prompt` counts the tokens that the others do not share, and `answer` a right scratchpad's."
 
@@ -34,6 +34,11 @@ class Shape(NamedTuple):
         "The tokens that it takes to read every node at each of the first `steps` steps."
         steps = min(steps, self.moves)
         return self.prompt + self.answer * steps / self.moves + 2 * self.nodes * (steps + 1)
+
+    def to_frontier(self, steps: float) -> float:
+        "The same for forks that run on to Frontier. Each is most of a step, but for those before the first."
+        steps = min(steps, self.moves)
+        return self.prompt + self.answer / self.moves * (steps + self.nodes * (0.3 + 0.7 * steps))
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Stage(NamedTuple):
 
 
 _OBSERVERS = "relations attention drift criteria diagnosis"
+_REPLAYERS = "behaviour attention criteria patching ablation steering diagnosis"
 
 
 def _walks(given: Settings, sizes: Sizes) -> list[Stage]:
@@ -70,20 +76,41 @@ def _walks(given: Settings, sizes: Sizes) -> list[Stage]:
     states = steps * long.nodes * (min(given.probe_layers, layers) * sizes.width + 10 * sizes.layers * sizes.heads)
     return [
         Stage(
-            "behaviour viewer regimes hybrid rsa criteria diagnosis", graphs, base.prompt + factor * base.answer, True
+            "behaviour viewer regimes hybrid rsa attention criteria diagnosis",
+            graphs,
+            base.prompt + factor * base.answer,
+            True,
         ),
         Stage("behaviour viewer rsa", graphs, base.prompt + factor * base.answer, True),
         Stage(
             "viewer", 2 * len(given.topologies) + 1, base.forked(), numbers=given.probe_layers * base.moves * base.whole
         ),
-        Stage("behaviour diagnosis", longs, long.whole + long.moves * long.choice),
+        Stage(_REPLAYERS, longs, long.whole + long.moves * long.choice),
         Stage("rsa", 2 * graphs, base.forked(given.trace_steps), numbers=cosines / 4),
         Stage("rsa diagnosis", longs, long.forked(), numbers=cosines),
         Stage("rsa diagnosis", devs, long.forked(given.trace_steps), numbers=cosines / 2),
         Stage("rsa", 4 * longs, long.forked(0.75 * given.control_steps), numbers=cosines / 2),
         Stage(_OBSERVERS, longs, long.prompt + factor * long.answer, True),
-        Stage(_OBSERVERS, 2 * longs, long.forked(), numbers=states),
+        Stage(_OBSERVERS, longs, long.forked(), numbers=states),
+        Stage(_OBSERVERS, longs, long.whole, numbers=10 * steps * long.nodes * sizes.layers * sizes.heads),
+        Stage("attention", graphs, base.prompt + factor * base.answer),
         Stage(f"{_OBSERVERS} ablation steering", devs, long.forked(), numbers=states),
+    ]
+
+
+def _map(given: Settings, sizes: Sizes) -> list[Stage]:
+    "The forks to Frontier, the neighbour readout and the edit of the map."
+    long, treated = sizes.long, min(given.phrasings, given.treated_phrasings)
+    longs, devs, layers = given.long_graphs, given.dev_graphs, min(given.probe_layers, sizes.layers + 1)
+    forked, steps = long.to_frontier(given.trace_steps), min(given.trace_steps, long.moves) + 1
+    opened, states = long.prompt + 0.35 * long.nodes * long.answer / long.moves, long.nodes * layers * sizes.width
+    return [
+        Stage("rsa diagnosis", (longs + devs) * given.phrasings, forked, numbers=sizes.layers * steps * long.nodes**2),
+        Stage("relations criteria ablation steering diagnosis", devs * given.phrasings, forked, numbers=steps * states),
+        Stage("relations criteria", longs * given.phrasings, forked, numbers=steps * states),
+        Stage("rsa diagnosis", 12 * devs * treated, opened, numbers=3 * states),
+        Stage("rsa diagnosis", (longs + devs) * treated, opened + 0.6 * long.nodes * long.choice, numbers=3 * states),
+        Stage("rsa", (given.edit_graphs + devs) * treated, opened + 12 * long.choice, True),
     ]
 
 
@@ -97,6 +124,7 @@ def _questions(given: Settings, sizes: Sizes) -> list[Stage]:
         Stage("regimes", 6 * graphs, base.prompt + answer, True),
         Stage("regimes", graphs, base.prompt + given.votes * answer, True),
         Stage("regimes", graphs, base.prompt + program, True),
+        Stage("regimes", graphs, base.prompt + base.choice, True),
         Stage("hybrid diagnosis", ballots, 0.7 * base.prompt + stated, stated > base.prompt),
     ]
 
@@ -111,6 +139,8 @@ def _edits(given: Settings, sizes: Sizes) -> list[Stage]:
         Stage("patching diagnosis", mapped, layers * (8 * long.choice + 2 * long.prompt)),
         Stage("ablation", edited, long.prompt + lesions * early, numbers=lesions * 2 * long.nodes * sizes.width),
         Stage("ablation", mapped, 11 * early + layers * (long.prompt + sizes.heads * early / 7)),
+        Stage("ablation", 2 * devs, 2 * (long.prompt + early)),
+        Stage("ablation", 2 * edited, long.prompt + 2 * early),
         Stage("steering diagnosis", devs, long.whole + (given.steering_scales + 1) * steered),
         Stage("steering diagnosis", edited, long.whole + (given.steering_scales + 3) * steered),
         Stage("remedies", aided, long.prompt + 2 * long.answer, True),
@@ -133,7 +163,7 @@ def _proofs(given: Settings, sizes: Sizes) -> list[Stage]:
 def stages(settings: Settings, chapters: Sequence[str], sizes: Sizes) -> dict[str, list[Stage]]:
     "For each of `chapters`, the stages that it is the first to need."
     found: dict[str, list[Stage]] = {name: [] for name in chapters}
-    for group in () if settings.traces else (_walks, _questions, _edits, _proofs):
+    for group in () if settings.traces else (_walks, _map, _questions, _edits, _proofs):
         for stage in group(settings, sizes):
             if users := [name for name in chapters if name in stage.chapters.split()]:
                 found[users[0]].append(stage)
