@@ -6,7 +6,7 @@
 __all__ = ['Queues', 'LABELS_COULD_PASS', 'label_problem', 'own_suite', 'graph_file', 'graph_note', 'labels_recur',
            'unless_labels_recur']
 
-# %% ../../nbs/store/own_graph.ipynb #83ec2ee2
+# %% ../../nbs/store/own_graph.ipynb #9f059161
 import hashlib
 import re
 import unicodedata
@@ -26,7 +26,7 @@ from ..errors import InputError, one_of
 from ..stats.verdicts import INCONCLUSIVE, MIN_GRAPHS, SUPPORTED
 from .results import write_atomically
 from .settings import OWN_GRAPH, Settings
-from ..tasks.graph_files import GraphFile, as_json, headline, read_graph
+from ..tasks.graph_files import GraphFile, as_json, first_edges, headline, read_graph
 from ..tasks.graph_listing import shown
 from ..tasks.graphs import NOUNS, disguise, reorder, with_objective
 from ..tasks.pairs import Network
@@ -36,7 +36,7 @@ from ..tasks.prompts import NONE, write_scratchpad
 from ..tasks.scoring import score
 from ..tasks.task import Task
 
-# %% ../../nbs/store/own_graph.ipynb #2bdfa941
+# %% ../../nbs/store/own_graph.ipynb #ded91f49
 Queues = dict[str, list[Route]]
 _AVOIDED = 64  # routes at the head of each test suite; not its count, on which no queue depends
 
@@ -48,6 +48,8 @@ class _Wish:
     path: Path
     stamp: tuple[int, int]
     directed: bool | None
+    format: str
+    weight: str
     start: str
     goal: str
     size: int
@@ -64,7 +66,7 @@ def _wish(settings: Settings) -> _Wish:
     start, goal = (
         unicodedata.normalize("NFC", label) for label in (settings.start, settings.goal)
     )  # as the file's are
-    given = (start, goal, settings.subgraph_nodes, moves, settings.seed)
+    given = (settings.format, settings.weight, start, goal, settings.subgraph_nodes, moves, settings.seed)
     return _Wish(settings.graph, (status.st_mtime_ns, status.st_size), directed, *given)
 
 
@@ -128,7 +130,7 @@ def _apart(queues: Queues, directed: bool) -> Queues:
 
     return queues | {"dev": sorted(queues["dev"], key=cost)}
 
-# %% ../../nbs/store/own_graph.ipynb #40df7992
+# %% ../../nbs/store/own_graph.ipynb #1865e474
 def _question_routes(file: GraphFile, wish: _Wish) -> list[Route]:
     if wish.start or wish.goal:
         raise InputError("each of its questions has its own start and goal, so neither can be given")
@@ -140,7 +142,7 @@ def _question_routes(file: GraphFile, wish: _Wish) -> list[Route]:
 
 @lru_cache(maxsize=2)
 def _plan(wish: _Wish) -> tuple[GraphFile, Network, Queues]:
-    file, rng = read_graph(wish.path, wish.directed), Random(f"{wish.seed} pairs")
+    file, rng = read_graph(wish.path, wish.directed, wish.format, wish.weight), Random(f"{wish.seed} pairs")
     try:
         if negative := next((edge for edge in file.edges if edge[2] < 0), None):
             u, v, weight = negative
@@ -212,7 +214,7 @@ def graph_file(graph: nx.Graph, store: Path) -> Path:
         write_atomically(path, content)
     return path
 
-# %% ../../nbs/store/own_graph.ipynb #bcec8ca7
+# %% ../../nbs/store/own_graph.ipynb #53c766ef
 def _span(values: Sequence[int]) -> str:
     return " to ".join(map(str, sorted({min(values), max(values)})))
 
@@ -256,6 +258,7 @@ def graph_note(settings: Settings) -> str:
     unit = "question" if file.tasks else "start-goal pair"
     sentences = [
         f"These results are about the graph{'s' * bool(file.tasks)} in {settings.graph.name} ({headline(file)}).",
+        f"The first edges read are {'; '.join(edge.replace('  ', ' at ') for edge in first_edges(file, 3))}.",
         f"Where a page counts graphs, it counts {unit}s{given}: {len(base)} in the base suite and {len(long)} in the "
         f"long one, with best paths of {moves} move{'s' * (moves != '1')}.",
         f"A verdict needs {MIN_GRAPHS}." * (min(len(base), len(long)) < MIN_GRAPHS),

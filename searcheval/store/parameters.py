@@ -37,7 +37,7 @@ def check_parameters() -> None:
             for name in _ASSIGNED.findall(injected):
                 one_of("notebook parameter", name, _ASSIGNED.findall(declared) or PARAMETERS)
 
-# %% ../../nbs/store/parameters.ipynb #5f2d7c69
+# %% ../../nbs/store/parameters.ipynb #6e4efbfb
 _QUICK_WAS_AND_IS = {
     "complex_graphs": (0, 4),
     "program_budgets": (4, 2),
@@ -83,7 +83,10 @@ def resolve(
     check_parameters()
     if graph is not None and not isinstance(graph, str | Path):
         graph = graph_file(
-            graph, load_settings(**parse_assignments(settings) | {"graph": "", "start": "", "goal": ""}).store
+            graph,
+            load_settings(
+                **parse_assignments(settings) | dict.fromkeys(("graph", "start", "goal", "format", "weight"), "")
+            ).store,
         )
     named = {"model": model, "revision": revision, "topologies": topology, "profile": profile}
     named |= {"graph": graph, "traces": traces, "data": data}

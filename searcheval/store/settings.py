@@ -24,7 +24,7 @@ from ..tasks.graphs import FAMILIES
 from ..tasks.prompts import PHRASINGS, TEMPLATE, check_template
 from ..tasks.task import OBJECTIVES
 
-# %% ../../nbs/store/settings.ipynb #0270b91f
+# %% ../../nbs/store/settings.ipynb #af6580b6
 IMPLIED = {"complex_graphs": 0, "program_budgets": 4}  # what a run had if its manifest does not say
 
 
@@ -98,6 +98,8 @@ class Settings:
     examples: str = "data"
     complex_graphs: int = IMPLIED["complex_graphs"]
     program_budgets: int = IMPLIED["program_budgets"]
+    format: str = ""
+    weight: str = ""
 
     def recorded(self) -> dict[str, Any]:
         "The settings that decide the results, as JSON values."
@@ -105,6 +107,7 @@ class Settings:
         incidental += ["model", "revision", "topologies"] if self.traces else []
         incidental += ["treated_phrasings"] if self.treated_phrasings >= self.phrasings else []
         incidental += ["examples"] if self.examples == "data" else []
+        incidental += [key for key in ("format", "weight") if not getattr(self, key)]
         incidental += [key for key, value in IMPLIED.items() if getattr(self, key) == value]
         return {key: _as_json(value) for key, value in asdict(self).items() if key not in incidental}
 
@@ -247,7 +250,7 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         return base / Path(text).expanduser()
     return text if kind is str else _number(key, kind, text)
 
-# %% ../../nbs/store/settings.ipynb #05ce6f32
+# %% ../../nbs/store/settings.ipynb #ce15ebdb
 VARIABLES = {key: f"SEARCHEVAL_{key.upper()}" for key in ("model", "profile", "runs", "store")}
 
 
@@ -292,6 +295,8 @@ def load_settings(**given: object) -> Settings:
         values["topologies"] = "all"
     elif given_end := [key for key in ("start", "goal") if values.get(key)]:
         raise InputError(f"{given_end[0]} names a node in a graph of your own, and no graph was given")
+    elif given_for := [key for key in ("format", "weight") if chosen.get(key)]:
+        raise InputError(f"{given_for[0]} says how to read a graph of your own, and no graph was given")
     read = {k: _convert(k, kinds[k], text, Path.cwd() if k in chosen else home) for k, text in values.items()}
     if read.get("graph"):
         read["topologies"] = (OWN_GRAPH,)

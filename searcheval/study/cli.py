@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'run', 'check', 'score', 'graph', 'proofs', 'train_control', 'install_quarto', 'main']
 
-# %% ../../nbs/study/cli.ipynb #bb1987d7
+# %% ../../nbs/study/cli.ipynb #52a53a9d
 import json
 import sys
 import textwrap
@@ -22,17 +22,23 @@ from searcheval.study.options import (
     DirectedOption,
     DryRunOption,
     DtypeOption,
+    FormatOption,
+    GoalOption,
+    GraphOption,
     JsonOption,
+    LabelsOption,
     ModelOption,
     ProfileOption,
     RevisionOption,
     SetOption,
+    StartOption,
+    WeightOption,
     given_settings,
 )
 from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
 from .scale_commands import commands, show_checks
 
-# %% ../../nbs/study/cli.ipynb #73b9f876
+# %% ../../nbs/study/cli.ipynb #5ebf44fc
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -54,11 +60,13 @@ def run(
     out: Annotated[Path | None, typer.Option(help="The run's folder. [default: a new one in runs/]")] = None,
     render: Annotated[bool, typer.Option(help="Render the book when the chapters are done.")] = True,
     overrides: SetOption = None,
-    graph: Annotated[Path | None, typer.Option(help="A graph file to use in place of the topologies.")] = None,
-    start: Annotated[str | None, typer.Option(help="The start node in that graph. [default: sampled]")] = None,
-    goal: Annotated[str | None, typer.Option(help="The goal node in that graph. [default: sampled]")] = None,
-    labels: Annotated[str | None, typer.Option(help="keep that graph's labels, or make them random.")] = None,
+    graph: GraphOption = None,
+    start: StartOption = None,
+    goal: GoalOption = None,
+    labels: LabelsOption = None,
     directed: DirectedOption = None,
+    format: FormatOption = None,
+    weight: WeightOption = None,
     traces: Annotated[Path | None, typer.Option(help="Answers made elsewhere, for the chapter behaviour.")] = None,
     data: DataOption = None,
     device: DeviceOption = None,
@@ -74,7 +82,7 @@ def run(
     from searcheval.study.stages import chapter_weights
 
     own = {"graph": graph, "start": start, "goal": goal, "labels": labels, "directed": directed, "traces": traces}
-    given = given_settings(overrides, data, device=device, dtype=dtype, **own)
+    given = given_settings(overrides, data, device=device, dtype=dtype, format=format, weight=weight, **own)
     settings, folder = resolve(model, revision, topology, profile, out, given)
     names = select_chapters(chapters, settings)
     folder.check_settings(settings.recorded())
@@ -130,11 +138,13 @@ def graph(
     file: Annotated[str, typer.Argument(help="A graph file in any format that --graph takes.")],
     as_json: JsonOption = False,
     directed: DirectedOption = None,
+    format: FormatOption = None,
+    weight: WeightOption = None,
 ) -> None:
     "Show what is read from a graph file."
     from searcheval.tasks.graph_files import describe_file
 
-    print(describe_file(file, as_json, directed))
+    print(describe_file(file, as_json, directed, format=format, weight=weight))
 
 
 @app.command()

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['ModelOption', 'RevisionOption', 'ProfileOption', 'ChaptersOption', 'DeviceOption', 'DtypeOption', 'DataOption',
-           'DirectedOption', 'SetOption', 'JsonOption', 'DryRunOption', 'given_settings']
+           'DirectedOption', 'GraphOption', 'StartOption', 'GoalOption', 'LabelsOption', 'FormatOption', 'WeightOption',
+           'SetOption', 'JsonOption', 'DryRunOption', 'given_settings']
 
 # %% ../../nbs/study/options.ipynb #dc6ef129
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Annotated
 
 from typer import Option
 
-# %% ../../nbs/study/options.ipynb #4e08145d
+# %% ../../nbs/study/options.ipynb #d82f0b08
 ModelOption = Annotated[str | None, Option(help="A hub name, a folder, or a short name from settings.ini.")]
 RevisionOption = Annotated[str | None, Option(help="A branch, tag or commit of a hub model.")]
 ProfileOption = Annotated[str | None, Option(help="smoke, quick or paper.")]
@@ -23,6 +24,14 @@ DataOption = Annotated[list[Path] | None, Option(help="A ProofWriter or GSM8K fi
 DirectedOption = Annotated[
     bool | None, Option("--directed/--undirected", help="[default: what the graph's file says, else undirected]")
 ]
+GraphOption = Annotated[Path | None, Option(help="A graph file to use in place of the topologies.")]
+StartOption = Annotated[str | None, Option(help="The start node in that graph. [default: sampled]")]
+GoalOption = Annotated[str | None, Option(help="The goal node in that graph. [default: sampled]")]
+LabelsOption = Annotated[str | None, Option(help="keep that graph's labels, or make them random.")]
+FormatOption = Annotated[
+    str | None, Option(help="How to read the graph's rows: edgelist, adjlist, matrix or sif. [default: as they look]")
+]
+WeightOption = Annotated[str | None, Option(help="The column or attribute with the graph's weights, or none.")]
 SetOption = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a setting. Repeatable.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 DryRunOption = Annotated[bool, Option("--dry-run", help="Estimate trials, tokens, time, memory and disk, and stop.")]

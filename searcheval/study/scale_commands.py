@@ -6,7 +6,7 @@
 __all__ = ['commands', 'store_commands', 'StoreOption', 'repeated', 'sweep', 'bench', 'show_checks', 'verify', 'list_store',
            'prune_store']
 
-# %% ../../nbs/study/scale_commands.ipynb #d3a20b9f
+# %% ../../nbs/study/scale_commands.ipynb #ad9d1edc
 import json
 import sys
 from collections.abc import Iterable
@@ -21,17 +21,24 @@ from searcheval.study.options import (
     ChaptersOption,
     DataOption,
     DeviceOption,
+    DirectedOption,
     DryRunOption,
     DtypeOption,
+    FormatOption,
+    GoalOption,
+    GraphOption,
     JsonOption,
+    LabelsOption,
     ModelOption,
     ProfileOption,
     SetOption,
+    StartOption,
+    WeightOption,
     given_settings,
 )
 from .reader_commands import results_folder
 
-# %% ../../nbs/study/scale_commands.ipynb #ae1eb33e
+# %% ../../nbs/study/scale_commands.ipynb #efebcabe
 commands = typer.Typer()
 
 
@@ -69,9 +76,17 @@ def sweep(
     data: DataOption = None,
     dry_run: DryRunOption = False,
     overrides: SetOption = None,
+    graph: GraphOption = None,
+    start: StartOption = None,
+    goal: GoalOption = None,
+    labels: LabelsOption = None,
+    directed: DirectedOption = None,
+    format: FormatOption = None,
+    weight: WeightOption = None,
 ) -> None:
     "Run each model on each topology, on Dask, and compare them. Exits with 1 if any of those runs fails."
     from searcheval.store.folder import RunFolder
+    from searcheval.store.own_graph import graph_note
     from searcheval.study.book import offer_book
     from searcheval.study.chapters import select_chapters, verdict_lines
     from searcheval.study.findings import ACROSS, write_findings
@@ -81,8 +96,11 @@ def sweep(
 
     if scheduler and workers:
         raise InputError("--workers is for a local cluster; a scheduler brings its own")
-    given = given_settings(overrides, data, device=device, dtype=dtype)
+    own = {"graph": graph, "start": start, "goal": goal, "labels": labels, "directed": directed}
+    given = given_settings(overrides, data, device=device, dtype=dtype, format=format, weight=weight, **own)
     grid = grid_settings(model or (), topology or (), profile, given)
+    if note := graph_note(grid[0]):
+        print(note, file=sys.stderr)
     if dry_run:
         from searcheval.study.forecast import forecast_text
 

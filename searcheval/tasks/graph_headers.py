@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['SAMPLE', 'column_named', 'end_columns', 'is_numeric', 'lists_neighbours', 'is_header', 'filled', 'Top', 'split_top',
-           'is_superior', 'choose_ends', 'weight_column']
+           'is_superior', 'choose_ends', 'spare_columns']
 
-# %% ../../nbs/tasks/graph_headers.ipynb #3a5c9031
+# %% ../../nbs/tasks/graph_headers.ipynb #e89043b9
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ from itertools import combinations, product
 
 from ..errors import InputError
 from .graph_lines import TITLE_LINES
-from .graph_listing import NO_VALUE, NUMBER, WEIGHT_NAMES, shown
+from .graph_listing import NO_VALUE, NUMBER, WEIGHT_WORDS, name_parts
 from .graph_matrices import Row
 
-# %% ../../nbs/tasks/graph_headers.ipynb #c22a514b
+# %% ../../nbs/tasks/graph_headers.ipynb #23df41bd
 _SOURCE = re.compile(r"source|src|from|start|origin|tail|parent|sender|departure|von|quelle|origen|origine|depart|de")
 _TARGET = re.compile(
     r"target|tgt|dst|dest|destination|to|end|head|child|receiver|recipient|arrival|nach|ziel|destino|cible"
@@ -35,25 +35,20 @@ _PAIRS = ("u v", "i j", "ego alter", "subject object", "0 1", "a b", "x y")
 _KINDS = {"node", "vertex", "name", "person", "friend", "user", "follower", "followee", "author", "coauthor", "city"}
 _KINDS |= {"station", "airport", "page", "link", "gene", "protein", "employee", "manager", "neighbor", "neighbour"}
 _KINDS |= {"parent", "boss", "supervisor"}
-_WEIGHT = re.compile("|".join((*WEIGHT_NAMES, "km", "miles", "minutes", "duration", "gewicht", "poids", "peso")))
+_WEIGHT = re.compile("|".join(WEIGHT_WORDS))
 _NO_WEIGHT = re.compile(r"|id|key|index|unnamed|no|nr|row|edge|label|type|sign|year|date|time|timestamp|timeset|layer")
 SAMPLE = 1000  # rows that decide what kind a column is
 
 
-def _parts(name: str) -> list[str]:
-    "`FromNodeId` as from, node, id."
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-
 def column_named(header: Sequence[str], pattern: re.Pattern[str], taken: Sequence[int] = ()) -> int | None:
     "The column with the shortest name that has such a word in it."
-    found = [at for at, name in enumerate(header) if at not in taken and any(map(pattern.fullmatch, _parts(name)))]
-    return min(found, key=lambda at: len(_parts(header[at])), default=None)
+    found = [at for at, name in enumerate(header) if at not in taken and any(map(pattern.fullmatch, name_parts(name)))]
+    return min(found, key=lambda at: len(name_parts(header[at])), default=None)
 
 
 def _twins(first: str, second: str) -> bool:
     "Whether two names go together as `node1` and `node2` do, or `u` and `v`."
-    a, b = _parts(first), _parts(second)
+    a, b = name_parts(first), name_parts(second)
     numbered = a[:-1] == b[:-1] != [] and (a[-1], b[-1]) in (("1", "2"), ("a", "b"), ("u", "v"), ("i", "j"))
     kinds = all(name and name[-1] in _KINDS for name in (a, b))
     return numbered or kinds or " ".join(a + b) in _PAIRS
@@ -84,7 +79,7 @@ def _all_numbers(rows: Sequence[Row], at: int) -> bool:
 
 def _shape(label: str) -> str:
     "`Room 12` and `Room 3` have one shape, and all single letters another."
-    return " ".join("0" if part.isdigit() else "a" if len(part) == 1 else part for part in _parts(label))
+    return " ".join("0" if part.isdigit() else "a" if len(part) == 1 else part for part in name_parts(label))
 
 
 def lists_neighbours(header: Sequence[str]) -> bool:
@@ -114,23 +109,26 @@ def is_header(cells: Sequence[str], below: Sequence[Row], labels: set[str]) -> b
     weight = column_named(cells, _WEIGHT) in named
     return bool(named) and len(cells) == width and (weight or unseen and not any(map(NUMBER.fullmatch, cells)))
 
-# %% ../../nbs/tasks/graph_headers.ipynb #a082142a
+# %% ../../nbs/tasks/graph_headers.ipynb #9bd21138
 def filled(cells: Sequence[str]) -> int:
     return sum(map(bool, cells))
 
 
-def _is_title(row: Row, rest: Sequence[Row], labels: set[str]) -> bool:
+def _is_title(row: Row, rest: Sequence[Row], labels: set[str], ragged: bool) -> bool:
     (line, cells), body = row, rest[:SAMPLE][-max(len(rest[:SAMPLE]) // 2, 2) :]
-    numbers = all(NUMBER.fullmatch(cell) for _, row in body for cell in row if cell)
+    numbers = all(NUMBER.fullmatch(cell) for _, row in body for cell in row[: 1 if ragged else None] if cell)
     if numbers and not any(map(NUMBER.fullmatch, cells[:1])) and len(cells) != len(rest[0][1]):
         return cells[0] not in labels
     if len(body) < 2 or labels.intersection(filter(None, cells)):
         return False
+    later = [cell for row in (cells, *(row for _, row in body)) for cell in row[1:] if cell]
+    if filled(cells) > 1 and all(re.search(r"\D\d+\)?$", cell) and not NUMBER.fullmatch(cell) for cell in later):
+        return False  # neighbours with weights, like those below
     widths = {filled(cells) for _, cells in body}
     set_apart = rest[0][0] > line + 1 and body[-1][0] == body[-2][0] + 1
     alone = set_apart and rest[-1][0] - rest[0][0] == len(rest) - 1 > 1 and _shape(cells[0]) != _shape(body[0][1][0])
     prose = alone or filled(cells) == 1 and (" " in "".join(cells) or set_apart)
-    return prose or filled(cells) not in widths and (len(widths) == 1 and len(rest) > 2 or set_apart)
+    return prose or filled(cells) not in widths and (len(widths) == 1 and len(rest) > 2 and not ragged or set_apart)
 
 
 @dataclass
@@ -142,8 +140,8 @@ class Top:
     body: list[Row]
 
 
-def split_top(rows: list[Row]) -> Top:
-    "The title lines, the header if there is one, and the rows of data."
+def split_top(rows: list[Row], ragged: bool = False) -> Top:
+    "The title lines, the header if there is one, and the rows of data. Those may be known to be `ragged`."
     tail = {cell for _, cells in rows[TITLE_LINES:] for cell in cells}
     below = [
         tail.union(*(cells for _, cells in rows[at + 1 : TITLE_LINES])) for at in range(min(TITLE_LINES, len(rows)))
@@ -159,13 +157,13 @@ def split_top(rows: list[Row]) -> Top:
         cells, rest = rows[at][1], rows[at + 1 :]
         if is_header(cells, rest, labels):
             return Top(rows[:at], cells, rest)
-        if not rest or not _is_title(rows[at], rest, labels):
+        if not rest or not _is_title(rows[at], rest, labels, ragged):
             return Top(rows[:at], [], rows[at:])
     return Top([], [], rows)
 
-# %% ../../nbs/tasks/graph_headers.ipynb #c8cbef83
+# %% ../../nbs/tasks/graph_headers.ipynb #31d2a949
 def _has(name: str, *patterns: re.Pattern[str]) -> bool:
-    return any(pattern.fullmatch(part) for part in _parts(name) for pattern in patterns)
+    return any(pattern.fullmatch(part) for part in name_parts(name) for pattern in patterns)
 
 
 def _values(body: Sequence[Row], at: int) -> set[str]:
@@ -190,7 +188,7 @@ def choose_ends(header: Sequence[str], body: Sequence[Row], usual: tuple[int, in
         return len(values[pair[0]] & values[pair[1]])
 
     def rank(pair: tuple[int, int]) -> tuple[bool, bool, bool, int, int]:
-        a, b = ([part for part in _parts(header[at]) if not _has(part, _SOURCE, _TARGET)] for at in pair)
+        a, b = ([part for part in name_parts(header[at]) if not _has(part, _SOURCE, _TARGET)] for at in pair)
         surest = all(_has(header[at], _SUREST) for at in pair)
         return not surest, a != b, bool(a + b), -shared(pair), abs(pair[1] - pair[0] - 1)
 
@@ -207,24 +205,14 @@ def choose_ends(header: Sequence[str], body: Sequence[Row], usual: tuple[int, in
         raise InputError("no two columns are plainly those of the nodes; call them source and target")
     return max(pairs, key=shared)
 
-# %% ../../nbs/tasks/graph_headers.ipynb #c93f8545
-def _is_duration(name: str, values: set[str]) -> bool:
-    "A `time` is how long an edge takes, unless it holds years or timestamps."
-    moments = all(re.fullmatch(r"(?:18|19|20)\d\d|\d{8,}(?:\.\d*)?", value) for value in values)
-    return "time" in _parts(name) and not moments
+# %% ../../nbs/tasks/graph_headers.ipynb #270b608f
+def spare_columns(header: Sequence[str], body: Sequence[Row], ends: Sequence[int]) -> list[int]:
+    "Those with numbers that are no ids, moments or details of an end. A `time` may be how long an edge takes."
 
+    def could_weigh(at: int) -> bool:
+        if "time" in name_parts(header[at]):
+            return not all(re.fullmatch(r"(?:18|19|20)\d\d|\d{8,}(?:\.\d*)?", value) for value in _values(body, at))
+        return bool(header[at]) and not _has(header[at], _NO_WEIGHT)
 
-def weight_column(header: Sequence[str], body: Sequence[Row], ends: Sequence[int], notes: list[str]) -> int | None:
-    "The column that is named like a weight, or else the only other one with numbers that could be weights."
-    names = [name.lower() for name in header]
-    if "weight" in names:
-        return names.index("weight")
-    named = column_named(header, _WEIGHT, ends)
-    others = [at for at in range(len(header)) if at not in ends and is_numeric(body, at)]
-    others = [at for at in others if not _has(header[at], _SOURCE, _TARGET, _SUPERIOR)]
-    durations = [at for at in others if _is_duration(header[at], _values(body, at))]
-    others = durations or [at for at in others if not any(map(_NO_WEIGHT.fullmatch, _parts(header[at]) or [""]))]
-    chosen = named if named is not None else others[0] if len(others) == 1 else None
-    if chosen is not None:
-        notes.append(f"Weights are the column {shown(header[chosen])}.")
-    return chosen
+    numeric = [at for at in range(len(header)) if at not in ends and is_numeric(body, at)]
+    return [at for at in numeric if could_weigh(at) and not _has(header[at], _SOURCE, _TARGET, _SUPERIOR)]

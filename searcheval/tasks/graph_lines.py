@@ -6,11 +6,12 @@
 __all__ = ['SHEET_ERRORS', 'ARROW', 'QUOTED', 'TITLE_LINES', 'uncomment', 'stated_direction', 'find_separator', 'Table', 'words',
            'read_table']
 
-# %% ../../nbs/tasks/graph_lines.ipynb #ec6e4e38
+# %% ../../nbs/tasks/graph_lines.ipynb #8df69312
 import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from ..errors import InputError
 from .graph_listing import WEIGHT_NAMES, check_size, several, shown
@@ -84,7 +85,7 @@ def _run_on_pairs(lines: Sequence[str]) -> list[Row]:
     linked = {cells[0] for _, cells in rows} & {cells[1] for _, cells in rows} or "(" in "".join(lines)
     return rows if several_each and linked and len({tuple(cells) for _, cells in rows}) == len(rows) else []
 
-# %% ../../nbs/tasks/graph_lines.ipynb #c432319f
+# %% ../../nbs/tasks/graph_lines.ipynb #a4aa172a
 ARROW = re.compile(r"<-+>|↔|-+>|=>|→|<-+|←|(?<!-)--(?!-)|(?<=\s)[-–—](?=\s)")
 _SEPARATORS = {
     "\t": re.compile(r"\S *\t|^\t+\S"),
@@ -100,6 +101,7 @@ _SEPARATORS = {
 QUOTED = re.compile(r'"[^"]*"')
 _ATTRIBUTES = re.compile(r"""(?<=[\s,;])"?\{(?:['"][^{}]*)?\}"?\s*$""")
 _SPACED_DECIMALS = re.compile(r"[^\s,]+ +[^\s,]+ +-?\d+(?:,\d+)?|[-\d]+(?:,\d+)?(?: +[-\d]+(?:,\d+)?){2,}")
+_WITH_PAIRS = re.compile(r"([^\s,:;]+)((?:\s+[^\s,:;()\[\]]+[,:]-?[\d.]+)*)")  # a node, then `neighbour,weight`
 _JOINED = re.compile(rf"\s*(?!- )\S+(?::| +(?:{ARROW.pattern})) ")
 TITLE_LINES = 8
 
@@ -110,9 +112,19 @@ def _sample(lines: Sequence[str]) -> list[str]:
     return [QUOTED.sub("x", _ATTRIBUTES.sub("", line[:2000])).rstrip() for line in filled]
 
 
+def _lists_pairs(sample: Sequence[str]) -> bool:
+    "Whether the lines are like `1 2,40 3,15`, and not like `New York,5`. A few may be titles, or damaged."
+    found = [match for line in sample if (match := _WITH_PAIRS.fullmatch(line.strip()))]
+    near = [re.findall(r"(\S+)[,:]", match[2]) for match in found]
+    linked = any(own[1:] for own in near) or {match[1] for match in found}.intersection(chain(*near))
+    return bool(linked) and 2 * len(found) > len(sample)
+
+
 def find_separator(lines: Sequence[str]) -> str:
-    "A key of `_SEPARATORS`, or a space."
+    "A key of `_SEPARATORS`, `pairs`, or a space."
     sample = _sample(lines)
+    if _lists_pairs(sample):
+        return "pairs"
     if all(_SPACED_DECIMALS.fullmatch(line.strip()) for line in sample[1:]) and not all(map(_JOINED.match, sample[1:])):
         return " "
     counts = {name: [bool(pattern.search(line)) for line in sample] for name, pattern in _SEPARATORS.items()}
@@ -127,7 +139,7 @@ def find_separator(lines: Sequence[str]) -> str:
             return " " if sum(has) == 1 and first > 1 else name
     return " "
 
-# %% ../../nbs/tasks/graph_lines.ipynb #002bccb8
+# %% ../../nbs/tasks/graph_lines.ipynb #87a3767b
 @dataclass
 class Table:
     "The rows that hold anything, with trimmed cells. `remarks` are the comments above the first."
@@ -136,6 +148,7 @@ class Table:
     separator: str
     remarks: list[str]
     notes: list[str]
+    certain: bool = False  # a header, or the user, has said what the columns are
 
     @property
     def mark(self) -> str:
@@ -224,7 +237,8 @@ def read_table(text: str) -> Table:
     if separator in ("arrow", "dash", ":", "tight colon"):
         rows = [(number, [line.strip()]) for number, line in enumerate(lines, 1) if line.strip()]
     else:
-        split = _spaced_rows(lines) if separator == " " else _separated_rows(lines, separator)
+        between = separator.replace("pairs", "\t" if not re.search(r"\d \S+[,:]\d", text) and "\t" in text else " ")
+        split = _spaced_rows(lines) if between == " " else _separated_rows(lines, between)
         rows = [row for row in split if any(row[1])]
         rows = _unwrapped(rows) if rows else rows
     first = rows[0][0] if rows else 0

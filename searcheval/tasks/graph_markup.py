@@ -5,37 +5,54 @@
 # %% auto #0
 __all__ = ['Record', 'read_xml', 'read_gml', 'read_dot']
 
-# %% ../../nbs/tasks/graph_markup.ipynb #01f017bf
+# %% ../../nbs/tasks/graph_markup.ipynb #2879b0e1
 import html
 import re
-from collections.abc import Iterator
-from itertools import pairwise, product
+import warnings
+from collections.abc import Callable
+from io import BytesIO
+from itertools import count, pairwise, product
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 from xml.parsers.expat import ErrorString
 
+import networkx as nx
 from defusedxml import DefusedXmlException, ElementTree
 
 from ..errors import InputError
 from searcheval.tasks.graph_listing import (
     NUMBER,
-    WEIGHT_NAMES,
     Attributes,
     Link,
     Listing,
     check_size,
     from_attributes,
     line_at,
-    several,
     shown,
 )
 
-# %% ../../nbs/tasks/graph_markup.ipynb #aaff4521
+# %% ../../nbs/tasks/graph_markup.ipynb #7913149a
+def _through_networkx(format: str, read: Callable[[], nx.Graph], number: str = "") -> Listing:
+    "`number` is the attribute that holds each edge's place in the file, unless its key does."
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about ports and untyped keys
+            graph = read()
+        edges = nx.MultiDiGraph(graph).edges(keys=True, data=True)
+        listed = sorted(edges, key=lambda edge: int(edge[3].pop(number) if number else edge[2]))
+    except (nx.NetworkXError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        told = str(error)
+        cause = re.sub(r" at \((\d+), \d+\)$", lambda at: f" at line {int(at[1]) - ('EOF' in told)}", told)
+        raise InputError(f"not valid {format} ({' '.join(cause.split())[-120:]})") from None
+
+    def lower(own: Attributes) -> dict[str, object]:
+        return {str(key).lower(): value for key, value in own.items()}
+
+    links = [(str(u), str(v), lower(graph.graph.get("edge_default", {}) | own)) for u, v, _, own in listed]
+    return from_attributes(format, {str(node): lower(own) for node, own in graph.nodes(data=True)}, links)
+
+# %% ../../nbs/tasks/graph_markup.ipynb #6f888a27
+_NAMESPACES = {"graphml": "{http://graphml.graphdrawing.org/xmlns}", "gexf": "{http://www.gexf.net/1.2draft}"}
 _ONE_WAY = {"true": True, "1": True, "directed": True, "false": False, "0": False, "undirected": False, "mutual": False}
-
-
-def _name(element: Element) -> str:
-    return element.tag.rpartition("}")[2].lower()
 
 
 def _parse_xml(text: str) -> Element:
@@ -50,103 +67,67 @@ def _parse_xml(text: str) -> Element:
         raise InputError(f"line {line}: not valid XML ({ErrorString(error.code)})") from None
 
 
-def _xml_attributes(element: Element, keys: dict[str, str], defaults: Attributes) -> dict[str, object]:
-    found = {**defaults, **element.attrib}
-    for child in element:
-        if _name(child) == "data" and len(child):  # yEd draws the label
-            drawn = [part.text for part in child.iter() if _name(part) == "nodelabel" and part.text]
-            found |= {"label": drawn[0]} if drawn else {}
-        elif _name(child) == "data":
-            found[keys.get(child.get("key", ""), child.get("key", "").lower())] = child.text
-        elif _name(child) == "attvalues":
-            found |= {keys.get(part.get("for", ""), ""): part.get("value") for part in child}
-    return found
-
-
-def _required(element: Element, key: str, number: int) -> str:
-    if not (value := element.get(key, "").strip()):
-        raise InputError(f"{_name(element)} {number} has no {key}")
-    return value
-
-
 def read_xml(text: str) -> Listing:
     check_size(len(re.findall(r"<(?:\w+:)?edge\s", text)))
     root = _parse_xml(text)
-    if _name(root) not in ("graphml", "gexf"):
-        raise InputError(f"this XML is a {shown(_name(root))}; a graph must be GraphML or GEXF")
-    parts: dict[str, list[Element]] = {name: [] for name in ("key", "attribute", "graph", "node", "edge", "hyperedge")}
-    for element in root.iter():
-        parts.get(_name(element), []).append(element)
-    if sum(_name(child) == "graph" for child in root) > 1 or parts["hyperedge"]:
-        raise InputError("holds several graphs, or hyperedges; save one plain graph")
-    declared = parts["key"] + parts["attribute"]
-    keys = {
-        key.get("id", ""): (key.get("attr.name") or key.get("title") or key.get("id", "")).lower() for key in declared
-    }
-    of_edges = [key for key in parts["key"] if key.get("for") != "node"]
-    defaults = {keys[key.get("id", "")]: part.text for key in of_edges for part in key if _name(part) == "default"}
-    nodes = {_required(node, "id", i): _xml_attributes(node, keys, {}) for i, node in enumerate(parts["node"], 1)}
-    links: list[Link] = [
-        (_required(edge, "source", i), _required(edge, "target", i), _xml_attributes(edge, keys, defaults))
-        for i, edge in enumerate(parts["edge"], 1)
-    ]
-    listing = from_attributes("GraphML" if _name(root) == "graphml" else "GEXF", nodes, links)
-    said = [graph.get("edgedefault") or graph.get("defaultedgetype") or "" for graph in parts["graph"]]
-    listing.directed = _ONE_WAY.get("".join(said[:1]).strip().lower())
-    own = [_ONE_WAY.get((edge.get("directed") or edge.get("type") or "").lower()) for edge in parts["edge"]]
-    if any(one_way is not None for one_way in own):
-        listing.set_directions([bool(listing.directed) if one_way is None else one_way for one_way in own])
+    kind, graphs, edges = root.tag.rpartition("}")[2].lower(), root.findall("{*}graph"), root.findall(".//{*}edge")
+    if kind not in _NAMESPACES or len(graphs) != 1:
+        raise InputError("the XML must be GraphML or GEXF, and hold one graph")
+    default = "edgedefault" if kind == "graphml" else "defaultedgetype"
+    directed, one_way = _ONE_WAY.get(graphs[0].get(default, "").strip().lower()), []
+    graphs[0].set(default, "directed")
+    for number, edge in enumerate(edges, 1):
+        if not (edge.get("source") and edge.get("target")):
+            raise InputError(f"edge {number} needs a source and a target")
+        one_way.append(_ONE_WAY.get(edge.attrib.pop("directed", edge.attrib.pop("type", "")).lower(), directed))
+        edge.set("id", str(number))
+    for key in root.findall("{*}key"):  # as text, the label 007 stays itself
+        key.attrib |= {"attr.type": "string", "attr.name": key.get("attr.name") or key.get("id", "")}
+    own = root.tag.removesuffix(root.tag.rpartition("}")[2])
+    for element in root.iter():  # NetworkX knows only some versions' namespaces
+        element.tag = re.sub(rf"^{re.escape(own)}(?!\{{)", _NAMESPACES[kind], element.tag)
+    data = BytesIO(ElementTree.tostring(root))
+    if kind == "graphml":
+        listing = _through_networkx("GraphML", lambda: nx.read_graphml(data, force_multigraph=True))
+    else:
+        listing = _through_networkx("GEXF", lambda: nx.read_gexf(data), "id")
+    if len(listing.edges) < len(edges):
+        raise InputError("has edges in nested graphs; save one plain graph")
+    if kind == "gexf" and "weight" in listing.columns:  # Gephi leaves out GEXF's default
+        listing.columns = {**listing.columns, "weight": [1 if w is None else w for w in listing.columns["weight"]]}
+    listing.directed = directed
+    listing.set_directions(list(map(bool, one_way)) if set(one_way) != {None} else [])
     return listing
 
-# %% ../../nbs/tasks/graph_markup.ipynb #3baea3ed
-_GML_TOKEN = re.compile(r'#[^\n]*|([A-Za-z_][\w.-]*+)\s*+(?:(\[)|"([^"]*+)"|([^\s\[\]"]++))|(\])|(\S)')
-_ENTITY = re.compile(r"&#?\w+;")
-Record = dict[str, Any]
-
-
-def _gml_lists(text: str, start: int) -> Iterator[tuple[str, int, Record]]:
-    "Each list as it closes: its key, its depth, and the plain values in it."
-    stack: list[tuple[str, Record]] = [("", {})]
-    for token in _GML_TOKEN.finditer(text, start):
-        key, opens, string, word, closes, stray = token.groups()
-        if opens:
-            stack.append((key.lower(), {}))
-        elif key:
-            value = word or string
-            stack[-1][1][key.lower()] = _ENTITY.sub(lambda m: html.unescape(m[0]), value) if "&" in value else value
-        elif closes and len(stack) > 1:
-            key, record = stack.pop()
-            yield key, len(stack), record
-        elif (closes or stray) and (closes or len(stack) > 1):
-            raise InputError(f"{line_at(text, token.start())}: not valid GML (unexpected {shown(token[0])})")
-    if len(stack) > 1:
-        raise InputError(f"{line_at(text, len(text.rstrip()))}: a [ is not closed; the file may be cut off")
+# %% ../../nbs/tasks/graph_markup.ipynb #a630e21b
+_GML_FIELD = re.compile(r'#[^\n]*|([A-Za-z_][\w.-]*+)(\s*+)(?:(\[)|"([^"]*+)"|([^\s\[\]"]++))')
 
 
 def read_gml(text: str, start: int = 0) -> Listing:
     "The graph that opens at the character `start`."
     check_size(len(re.findall(r"edge\s*\[", text)))
-    found: dict[tuple[str, int], list[Record]] = {("graph", 1): [], ("node", 2): [], ("edge", 2): []}
-    for key, depth, record in _gml_lists(text, start):
-        found.get((key, depth), []).append(record)
-    graphs, nodes, edges = found.values()
-    if len(graphs) != 1:
-        raise InputError(f"holds {several(len(graphs), 'graph')}; save one")
-    for kind, records, keys in (("node", nodes, ("id",)), ("edge", edges, ("source", "target"))):
-        for (number, record), key in product(enumerate(records, 1), keys):
-            if not record.get(key):
-                raise InputError(f"{kind} {number} has no {key}")
-    links: list[Link] = [(edge["source"], edge["target"], edge) for edge in edges]
-    listing = from_attributes("GML", {node["id"]: node for node in nodes}, links)
-    listing.directed = _ONE_WAY.get(graphs[0].get("directed", "0").lower(), False)
+    numbers, said = count(), []
+
+    def spelled_out(field: re.Match[str]) -> str:
+        key, value = re.sub(r"\W", "_", field[1] or "").lower().strip("_"), field[5] or field[4] or ""
+        if field[3]:
+            added = {"graph": "directed 1 multigraph 1", "edge": f"listed {next(numbers)}"}.get(key, "")
+            return f"{key}{field[2]}[ {added} "
+        said.extend([value.lower()] * (key == "directed"))
+        return f'{key} {field[2]}"{" ".join(value.splitlines())}"' if key not in ("", "key") else ""
+
+    lines = [""] * text.count("\n", 0, start) + _GML_FIELD.sub(spelled_out, text[start:]).split("\n")
+    listing = _through_networkx("GML", lambda: nx.parse_gml(lines, label=None), "listed")
+    listing.directed = _ONE_WAY.get("".join(said[:1]), False)
     return listing
 
-# %% ../../nbs/tasks/graph_markup.ipynb #5235083d
+# %% ../../nbs/tasks/graph_markup.ipynb #712794f7
 _DOT_TOKEN = re.compile(
     r'(?:\s++|//[^\n]*+|/\*.*?\*/|#[^\n]*+)*+("(?:[^"\\]|\\.)*+"|->|--|-?[\w.\x80-\U0010ffff]++(?:(?<=\d[eE])[-+]\d+)?'
     r"|<(?:[^<>]|<[^<>]*+>)*+>|.|\Z)",
     re.S,
 )
+Record = dict[str, Any]
 _DOT_MARKS = frozenset(("", "->", "--", *"{}[];,=:+-<>/\\\"'()*&|!?@$%^~`"))
 
 
@@ -248,8 +229,8 @@ def read_dot(text: str, start: int = 0) -> Listing:
     if dot.ahead.lower() in ("strict", "graph", "digraph", "}", "{"):
         raise dot.error("the end of the file after one graph")
     drawn = [str(own["label"]) for _, _, own in dot.links if "label" in own]
-    names = (*WEIGHT_NAMES, *(["label"] if all(map(NUMBER.fullmatch, drawn)) else []))
-    listing = from_attributes("DOT", {n: _drawn_label(n, own) for n, own in dot.nodes.items()}, dot.links, names)
+    listing = from_attributes("DOT", {n: _drawn_label(n, own) for n, own in dot.nodes.items()}, dot.links)
+    listing.spare = ["label"] if drawn and all(map(NUMBER.fullmatch, drawn)) else []
     listing.directed = directed
     if directed:
         listing.set_directions([own.get("dir") not in ("none", "both") for _, _, own in dot.links])

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from ..errors import InputError
 from .graph_listing import NO_VALUE, NUMBER, Listing, check_size, read_weights, shown
 
-# %% ../../nbs/tasks/graph_matrices.ipynb #5579119e
+# %% ../../nbs/tasks/graph_matrices.ipynb #86f9cb6b
 Row = tuple[int, list[str]]  # a line's number, and its cells
 _NO_EDGE = NO_VALUE | {"0", "inf", "infinity", "∞", "false", "."}
 _MARKS = {"true": "1", "x": "1"}
@@ -71,9 +71,9 @@ def _listing(names: Sequence[str], columns: Sequence[str], rows: Sequence[Row], 
     weight = dict(zip(edges, weights, strict=True))
     directed = any(weight.get((v, u)) != own for (u, v), own in weight.items())
     notes += ["The matrix is not symmetric; each entry is an edge from its row to its column."] if directed else []
-    return Listing("adjacency matrix", edges, weights, list(names), directed, notes=notes)
+    return Listing("adjacency matrix", edges, {"weight": weights}, lines, list(names), directed, notes=notes)
 
-# %% ../../nbs/tasks/graph_matrices.ipynb #4fb3ff50
+# %% ../../nbs/tasks/graph_matrices.ipynb #60cea5e1
 def _square(rows: Sequence[Row], size: int) -> bool:
     return len(rows) == size and all(len(cells) == size for _, cells in rows)
 
@@ -139,8 +139,8 @@ def _check_margins(rows: Sequence[Row]) -> None:
         raise InputError(f"line {rows[0][0]}: {cause}")
 
 
-def read_matrix(rows: Sequence[Row], notes: list[str], mark: str = ".") -> Listing | None:
-    "The graph, if `rows` are a matrix. `mark` is the likelier decimal mark."
+def read_matrix(rows: Sequence[Row], notes: list[str], mark: str = ".", sure: bool = False) -> Listing | None:
+    "The graph, if `rows` are a matrix, which the user may be `sure` of. `mark` is the likelier decimal mark."
     size = max(len(cells) for _, cells in rows)
     if len(rows) < 2:
         return None
@@ -149,7 +149,7 @@ def read_matrix(rows: Sequence[Row], notes: list[str], mark: str = ".") -> Listi
     if not _holds_values(rows) or not rows[0][1][0] and len(set(rows[0][1])) == size:
         _check_margins(rows)
         return None
-    if _square(rows, size) and (_looks_like_one(rows) or size > 4):
+    if _square(rows, size) and (_looks_like_one(rows) or size > 4 or sure):
         numbers = [str(number) for number in range(size)]
         notes.append("The matrix has no labels; its nodes are numbered from 0.")
         return _listing(numbers, numbers, rows, notes, mark)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_rows']
 
-# %% ../../nbs/tasks/graph_tables.ipynb #864ccbb4
+# %% ../../nbs/tasks/graph_tables.ipynb #03b81b3c
 import re
 from collections.abc import Sequence
 
@@ -21,8 +21,8 @@ from searcheval.tasks.graph_headers import (
     is_numeric,
     is_superior,
     lists_neighbours,
+    spare_columns,
     split_top,
-    weight_column,
 )
 from searcheval.tasks.graph_lines import (
     SHEET_ERRORS,
@@ -31,10 +31,10 @@ from searcheval.tasks.graph_lines import (
     read_table,
     stated_direction,
 )
-from .graph_listing import NO_VALUE, NUMBER, Listing, read_weights, several, shown
+from .graph_listing import NO_VALUE, NUMBER, Listing, check_size, several, shown
 from .graph_matrices import Row, is_mutual, labelled_matrix, read_matrix
 
-# %% ../../nbs/tasks/graph_tables.ipynb #8875a2a1
+# %% ../../nbs/tasks/graph_tables.ipynb #5feb567d
 _ONE_WAY = {
     "type": {"directed": True, "undirected": False, "mutual": False},
     "directed": {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
@@ -58,7 +58,7 @@ def _without_footer(rows: list[Row], ends: tuple[int, int], table: Table) -> lis
     return rows[:kept]
 
 
-def _edge_list(rows: list[Row], ends: tuple[int, int], weight: int | None, table: Table) -> Listing:
+def _edge_list(rows: list[Row], ends: tuple[int, int], others: dict[str, int], table: Table) -> Listing:
     sources, targets = (_column(rows, at) for at in ends)
     for name, labels in (("source", sources), ("target", targets)):
         if "" in labels:
@@ -72,9 +72,8 @@ def _edge_list(rows: list[Row], ends: tuple[int, int], weight: int | None, table
             own[:] = [label[:-2] for label in own]
         elif all(re.fullmatch(r"\d\.\d{18}e\+0\d", label) and float(label).is_integer() for label in own):
             own[:] = [str(int(float(label))) for label in own]  # as NumPy saves whole numbers
-    cells = [] if weight is None else _column(rows, weight)
-    weights = read_weights(cells, [line for line, _ in rows], "line", table.notes, table.mark)
-    return Listing("edge list", list(zip(sources, targets, strict=True)), weights, notes=table.notes)
+    edges, columns = list(zip(sources, targets, strict=True)), {name: _column(rows, at) for name, at in others.items()}
+    return Listing("edge list", edges, columns, [line for line, _ in rows], notes=table.notes, mark=table.mark)
 
 
 def _roots(header: list[str], rows: list[Row], ends: tuple[int, int]) -> dict[int, str]:
@@ -108,133 +107,169 @@ def _under_header(header: list[str], rows: list[Row], table: Table) -> Listing:
             )
     if [name.lower() for name in header[ends[0] : ends[1] + 1]] != ["source", "target"]:
         table.notes.append(f"Edges run from the column {shown(header[ends[0]])} to {shown(header[ends[1]])}.")
-    used = [*ends, weight_column(header, rows, ends, table.notes)]
     if roots := _roots(header, rows, ends):
         table.notes.append(
             f"Read as a node with none above it: {several(len(roots), 'row')} (first at line {min(roots)})."
         )
     rows = [row for row in rows if row[0] not in roots]
-    listing = _edge_list(rows, ends, used[-1], table)
-    listing.nodes = list(roots.values())
-    for at, name in enumerate(header):
-        said = (
-            [_ONE_WAY[name.lower()].get(cell.lower()) for cell in _column(rows, at)] if name.lower() in _ONE_WAY else []
-        )
-        if said and None not in said:
-            listing.set_directions(list(map(bool, said)))
-            used.append(at)
-    if ignored := [name for at, name in enumerate(header) if name and at not in used]:
-        table.notes.append(f"Columns that were not read: {', '.join(map(shown, ignored[:8]))}.")
+    others = {name: at for at, name in enumerate(header) if name and at not in ends}
+    one_way = []
+    for name in [name for name in others if name.lower() in _ONE_WAY]:
+        if None not in (said := [_ONE_WAY[name.lower()].get(cell.lower()) for cell in _column(rows, others[name])]):
+            one_way = list(map(bool, said))
+            del others[name]
+    listing = _edge_list(rows, ends, others, table)
+    listing.nodes, table.certain = list(roots.values()), True
+    listing.spare = [header[at] for at in spare_columns(header, rows, ends) if header[at] in others]
+    listing.set_directions(one_way)
     return listing
 
 
 def _is_index(cells: Sequence[str]) -> bool:
     return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
-# %% ../../nbs/tasks/graph_tables.ipynb #046191c7
+# %% ../../nbs/tasks/graph_tables.ipynb #f2f5f5c4
 _ARROWED = re.compile(r"\w ?(?:-+>|[→↔]|--) ?\w")
 
 
-def _lists_nodes(rows: list[Row], table: Table, suffix: str) -> bool:
+def _lists_nodes(rows: list[Row], table: Table) -> bool:
     "Whether rows with no header are an adjacency list."
-    firsts, widths = _column(rows, 0), {filled(cells) for _, cells in rows}
-    if widths <= {1, 2}:
-        lone = {cells[0] for _, cells in rows if not cells[1:]}
-        return (
-            bool(lone)
-            and len(set(firsts)) == len(rows)
-            and (table.separator == " " or {*_column(rows, 1)} <= {"", *firsts})
-        )
-    if len(set(firsts)) < len(rows):
+    firsts, widths = set(_column(rows, 0)), {filled(cells) for _, cells in rows}
+    seconds, later = set(_column(rows, 1)) - {""}, {cell for _, cells in rows for cell in cells[2:] if cell}
+    if len(firsts) < len(rows):
         return False
-    labels, later = {*firsts, *_column(rows, 1)}, {cell for _, cells in rows for cell in cells[2:] if cell}
+    if widths <= {1, 2}:
+        return any(not cells[1:] for _, cells in rows) and (table.separator == " " or seconds <= firsts)
+    linked, unlisted = bool(later & (firsts | seconds)), (seconds | later) - firsts
     if not is_numeric(rows, 2):
-        return len(widths) > 1 or bool(later & labels) and bool(set(_column(rows, 1)) & (later | set(firsts)))
-    if not all(map(str.isdecimal, later | labels - {""})):
-        return bool(later & labels) and not widths <= {2, 3}
-    chosen = len(widths) > 1 or is_mutual(rows) or suffix == ".adjlist"
-    if widths <= {2, 3}:
-        readings = ("a node and its neighbours", "an edge and its weight")
-        fix = "add the header source, target, weight" if chosen else "write a colon after each line's first node"
-        table.notes.append(f"Each line was read as {readings[not chosen]}. If it is {readings[chosen]}, {fix}.")
+        chosen = len(widths) > 1 or linked and bool(seconds & (later | firsts))
+        words = [v for v in unlisted if v[1:] and v.isalpha() and (table.separator == " " or v not in seconds)]
+        doubtful = bool(words) and widths <= {2, 3, 4} and not all(NUMBER.fullmatch(c[-1]) for _, c in rows)
+    elif all(map(str.isdecimal, firsts | seconds | later)):
+        chosen, doubtful = len(widths) > 1 or is_mutual(rows), bool(unlisted) and widths == {2, 3}
+    else:
+        return linked and not widths <= {2, 3}
+    if chosen and doubtful:
+        line = next(line for line, cells in rows if filled(cells) > 2)
+        raise InputError(
+            f"line {line}: this may be a node and its neighbours, or one edge; give --format adjlist, or else give "
+            "every edge a weight and put quotes around a label with the separator in it"
+        )
+    if widths <= {2, 3} and is_numeric(rows, 2):
+        reading, other = ("a node and its neighbours", "edgelist") if chosen else ("an edge and its weight", "adjlist")
+        table.notes.append(f"Each line was read as {reading}. If it is not, give --format {other}.")
     return chosen
 
 
-def _states_counts(rows: Sequence[Row]) -> bool:
-    "Whether the first line gives the numbers of nodes and edges, as in programming contests."
-    top = rows[0][1]
-    if not (len(top) == 2 and all(cell.isdecimal() and len(cell) < 10 for cell in top)) or int(top[1]) != len(rows) - 1:
-        return False
-    labels = {cell for _, cells in rows[1:] for cell in cells[:2]}
-    fits = len(labels) <= int(top[0]) and len({len(cells) for _, cells in rows[1:]}) == 1
-    return fits and (
-        len(rows[1][1]) == 3 or not labels & set(top) or top[1] not in labels and len(labels) == int(top[0])
-    )
-
-
-def _without_header(rows: list[Row], table: Table, suffix: str) -> Listing:
-    if chained := [line for line, cells in rows[:SAMPLE] if cells[1:] and all(map(_ARROWED.search, cells[:2]))]:
-        raise InputError(f"line {chained[0]}: several edges; give each a line, or add the header source, target")
-    if _states_counts(rows):
-        table.skip(rows[:1], "the numbers of nodes and edges")
-        rows = rows[1:]
-    counted = _column(rows, 0) in ([str(i + first) for i in range(len(rows))] for first in (0, 1))
-    if counted and all(filled(cells) > 2 and not any(map(NUMBER.fullmatch, cells[1:3])) for _, cells in rows[:SAMPLE]):
-        table.notes.append("The first column was taken for row numbers.")
-        rows = [(line, cells[1:]) for line, cells in rows]
-    if _lists_nodes(rows, table, suffix):
-        listing = adjacency_list(rows, table)
-        unlisted = {v for _, v in listing.edges if v[1:] and v.isalpha()} - set(listing.nodes)
-        if table.separator == " " and unlisted:
-            table.notes.append(
-                "Each line was read as a node and its neighbours. Put quotes around a label with spaces."
-            )
-        return listing
-    rows = _without_footer(rows, (0, 1), table)
-    width, ends, weight = max(len(cells) for _, cells in rows), (0, 1), 2 if is_numeric(rows, 2) else None
-    firsts, seconds, thirds = (set(_column(rows, at)) - {""} for at in range(3))
-    if thirds - NO_VALUE and weight is None:
-        if odd := [line for line, cells in rows if filled(cells) != filled(rows[0][1])]:
-            raise InputError(
-                f"line {odd[0]}: not as many cells as line {rows[0][0]}; put quotes around a label that contains "
-                f"{shown(table.separator)}, or give each node of an adjacency list one line"
-            )
-        ends = (0, 2) if thirds & firsts and not seconds & (firsts | thirds) else ends  # A likes B
-        weight = 3 if is_numeric(rows, 3) else None
-    elif long := [line for line, cells in rows if filled(cells) > 3 >= filled(rows[0][1]) and table.separator == ","]:
-        raise InputError(f"line {long[0]}: more cells than line {rows[0][0]}; put quotes around a value with a comma")
-    if width > 2 + (weight is not None):
-        read = (
-            f"Edges run from column 1 to column {ends[1] + 1}"
-            + f", with weights in column {(weight or 0) + 1}" * bool(weight)
+def _edge_rows(rows: list[Row], table: Table) -> Listing:
+    "Edges with no header. The columns are named by their numbers."
+    rows, ends = _without_footer(rows, (0, 1), table), (0, 2) if _has_relations(rows) else (0, 1)
+    ragged = not is_numeric(rows, 2) and set(_column(rows, 2)) - NO_VALUE
+    usual = filled(rows[0][1])
+    if odd := [line for line, cells in rows if filled(cells) != usual and (ragged or filled(cells) > max(usual, 3))]:
+        raise InputError(
+            f"line {odd[0]}: not as many cells as line {rows[0][0]}; put quotes around a value that contains "
+            f"{shown(table.separator)}, or give --format adjlist if each line is a node and its neighbours"
         )
-        table.notes.append(f"{read}. The other columns were not read.")
-    listing = _edge_list(rows, ends, weight, table)
-    if len(rows) > 2 and weight is None and not any(set(listing.edges[0]) & set(edge) for edge in listing.edges[1:]):
+    if table.separator == " " and not table.certain and ragged and rows[0][1][0] in rows[0][1][2:]:  # Room 1 Room 2
+        raise InputError(f"line {rows[0][0]}: put quotes around a label with spaces, or give --format edgelist")
+    others = {str(at + 1): at for at in range(max(len(cells) for _, cells in rows)) if at not in ends}
+    listing = _edge_list(rows, ends, others, table)
+    timed = [name for name in others if all(re.fullmatch(r"1\d{9}(?:\.\d*)?", c) for c in _column(rows, others[name]))]
+    listing.spare = [name for name, at in others.items() if is_numeric(rows, at) and name not in timed]
+    if rows[2:] and not listing.spare and not any(set(listing.edges[0]) & set(edge) for edge in listing.edges[1:]):
         table.notes.append(
             f"Line {rows[0][0]} was read as an edge, though no other names {shown(listing.edges[0][0])} or "
             f"{shown(listing.edges[0][1])}. If it is a header, call the columns source and target."
         )
     return listing
 
-# %% ../../nbs/tasks/graph_tables.ipynb #d963f396
-def _as_matrix(table: Table, suffix: str) -> Listing | None:
+
+def _has_relations(rows: Sequence[Row]) -> bool:
+    "Whether the rows are like `A likes B`."
+    firsts, seconds, thirds = (set(_column(rows, at)) - {""} for at in range(3))
+    named = not (is_numeric(rows, 1) and is_numeric(rows, 2)) and not seconds & (firsts | thirds)
+    return named and (bool(thirds & firsts) or seconds <= {"pp", "pd"} and bool(thirds))
+
+
+def _sif(rows: list[Row], table: Table) -> Listing:
+    "Cytoscape's SIF: a node alone, or a node, a relation and its targets."
+    if short := [line for line, cells in rows if filled(cells) == 2 or not cells[0]]:
+        raise InputError(f"line {short[0]}: a line of SIF is a node alone, or a node, a relation and its targets")
+    edges = [(cells[0], node) for _, cells in rows for node in cells[2:] if node]
+    return Listing("SIF", edges, nodes=[cells[0] for _, cells in rows if filled(cells) == 1], notes=table.notes)
+
+
+def _without_header(rows: list[Row], table: Table) -> Listing:
+    if chained := [line for line, cells in rows[:SAMPLE] if cells[1:] and all(map(_ARROWED.search, cells[:2]))]:
+        raise InputError(f"line {chained[0]}: several edges; give each a line, or add the header source, target")
+    counted = _column(rows, 0) in ([str(i + first) for i in range(len(rows))] for first in (0, 1))
+    if counted and all(filled(cells) > 2 and not any(map(NUMBER.fullmatch, cells[1:3])) for _, cells in rows[:SAMPLE]):
+        table.notes.append("The first column was taken for row numbers.")
+        rows = [(line, cells[1:]) for line, cells in rows]
+    widths = {filled(cells) for _, cells in rows}
+    is_sif = widths <= {1, 3} or set(_column(rows, 1)) <= {"pp", "pd", ""} and not is_numeric(rows, 3)
+    if _has_relations(rows) and (is_sif or len(widths) == 1):
+        table.notes.append("Edges run from column 1 to column 3.")
+        return (_sif if is_sif and not is_numeric(rows, 1) else _edge_rows)(rows, table)
+    return adjacency_list(rows, table) if _lists_nodes(rows, table) else _edge_rows(rows, table)
+
+# %% ../../nbs/tasks/graph_tables.ipynb #f4151c11
+def _counted(table: Table) -> Listing | None:
+    "The graph, if the numbers above it fit the rows."
+    first = next((at for at, (_, cells) in enumerate(table.rows[:TITLE_LINES]) if cells[0].isdecimal()), 0)
+    rows = [(line, cells[: filled(cells)] if not cells[-1] else cells) for line, cells in table.rows[first:]]
+    top = rows[: 2 if len(rows[0][1]) == 1 else 1]
+    counts, rows = [cell for _, cells in top for cell in cells], rows[len(top) :]
+    if len(counts) not in (2, 3) or not all(re.fullmatch(r"[0-9]{1,9}", count) for count in counts) or not rows:
+        return None
+    n, m, *queries = map(int, counts)
+    edges, rest, width = rows[:m], rows[m:], len(rows[0][1])
+    labels = {cell for _, cells in rows for cell in cells[:2]}
+    fits = len(edges) == m and len(labels) <= n and {len(cells) for _, cells in edges} in ({2}, {3})
+    if not fits or (len(rest) != queries[0] if queries else rest[1:]) or any(cells[2:] for _, cells in rest):
+        return None
+    plain = len(labels) == n and counts[0] not in labels or counts[1] not in labels and (m > n or len(labels) == n)
+    if len(top[0][1]) == width and labels & set(counts) and (width == 3 or not plain):
+        if (
+            width == 3
+            or "0" in labels
+            and counts[0] in labels
+            or not all(c.isdecimal() and int(c) <= n for c in labels)
+        ):
+            return None
+        raise InputError(
+            f"line {top[0][0]}: an edge, or the counts of nodes and edges? Delete it, or give --format edgelist"
+        )
+    table.skip(table.rows[:first], "a title")
+    table.skip(top, "the numbers of nodes and edges")
+    listing = _edge_rows(edges, table)
+    check_size(n)
+    numberings = [list(map(str, range(base, n + base))) for base in (0, 1)]
+    if len(fitting := [nodes for nodes in numberings if labels <= set(nodes)]) == 1 and len(labels) < n:
+        listing.nodes = fitting[0]  # some have no edge
+    table.skip(rest[:1], f"a start and a goal{f', like the {len(rest) - 1:,} below it' * bool(rest[1:])}")
+    listing.ends = (rest[0][1][0], rest[0][1][1]) if len(rest) == 1 and rest[0][1][1:] else None
+    return listing
+
+# %% ../../nbs/tasks/graph_tables.ipynb #5f368994
+def _as_matrix(table: Table, sure: bool) -> Listing | None:
     "The matrix, perhaps below a title."
     rows = table.rows
     width = len(rows[-1][1])
-    if suffix == ".adjlist" or len(rows) > 2 * width + TITLE_LINES:
+    if len(rows) > 2 * width + TITLE_LINES:
         return None
     first = next(at for at, (_, cells) in enumerate(rows) if at >= TITLE_LINES or abs(len(cells) - width) <= 1)
     while first < min(TITLE_LINES, len(rows) - 2) and filled(rows[first][1]) == 1 and rows[first][1][0][:1].isalpha():
         first += 1
-    if is_mutual(rows[first:]):
+    if is_mutual(rows[first:]) and not sure:
         return None
     if not (found := labelled_matrix(rows[first:], table.notes, table.mark)) and len(rows) > first + 3:
         found = labelled_matrix(rows[first + 1 :], table.notes, table.mark)  # below a line of headings
         first += bool(found)
     titles, rows = rows[:first], rows[first:]
     header = end_columns(rows[0][1], by_pairing=len(rows[0][1]) < 3)
-    found = found or (None if header else read_matrix(rows, table.notes, table.mark))
+    found = found or (None if header else read_matrix(rows, table.notes, table.mark, sure))
     if found and (numbers := [line for line, cells in titles if cells[1:] and all(map(NUMBER.fullmatch, cells))]):
         raise InputError(f"line {numbers[0]}: this row of the matrix is not as long as the others")
     if found:
@@ -248,25 +283,48 @@ def _commented_header(table: Table) -> list[str]:
     return cells if end_columns(cells) and {len(row) for _, row in table.rows} == {len(cells)} else []
 
 
-def _from_rows(table: Table, suffix: str) -> Listing:
+_LINKING = re.compile(r"\s(?:is|are|has|and|with|from|to|between)(?=\s)")
+
+
+def _check_prose(table: Table) -> None:
+    sample = table.rows[:SAMPLE]
+    texts = [[" ".join(cells)] if table.separator == " " else cells[:2] for _, cells in sample]
+    wordy = [row for row, own in zip(sample, texts, strict=True) if any(_LINKING.findall(text)[1:] for text in own)]
+    if 2 * len(wordy) > len(sample) or not wordy[1:] and len(wordy) == len(sample):
+        fix = "write each edge as A,B or A,B,weight, or if these are labels add the header source, target"
+        raise InputError(f"line {wordy[0][0]}: this is a sentence, and prose is not read; {fix}")
+
+
+def _typed(table: Table) -> Listing | None:
+    "The graph, if its lines are no table's."
     if table.separator in ("arrow", "dash"):
         return read_arrows(table)
-    if found := read_hyphens(table):
+    return read_hyphens(table) or (read_colons(table) if table.separator in (":", "tight colon") else None)
+
+
+def _from_rows(table: Table, format: str | None) -> Listing:
+    if not format and not any(end_columns(cells) for _, cells in table.rows[:TITLE_LINES] if table.separator != " "):
+        _check_prose(table)
+    if (not format or len(table.separator) > 1 or table.separator == ":") and (found := _typed(table)):
         return found
-    if table.separator in (":", "tight colon"):
-        return read_colons(table)
     named = _commented_header(table)
-    if not named and (found := _as_matrix(table, suffix)):
+    if not format and (found := _counted(table)):
         return found
-    top = split_top(table.rows)
+    if format in (None, "matrix") and not named and (found := _as_matrix(table, sure=bool(format))):
+        return found
+    if format == "matrix":
+        raise InputError("is no square matrix of numbers")
+    top = split_top(table.rows, ragged=format in ("adjlist", "sif") or table.separator == "pairs")
     top = Top([], named, table.rows) if named and not top.header else top
     table.skip(top.titles, "a title")
     table.remarks += [" ".join(cells) for _, cells in top.titles]
     if not top.body:
         raise InputError("has a header and no edges")
+    if not top.header and (format or table.separator == "pairs"):
+        return {"edgelist": _edge_rows, "sif": _sif}.get(format or "", adjacency_list)(top.body, table)
     if not top.header:
-        return _without_header(top.body, table, suffix)
-    if not lists_neighbours(top.header):
+        return _without_header(top.body, table)
+    if not lists_neighbours(top.header) and format != "adjlist":
         return _under_header(top.header, top.body, table)
     spaced = not any(" " in cells[0] or len(cells) > 2 for _, cells in top.body)
     separator = re.compile("[,;|]" if not spaced or any(re.search("[,;|]", c[-1]) for _, c in top.body) else r"\s+")
@@ -274,13 +332,15 @@ def _from_rows(table: Table, suffix: str) -> Listing:
     return adjacency_list(rows, table)
 
 
-def read_rows(text: str, suffix: str = "") -> Listing:
-    "The graph in a text of rows. The file's `suffix` only breaks a tie."
+def read_rows(text: str, format: str | None = None) -> Listing:
+    "The graph in a text of rows. `format` is `edgelist`, `adjlist`, `matrix` or `sif`, if the user has said."
     table = read_table(text)
     if not table.rows:
         raise InputError("has no edges")
-    listing = _from_rows(table, suffix)
-    check_labels(listing, table, text)
+    table.certain = bool(format)
+    listing = _from_rows(table, format)
+    if not table.certain:
+        check_labels(listing, table, text)
     if listing.directed is None and (said := stated_direction(table.remarks)) is not None:
         listing.directed = said
         listing.notes.append(f"The lines above the edges say that the graph is {'' if said else 'un'}directed.")

@@ -126,7 +126,7 @@ def task_from_record(record: dict[str, Any]) -> Task:
         directed=_flag(record.get("directed"), "directed"),
     )
 
-# %% ../../nbs/tasks/records.ipynb #0a91305a
+# %% ../../nbs/tasks/records.ipynb #945de307
 TEXT_LIMIT = 1_000_000
 TEXT_KEYS = ("text", "output", "response", "completion", "generation", "prediction", "model_output", "model_answer")
 _NEEDS = "a record needs edges, start, goal and text, or an NLGraph question and output"
@@ -176,16 +176,16 @@ def _tidied(record: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _task_of_question(question: str) -> Task:
-    from searcheval.tasks.graph_json import read_questions  # most files have no use for the graph readers
+    from searcheval.tasks.graph_json import read_question  # most files have no use for the graph readers
 
     # Worked examples come first in a prompt, each with a graph of its own.
     last = question[max(question.lower().rfind("numbered from"), 0) :]
     try:
-        (listing,) = read_questions([{"question": last}])
+        listing = read_question("", last)
     except InputError:
         raise InputError("no 'edges', and the question is not one of NLGraph's shortest-path questions") from None
-    assert listing.ends and listing.weights
-    edges = [[*ends, weight] for ends, weight in zip(listing.edges, listing.weights, strict=True)]
+    assert listing.ends
+    edges = [[*ends, weight] for ends, weight in zip(listing.edges, listing.columns["weight"], strict=True)]
     return task_from_record({"nodes": listing.nodes, "edges": edges, "start": listing.ends[0], "goal": listing.ends[1]})
 
 
