@@ -6,7 +6,7 @@
 __all__ = ['Queues', 'LABELS_COULD_PASS', 'label_problem', 'own_suite', 'graph_file', 'graph_note', 'labels_recur',
            'unless_labels_recur']
 
-# %% ../../nbs/store/own_graph.ipynb #9f059161
+# %% ../../nbs/store/own_graph.ipynb #8f6c6faf
 import hashlib
 import re
 import unicodedata
@@ -26,7 +26,7 @@ from ..errors import InputError, one_of
 from ..stats.verdicts import INCONCLUSIVE, MIN_GRAPHS, SUPPORTED
 from .results import write_atomically
 from .settings import OWN_GRAPH, Settings
-from ..tasks.graph_files import GraphFile, as_json, first_edges, headline, read_graph
+from ..tasks.graph_files import NETWORKX_FILE, GraphFile, as_json, first_edges, headline, read_graph
 from ..tasks.graph_listing import shown
 from ..tasks.graphs import NOUNS, disguise, reorder, with_objective
 from ..tasks.pairs import Network
@@ -183,7 +183,7 @@ def label_problem(task: Task) -> str:
         return f"a correct scratchpad is misread at the labels {labels}"
     return ""
 
-# %% ../../nbs/store/own_graph.ipynb #964c068b
+# %% ../../nbs/store/own_graph.ipynb #e0bfa8ce
 def _task(settings: Settings, suite: str, index: int) -> Task:
     file, network, queues = _plan(_wish(settings))
     route = queues[suite][index]
@@ -209,7 +209,7 @@ def own_suite(settings: Settings, suite: str, count: int) -> dict[str, Task]:
 def graph_file(graph: nx.Graph, store: Path) -> Path:
     "A file in `store` that holds a NetworkX graph."
     content = as_json(graph).encode()
-    path = store / "graphs" / hashlib.sha256(content).hexdigest()[:16] / "networkx.json"
+    path = store / "graphs" / hashlib.sha256(content).hexdigest()[:16] / NETWORKX_FILE
     if not path.exists():
         write_atomically(path, content)
     return path

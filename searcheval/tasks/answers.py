@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['statements', 'final_answer', 'denies']
 
-# %% ../../nbs/tasks/answers.ipynb #41addfb8
+# %% ../../nbs/tasks/answers.ipynb #d275c45a
 import re
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ from .labels import NOUN, dangles, labels_of, may_go_on, read_list
 from .paths import BETTER, WAY, is_whole, nodes_of
 from .statements import HEDGE, Statement, is_elsewhere, sentence_before, stated
 from .task import Task
-from .unstated import implied, picked, revisions
+from .unstated import SECOND_THOUGHT, implied, picked, revisions
 
 # %% ../../nbs/tasks/answers.ipynb #f6a0c6a2
 def statements(text: str, task: Task) -> list[Statement]:
@@ -28,7 +28,7 @@ def statements(text: str, task: Task) -> list[Statement]:
             by_place.setdefault(statement.labels[0].start, statement)
     return sorted(by_place.values(), key=lambda statement: statement.end)
 
-# %% ../../nbs/tasks/answers.ipynb #d8927d8c
+# %% ../../nbs/tasks/answers.ipynb #a5a37c9e
 _CLOSED = re.compile(r"[.!](?!\d)|\bwith\b|\n\s*\n|\n\W{0,6}[a-z]{5}", re.I)
 _TEXT_END = re.compile(r"\s*+\Z")
 
@@ -109,12 +109,36 @@ def _standing(offered: list[Statement], text: str, task: Task, truncated: bool) 
     return [s for s in standing if s.start > dropped.get(s.path, -1)]
 
 
+_IN_BRACKETS = re.compile(rf"\([^()]*\)|\[[^\[\]]*\]|\{{[^{{}}]*\}}|\\[a-z]+|\b{NOUN}\b", re.I)
+
+
+def _is_pieced(statement: Statement, text: str) -> bool:
+    "Whether its nodes were gathered from a sentence, as in `from A to B, and from B to C`, and not from a list."
+    gaps = (_IN_BRACKETS.sub("", text[a.end : b.start]) for a, b in pairwise(statement.labels))
+    return any(re.search(r"\bfrom\b|[a-z]{2,}\W+(?:\d+\W+)?[a-z]{2}", gap, re.I) for gap in gaps)
+
+
+def _outright_first(standing: list[Statement], text: str, task: Task) -> list[Statement]:
+    "Without the paths in prose that only retell a whole path stated before them. Second thoughts do more than that."
+    kept, outright = [], None
+    for statement in standing:
+        if not _is_pieced(statement, text):
+            outright = statement if is_whole(statement.labels, task) and not statement.aside else outright
+        elif outright and not SECOND_THOUGHT.search(text, outright.end, max(statement.start, outright.end)):
+            rivals = {s.path for s in kept if not s.aside} - {outright.path}
+            if outright.claim or not rivals:
+                continue
+        kept.append(statement)
+    return kept
+
+
 def final_answer(text: str, task: Task, truncated: bool = False, last_step: int | None = None) -> Statement | None:
     "The path that `text` settles on. `last_step` is where its last scratchpad step begins, if it has any."
     offered = statements(text, task)
     if last_step is not None:
         offered = _after_steps(offered, text, task, last_step)
     standing = _standing(offered, text, task, truncated)
+    standing = _outright_first(standing, text, task) if last_step is None else standing
     if claims := [s for s in standing if s.claim and not s.aside]:
         # A piece of the answer, or a path from elsewhere, explains it and does not replace it.
         whole = next((s for s in reversed(claims) if is_whole(s.labels, task)), claims[-1])

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from ..errors import InputError
 
-# %% ../../nbs/tasks/graph_listing.ipynb #b25460cd
+# %% ../../nbs/tasks/graph_listing.ipynb #5faa5a4a
 MAX_EDGES = 500_000
 
 
@@ -38,6 +38,12 @@ class Listing:
     ends: tuple[str, str] | None = None
     spare: Sequence[str] = ()
     mark: str = "."
+
+    def default_to_one(self) -> None:
+        "For a format in which an edge with no `weight` weighs 1."
+        if None in (weights := self.columns.get("weight", ())):
+            self.columns = {**self.columns, "weight": [1 if weight is None else weight for weight in weights]}
+            self.notes.append("An edge with no weight weighs 1, as it does in the tool that wrote it.")
 
     def set_directions(self, one_way: Sequence[bool]) -> None:
         "Take the direction from each edge's own."

@@ -50,7 +50,7 @@ def _through_networkx(format: str, read: Callable[[], nx.Graph], number: str = "
     links = [(str(u), str(v), lower(graph.graph.get("edge_default", {}) | own)) for u, v, _, own in listed]
     return from_attributes(format, {str(node): lower(own) for node, own in graph.nodes(data=True)}, links)
 
-# %% ../../nbs/tasks/graph_markup.ipynb #6f888a27
+# %% ../../nbs/tasks/graph_markup.ipynb #083044b4
 _NAMESPACES = {"graphml": "{http://graphml.graphdrawing.org/xmlns}", "gexf": "{http://www.gexf.net/1.2draft}"}
 _ONE_WAY = {"true": True, "1": True, "directed": True, "false": False, "0": False, "undirected": False, "mutual": False}
 
@@ -93,8 +93,8 @@ def read_xml(text: str) -> Listing:
         listing = _through_networkx("GEXF", lambda: nx.read_gexf(data), "id")
     if len(listing.edges) < len(edges):
         raise InputError("has edges in nested graphs; save one plain graph")
-    if kind == "gexf" and "weight" in listing.columns:  # Gephi leaves out GEXF's default
-        listing.columns = {**listing.columns, "weight": [1 if w is None else w for w in listing.columns["weight"]]}
+    if kind == "gexf":
+        listing.default_to_one()
     listing.directed = directed
     listing.set_directions(list(map(bool, one_way)) if set(one_way) != {None} else [])
     return listing

@@ -143,7 +143,7 @@ def is_hedged(cue: re.Match[str], before: str) -> bool:
     is_rival = _RIVAL.search(before) or (_ONE_OF_MANY.search(before) and not re.match(f"{MOST}|{BETTER}", cue[0], re.I))
     return bool(is_purpose or is_rival or HEDGE.search(before + cue[0]))
 
-# %% ../../nbs/tasks/statements.ipynb #e24f5d8d
+# %% ../../nbs/tasks/statements.ipynb #aaccd190
 CONDITION = re.compile(
     r"\b(?:if|ignor\w+|unweighted|without|otherwise|for comparison|hops?|(?:number|terms) of edges|fewest)\b", re.I
 )
@@ -240,6 +240,7 @@ def _plain(text: str, task: Task) -> Iterator[Statement]:
 _LAST_LINE = re.compile(r"\.?\s*+\Z")
 _APPOSED = re.compile(rf"(?<!is )\bthe {MOST} {WAY},? [*$`\[(\\ ]{{0,4}}\Z", re.I)
 _LINE_START = re.compile(rf"(?:\A|\n)(?:{MARKUP}|A:)*+\Z")
+_BLANK = re.compile(rf"(?:{MARKUP}|[.\n]|A:){{0,40}}+")
 _LINE_END = re.compile(rf"(?:{MARKUP}|\.){{0,20}}+(?:\n|\Z)")
 
 
@@ -258,7 +259,11 @@ def _uncued(text: str, task: Task) -> Iterator[Statement]:
         elif not (listing and listing.start() < at) and _LINE_START.search(text[max(begin - 20, 0) : begin]):
             opens = begin - opening < 12 and statement.path[0] == task.start
             alone = _LINE_END.match(text, at)
-            if (opens and alone and not only_ends(path)) or ((opens or alone) and is_whole(statement.labels, task)):
+            # A reply that is nothing but a list is the answer, wherever the list starts.
+            bare = _BLANK.fullmatch(text, opening, begin) and _BLANK.fullmatch(text, at) and path[-1].known
+            if ((opens and alone or bare) and not only_ends(path)) or (
+                (opens or alone) and is_whole(statement.labels, task)
+            ):
                 yield statement
 
 
