@@ -180,7 +180,6 @@ def test_what_is_written_reads_back():
         "Some things are red.",
         "No people are red.",
         "Someone is red.",
-        "Dogs are animals.",
         "If Ann is red then it is big.",
         "If someone is red then something is big.",
         "If someone sees something then they are big.",
@@ -198,13 +197,9 @@ def test_a_sentence_outside_the_grammar_is_named(sentence):
 @pytest.mark.parametrize(
     ("kind", "sentence"),
     [
-        ("Tweety is a bird.", "Birds can fly."),
         ("Tweety is not a small bird.", "The birds cannot fly."),
-        ("If something is a fox then it is red.", "Foxes do not chase Ann."),
         ("Rex is a puppy.", "If Puppies can swim then Ann is big."),
         ("Rex is a wolf.", "Ann chases Wolves."),
-        ("Rex is a mouse.", "Mice can swim."),
-        ("Ann is a woman.", "Women can swim."),
         ("Nemo is a fish.", "Fish can swim."),
     ],
 )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'run', 'check', 'score', 'graph', 'proofs', 'train_control', 'install_quarto', 'main']
 
-# %% ../../nbs/study/cli.ipynb #52a53a9d
+# %% ../../nbs/study/cli.ipynb #58b24ae0
 import json
 import sys
 import textwrap
@@ -38,7 +38,7 @@ from searcheval.study.options import (
 from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
 from .scale_commands import commands, show_checks
 
-# %% ../../nbs/study/cli.ipynb #5ebf44fc
+# %% ../../nbs/study/cli.ipynb #b79da103
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -149,7 +149,7 @@ def graph(
 
 @app.command()
 def proofs(
-    file: Annotated[str, typer.Argument(help="A ProofWriter, RuleTaker or GSM8K file, or a release's folder.")],
+    file: Annotated[str, typer.Argument(help="A ProofWriter, RuleTaker, PrOntoQA or GSM8K file, or a folder.")],
     world: Annotated[str | None, typer.Option(help="open or closed. [default: told from the file]")] = None,
 ) -> None:
     "Print a JSON line with the proof DAG of each provable question. What is skipped is counted on standard error."

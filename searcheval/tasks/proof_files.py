@@ -69,7 +69,7 @@ def _in_world(theory: Theory, world: str, own: str) -> Theory:
     questions = theory.questions if world == own else tuple(replace(q, label="", gold="") for q in theory.questions)
     return replace(theory, world=world, questions=questions)
 
-# %% ../../nbs/tasks/proof_files.ipynb #fc5d7398
+# %% ../../nbs/tasks/proof_files.ipynb #60928a13
 THEORIES, PROBLEMS = "proofs", "word problems"
 _SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|dev|val(?:id(?:ation)?)?|test)(?![a-z])")
 
@@ -87,8 +87,8 @@ def kind_of_item(item: Item) -> str:
 def kinds_of(path: Path) -> set[str]:
     "Which of proofs and word problems a file holds. The fields near its ends settle it, unless it may hold both."
     ends = _ends(path).replace(b"\0", b"").lower()  # field names are ASCII in any encoding
-    fields = set(re.findall(rb'"\s*(nodes|context|theory|triples|question|answer)\s*"\s*:', ends))
-    theories = fields & {b"context", b"theory", b"triples"}
+    fields = set(re.findall(rb'"\s*(nodes|context|theory|triples|question|query|answer)\s*"\s*:', ends))
+    theories = fields & {b"context", b"theory", b"triples"} or fields >= {b"question", b"query"}
     problems = fields >= {b"question", b"answer"} and b"####" in ends
     if (theories and problems) or (b"nodes" in fields and (theories or b"question" in fields)):
         return set(map(kind_of_item, read_items(path)))
