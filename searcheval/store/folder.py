@@ -24,12 +24,12 @@ from ..stats.claims import CLAIMS
 from .results import read_record, write_atomically
 from .settings import IMPLIED
 
-# %% ../../nbs/store/folder.ipynb #693e8bb9
+# %% ../../nbs/store/folder.ipynb #deb0c1de
 RUN_FORMAT = 1
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
 _UNSAID = {"treated_phrasings": "all", "examples": "data", **IMPLIED}  # recorded only where they take effect
-_UNSAID |= {"format": "", "weight": ""}
+_UNSAID |= {"format": "", "weight": "", "tasks": None}
 _CONTENTS = ("manifest.json", "claims.csv", "tables", "probes", "notebooks", "book")
 
 

@@ -37,7 +37,7 @@ def check_parameters() -> None:
             for name in _ASSIGNED.findall(injected):
                 one_of("notebook parameter", name, _ASSIGNED.findall(declared) or PARAMETERS)
 
-# %% ../../nbs/store/parameters.ipynb #6e4efbfb
+# %% ../../nbs/store/parameters.ipynb #7cc61ee8
 _QUICK_WAS_AND_IS = {
     "complex_graphs": (0, 4),
     "program_budgets": (4, 2),
@@ -103,7 +103,7 @@ def frozen_settings(folder: RunFolder) -> Settings:
     check_parameters()
     was: dict[str, Any] = IMPLIED | folder.manifest["settings"]
     was |= {key: tuple(value) for key, value in was.items() if isinstance(value, list)}
-    was |= {key: Path(was[key]) if was.get(key) else None for key in ("graph", "traces")}
+    was |= {key: Path(was[key]) if was.get(key) else None for key in ("graph", "traces", "tasks")}
     was["data"] = tuple(map(Path, was.get("data", ())))
     return replace(load_settings(graph="", start="", goal="", traces="", data=""), **was)
 

@@ -24,7 +24,7 @@ from ..tasks.graphs import FAMILIES
 from ..tasks.prompts import PHRASINGS, TEMPLATE, check_template
 from ..tasks.task import OBJECTIVES
 
-# %% ../../nbs/store/settings.ipynb #af6580b6
+# %% ../../nbs/store/settings.ipynb #fc329334
 IMPLIED = {"complex_graphs": 0, "program_budgets": 4}  # what a run had if its manifest does not say
 
 
@@ -100,6 +100,7 @@ class Settings:
     program_budgets: int = IMPLIED["program_budgets"]
     format: str = ""
     weight: str = ""
+    tasks: Path | None = None
 
     def recorded(self) -> dict[str, Any]:
         "The settings that decide the results, as JSON values."
@@ -107,7 +108,7 @@ class Settings:
         incidental += ["model", "revision", "topologies"] if self.traces else []
         incidental += ["treated_phrasings"] if self.treated_phrasings >= self.phrasings else []
         incidental += ["examples"] if self.examples == "data" else []
-        incidental += [key for key in ("format", "weight") if not getattr(self, key)]
+        incidental += [key for key in ("format", "weight", "tasks") if not getattr(self, key)]
         incidental += [key for key, value in IMPLIED.items() if getattr(self, key) == value]
         return {key: _as_json(value) for key, value in asdict(self).items() if key not in incidental}
 
@@ -250,7 +251,7 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         return base / Path(text).expanduser()
     return text if kind is str else _number(key, kind, text)
 
-# %% ../../nbs/store/settings.ipynb #ce15ebdb
+# %% ../../nbs/store/settings.ipynb #97f1a156
 VARIABLES = {key: f"SEARCHEVAL_{key.upper()}" for key in ("model", "profile", "runs", "store")}
 
 
@@ -289,6 +290,8 @@ def load_settings(**given: object) -> Settings:
     home = Path.cwd() if path.parent == Path(str(files("searcheval"))) / "book" else path.parent.resolve()
     if values.get("graph") and values.get("traces"):
         raise InputError("a file of answers brings its own graphs; give graph or traces, not both")
+    if chosen.get("tasks") and not values.get("traces"):
+        raise InputError("tasks names the questions to a file of answers, and no traces were given")
     if values.get("graph"):
         if chosen.get("topologies", OWN_GRAPH) != OWN_GRAPH:
             raise InputError("a graph of your own takes the place of the topologies; give one or the other")

@@ -28,7 +28,7 @@ def statements(text: str, task: Task) -> list[Statement]:
             by_place.setdefault(statement.labels[0].start, statement)
     return sorted(by_place.values(), key=lambda statement: statement.end)
 
-# %% ../../nbs/tasks/answers.ipynb #a5a37c9e
+# %% ../../nbs/tasks/answers.ipynb #a59434cb
 _CLOSED = re.compile(r"[.!](?!\d)|\bwith\b|\n\s*\n|\n\W{0,6}[a-z]{5}", re.I)
 _TEXT_END = re.compile(r"\s*+\Z")
 
@@ -120,7 +120,8 @@ def _is_pieced(statement: Statement, text: str) -> bool:
 
 def _outright_first(standing: list[Statement], text: str, task: Task) -> list[Statement]:
     "Without the paths in prose that only retell a whole path stated before them. Second thoughts do more than that."
-    kept, outright = [], None
+    kept: list[Statement] = []
+    outright = None
     for statement in standing:
         if not _is_pieced(statement, text):
             outright = statement if is_whole(statement.labels, task) and not statement.aside else outright

@@ -44,7 +44,7 @@ def graph_names(answers: Sequence[Answer]) -> list[str]:
     numbers: dict[Hashable, int] = {}
     return [f"number {numbers.setdefault(_graph_key(answer), len(numbers) + 1)}" for answer in answers]
 
-# %% ../../nbs/traversal/own_traces.ipynb #348096b8
+# %% ../../nbs/traversal/own_traces.ipynb #fe5260a1
 _LONG = 200
 # A full stop after the number of a list's next entry ends nothing, and nor does an arrow or the opening of bold type.
 _ENDED = re.compile(
@@ -69,7 +69,7 @@ def judged(answer: Answer) -> Judged:
         return Judged(answer, score_answer(answer), presumed=True)
     return Judged(answer, found)
 
-# %% ../../nbs/traversal/own_traces.ipynb #a5e84431
+# %% ../../nbs/traversal/own_traces.ipynb #6bbf8f56
 _SHOWN_CHARACTERS, _SHOWN_NODES, _SHOWN_ENDINGS = 6000, 60, 5
 
 
@@ -120,9 +120,8 @@ def file_study(run: Run) -> Tables:
     "The tables of the chapter on behaviour, from the answers in `run.settings.traces`."
     settings = run.settings
     assert settings.traces
-    given = [
-        judged(answer) for answer in tqdm(read_answers(settings.traces), "scores", delay=2, mininterval=2, ncols=100)
-    ]
+    read = read_answers(settings.traces, settings.tasks)
+    given = [judged(answer) for answer in tqdm(read, "scores", delay=2, mininterval=2, ncols=100)]
     kept = [one for one in given if _has_walk(one.answer)]
     if not kept:
         raise InputError(f"{settings.traces}: none of its tasks has a path to find, so there is nothing to report")
