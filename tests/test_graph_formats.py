@@ -181,11 +181,12 @@ def test_pajek_and_matrix_market_as_networkx_and_scipy_write_them(tmp_path):
 
 def test_a_workbook(tmp_path):
     edges = pd.DataFrame({"From": ["007", "NA"], "To": ["NA", "New York, NY"], "km": [1.5, 2]})
-    for sheet in ("Edges", "Other"):
+    for sheet, first in (("Edges", edges[:1]), ("Roads", edges[["km"]]), ("Other", edges)):
         with pd.ExcelWriter(tmp_path / f"{sheet}.xlsx") as book:
-            pd.DataFrame({"id": ["007"]}).to_excel(book, sheet_name="Nodes")
+            first.to_excel(book, sheet_name="First")
             edges.to_excel(book, sheet_name=sheet, startrow=2, startcol=1, index=False)
-    expect(read_graph(tmp_path / "Edges.xlsx"), "007|NA|1.5 / NA|New York, NY|2")
+    for sheet in ("Edges", "Roads"):
+        expect(read_graph(tmp_path / f"{sheet}.xlsx"), "007|NA|1.5 / NA|New York, NY|2")
     with pytest.raises(InputError, match="2 sheets"):
         read_graph(tmp_path / "Other.xlsx")
 

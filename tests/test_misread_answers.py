@@ -60,6 +60,11 @@ def test_a_move_that_opens_with_from_invents_no_node():
     assert score_record(record | {"text": text})["outcome"] == "optimal"
 
 
+def test_an_accent_names_one_node_however_it_is_stored():
+    edges = [["A", "Zo\u00eb"], ["Zoe\u0308", "B"]]
+    assert score_record({"edges": edges, "start": "A", "goal": "B", "text": "A, Zoë, B"})["optimal"]
+
+
 @pytest.mark.parametrize("question", ["hello", "在无向图中，节点编号从0到4。给出从节点0到节点2的最短路径。"])
 def test_another_kind_of_question_is_refused(question):
     with pytest.raises(InputError, match="not one of NLGraph's"):

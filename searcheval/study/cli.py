@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['app', 'run', 'check', 'score', 'tasks', 'graph', 'proofs', 'train_control', 'install_quarto', 'main']
 
-# %% ../../nbs/study/cli.ipynb #49dc7f79
+# %% ../../nbs/study/cli.ipynb #7ca72410
 import json
 import sys
 import textwrap
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -40,7 +41,7 @@ from searcheval.study.options import (
 from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
 from .scale_commands import commands, show_checks
 
-# %% ../../nbs/study/cli.ipynb #7593adef
+# %% ../../nbs/study/cli.ipynb #09a914b9
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -214,6 +215,8 @@ app.add_typer(commands)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a label need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except InputError as error:

@@ -6,9 +6,10 @@
 __all__ = ['COMMA', 'SPACE', 'NOBODY', 'pieces_of', 'bare', 'is_bracketed', 'entries', 'with_weight', 'adjacency_list',
            'check_labels']
 
-# %% ../../nbs/tasks/graph_entries.ipynb #9ad862ad
+# %% ../../nbs/tasks/graph_entries.ipynb #ff4f64b1
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from ..errors import InputError
@@ -16,7 +17,7 @@ from .graph_lines import QUOTED, Table
 from .graph_listing import NUMBER, Listing, check_size, shown
 from .graph_matrices import Row
 
-# %% ../../nbs/tasks/graph_entries.ipynb #f124871d
+# %% ../../nbs/tasks/graph_entries.ipynb #fd70857c
 COMMA = re.compile("[,;]")
 SPACE = re.compile(r"(?<![\s:=])\s+(?![\s:=]|\([-\d.]+\))")  # not the one in `B (3)` or `B: 3`
 NOBODY = re.compile(r"\(?(?:none|null|nil|nothing|empty|n/a|[-–—∅/]|no neighbou?rs)\)?|\(\)|\[\]|\{\}", re.I)
@@ -25,6 +26,8 @@ _WHOLE = re.compile(rf"{QUOTED.pattern}|\([^()]*\)|\[[^\[\]]*\]")
 
 def pieces_of(text: str, separator: re.Pattern[str], whole: re.Pattern[str] = QUOTED) -> list[str]:
     "`text` split at each separator outside what stays `whole`, with the separators between the pieces."
+    if not separator.search(text):
+        return [text.strip()]
     masked, pieces, at = whole.sub(lambda found: "x" * len(found[0]), text), [], 0
     for found in separator.finditer(masked):
         if separator is not SPACE or separator.match(text, found.start()):
@@ -47,18 +50,19 @@ def entries(text: str, separator: re.Pattern[str] | None) -> list[str]:
     found = pieces_of(text[1:-1] if is_bracketed(text) else text, separator, _WHOLE)[::2] if separator else [text]
     return [bare(name) for name in found if name]
 
-# %% ../../nbs/tasks/graph_entries.ipynb #d75c167a
+# %% ../../nbs/tasks/graph_entries.ipynb #48c07ac5
 _VALUE = rf"({NUMBER.pattern})"
-_WEIGHTED = [
+_WEIGHTED = (
     re.compile(rf"[(\[](?!.*\d[)\]] [(\[])\s*(.*\S)\s*,\s*{_VALUE}\s*[)\]]"),
     re.compile(rf"(.*\S)\s*[(\[]\s*(?:[a-z]+ ?[:=]? ?)?{_VALUE}\s*[)\]]"),
     re.compile(rf"(.*?\S)(?:[\s,]+(?:weight|cost|w)\s*[:=]?|\s*[:=])\s*{_VALUE}"),
     re.compile(rf"([^\s,]+?|.*?\D)\s*,\s*{_VALUE}"),
     re.compile(rf"(.*\S)\s+{_VALUE}"),
-]
+)
 
 
-def with_weight(entry: str, forms: Sequence[re.Pattern[str]] = _WEIGHTED) -> tuple[str, str] | None:
+@lru_cache(maxsize=2**16)
+def with_weight(entry: str, forms: tuple[re.Pattern[str], ...] = _WEIGHTED) -> tuple[str, str] | None:
     found = next(filter(None, (form.fullmatch(entry) for form in forms)), None) if len(entry) < 200 else None
     return found and (bare(found[1]), found[2])
 
@@ -99,7 +103,7 @@ def adjacency_list(rows: Sequence[Row], table: Table) -> Listing:
     listed = [(line, cells[0], cell) for line, cells in _join_weights(rows, table.certain) for cell in cells[1:]]
     parts = [v not in labels and with_weight(v) for _, _, v in listed]
     plainly = all(parts) and any(part and part[0] in nodes for part in parts)
-    forms = [form for form in _WEIGHTED if plainly or not any(with_weight(node, [form]) for node in nodes)]
+    forms = tuple(form for form in _WEIGHTED if plainly or not any(with_weight(node, (form,)) for node in nodes))
     split = [(v not in labels and with_weight(v, forms)) or (v, "") for _, _, v in listed]
     once = len({(line, u, v) for (line, u, _), (v, _) in zip(listed, split, strict=True)}) == len(split)
     # `Hall: Room 1, Room 2` has no weights. Nor has `A: Room 1, B`, as long as there is no node Room.

@@ -6,7 +6,7 @@
 __all__ = ['NETWORKX_FILE', 'FORMATS', 'GraphFile', 'read_graph', 'as_json', 'summary', 'headline', 'first_edges',
            'describe_file']
 
-# %% ../../nbs/tasks/graph_files.ipynb #bfff90ac
+# %% ../../nbs/tasks/graph_files.ipynb #c8c2f19a
 import json
 import re
 import unicodedata
@@ -22,6 +22,7 @@ import networkx as nx
 
 from ..errors import InputError, one_of
 from .files import SIZE_LIMIT, as_text, file_name, read_bytes
+from .graph_headers import end_columns
 from .graph_json import decode, read_questions, read_value
 from .graph_listing import MAX_EDGES, Listing, check_size, read_weights, several, shown, weights_of
 from .graph_markup import read_dot, read_gml, read_xml
@@ -29,7 +30,7 @@ from .graph_numbered import read_dimacs, read_matrix_market, read_pajek
 from .graph_tables import read_rows
 from .task import Edge, Task
 
-# %% ../../nbs/tasks/graph_files.ipynb #2bf122d1
+# %% ../../nbs/tasks/graph_files.ipynb #eb0992a9
 _XML = re.compile(r"^\s*<(?:\?xml|!--|!DOCTYPE|(?:\w+:)?(?:graphml|gexf)\b)", re.I | re.M)
 _DOT = re.compile(
     r'(?:^|(?<=\*/))[ \t]*(?:strict\s+)?(?:di)?graph\s*+(?:"[^"\n]*"|[\w.]*+)\s*+\{(?![\'}]\S*$)', re.I | re.M
@@ -60,7 +61,7 @@ _OPENING = 2**14
 
 
 def _sheet(data: bytes) -> str:
-    "A workbook's only sheet, or the one called edges, as a table in text."
+    "A workbook's sheet called edges, or with a source and a target, or its only one, as a table in text."
     import pandas as pd  # slow to import
 
     try:
@@ -70,7 +71,8 @@ def _sheet(data: bytes) -> str:
     except (BadZipFile, KeyError, OSError, SyntaxError):
         raise InputError("not text, and no Excel workbook; unpack it, or save it as .xlsx or CSV") from None
     filled = [name for name, sheet in sheets.items() if len(sheet)]
-    if len(chosen := [name for name in filled if name.lower() in ("edges", "links")] or filled) != 1:
+    headed = [name for name in filled if any(map(end_columns, sheets[name].head(8).fillna("").to_numpy().tolist()))]
+    if len(chosen := [name for name in filled if name.lower() in ("edges", "links")] or headed or filled) != 1:
         raise InputError(f"has {several(len(filled), 'sheet')} with cells; call the one with the graph edges")
     return sheets[chosen[0]].to_csv(sep="\t", header=False, index=False, lineterminator="\n")
 

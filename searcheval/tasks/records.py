@@ -6,12 +6,13 @@
 __all__ = ['TEXT_LIMIT', 'FILE_LIMIT', 'task_from_record', 'Answer', 'answer_from_record', 'read_answers', 'score_answer',
            'score_record', 'score_file', 'score_table']
 
-# %% ../../nbs/tasks/records.ipynb #8093aef2
+# %% ../../nbs/tasks/records.ipynb #48d19dbe
 import ast
 import json
 import math
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
     Source: TypeAlias = str | Path | Iterable[Mapping[str, Any]] | pd.DataFrame
 
-# %% ../../nbs/tasks/records.ipynb #a3a722d0
+# %% ../../nbs/tasks/records.ipynb #dc22c61b
 _OBJECTIVES = {
     "shortest": r"(weighted_)?shortest(_path|_route)?|min(imum|imi[sz]e)?_(cost|weight|length|distance)",
     "reward": r"((max(imum|imi[sz]e)?|most|highest|best)_)?(reward|value)s?(_path|_based|_maximi[sz]ation)?",
@@ -51,7 +52,8 @@ def _label(value: Any, what: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
         raise InputError(f"{what} must be a node's name or number, not {_shown(value)}")
     # Data frames turn the node 3 into 3.0 when they share a column with weights.
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+    label = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+    return unicodedata.normalize("NFC", label)
 
 
 def _number(value: Any, what: str) -> float:
@@ -96,7 +98,7 @@ def _rewards(value: Any, nodes: tuple[str, ...]) -> tuple[float, ...]:
         return tuple(_number(value[int(node)], f"the reward of {node!r}") for node in nodes)
     if not isinstance(value, dict):
         raise InputError(f"this objective needs rewards, as an object from node to number, not {_shown(value)}")
-    given = {key.strip(): reward for key, reward in value.items()}
+    given = {_label(key, "each key of rewards"): reward for key, reward in value.items()}
     if unknown := given.keys() - set(nodes):
         raise InputError(f"rewards names {min(unknown)!r}, which is not a node of the graph")
     return tuple(_number(given.get(node, 0), f"the reward of {node!r}") for node in nodes)
