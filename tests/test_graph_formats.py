@@ -189,6 +189,11 @@ def test_a_workbook(tmp_path):
         expect(read_graph(tmp_path / f"{sheet}.xlsx"), "007|NA|1.5 / NA|New York, NY|2")
     with pytest.raises(InputError, match="2 sheets"):
         read_graph(tmp_path / "Other.xlsx")
+    data = (tmp_path / "Edges.xlsx").read_bytes()
+    at = data.index(b"xl/workbook.xml") + 15
+    (tmp_path / "damaged.xlsx").write_bytes(data[:at] + b"\xff" * 20 + data[at + 20 :])
+    with pytest.raises(InputError, match="no Excel workbook"):
+        read_graph(tmp_path / "damaged.xlsx")
 
 
 MARKUP = [

@@ -6,7 +6,7 @@
 __all__ = ['NETWORKX_FILE', 'FORMATS', 'GraphFile', 'read_graph', 'as_json', 'summary', 'headline', 'first_edges',
            'describe_file']
 
-# %% ../../nbs/tasks/graph_files.ipynb #c8c2f19a
+# %% ../../nbs/tasks/graph_files.ipynb #31d7d8c2
 import json
 import re
 import unicodedata
@@ -16,7 +16,7 @@ from functools import cached_property
 from io import BytesIO
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import networkx as nx
 
@@ -30,7 +30,7 @@ from .graph_numbered import read_dimacs, read_matrix_market, read_pajek
 from .graph_tables import read_rows
 from .task import Edge, Task
 
-# %% ../../nbs/tasks/graph_files.ipynb #eb0992a9
+# %% ../../nbs/tasks/graph_files.ipynb #d405ea25
 _XML = re.compile(r"^\s*<(?:\?xml|!--|!DOCTYPE|(?:\w+:)?(?:graphml|gexf)\b)", re.I | re.M)
 _DOT = re.compile(
     r'(?:^|(?<=\*/))[ \t]*(?:strict\s+)?(?:di)?graph\s*+(?:"[^"\n]*"|[\w.]*+)\s*+\{(?![\'}]\S*$)', re.I | re.M
@@ -68,7 +68,9 @@ def _sheet(data: bytes) -> str:
         if sum(part.file_size for part in ZipFile(BytesIO(data)).infolist()) > 4 * SIZE_LIMIT:
             raise InputError("unpacks to more than four times the limit on a file's size")
         sheets = pd.read_excel(BytesIO(data), None, header=None, dtype=str, keep_default_na=False, engine="openpyxl")
-    except (BadZipFile, KeyError, OSError, SyntaxError):
+    except InputError:
+        raise
+    except Exception:  # a damaged workbook raises whatever zip, zlib, XML or openpyxl meet first
         raise InputError("not text, and no Excel workbook; unpack it, or save it as .xlsx or CSV") from None
     filled = [name for name, sheet in sheets.items() if len(sheet)]
     headed = [name for name in filled if any(map(end_columns, sheets[name].head(8).fillna("").to_numpy().tolist()))]

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from .chainer import Rule, Statement
 from .sentences import WORD, Unreadable, plurals_of, read_sentence
 
-# %% ../../nbs/tasks/kinds.ipynb #903480ac
+# %% ../../nbs/tasks/kinds.ipynb #082bc5b1
 Kinds = dict[str, str]  # from "wumpus" and from "wumpuses" to "a wumpus"
 _NOUN = rf"{WORD}(?: {WORD})?"
 _SINGULAR = re.compile(rf"\bis(?: not|n't)? (an?) ({_NOUN})", re.I)
@@ -26,7 +26,7 @@ _ANYTHING = ("thing", "things", "person", "people")
 
 
 def _with_article(noun: str) -> str:
-    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+    return f"{'an' if noun.startswith(tuple('aeiou')) else 'a'} {noun}"
 
 
 def _singular(plural: str) -> str:

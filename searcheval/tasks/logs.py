@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Record', 'TEXT_KEYS', 'Placed', 'with_prompt', 'answers_in', 'archived_samples', 'logged_records']
 
-# %% ../../nbs/tasks/logs.ipynb #121aa3a6
+# %% ../../nbs/tasks/logs.ipynb #54ab0d4b
 import json
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
@@ -116,7 +117,7 @@ def answers_in(record: Record) -> list[Record]:
         return [plain | {"text": _last(messages, "assistant")}]
     return [plain]
 
-# %% ../../nbs/tasks/logs.ipynb #53458e90
+# %% ../../nbs/tasks/logs.ipynb #74ede377
 Placed = Iterator[tuple[str, Record]]
 
 
@@ -132,7 +133,7 @@ def archived_samples(data: bytes, limit: int) -> Placed:
             if sum(part.file_size for part in parts.values()) > limit:
                 raise InputError(f"unpacks to more than the limit of {limit / 2**20:g} MiB")
             samples = [_object(json.loads(archive.read(name))) for name in sorted(parts)]
-    except (zipfile.BadZipFile, zstd.ZstdError, json.JSONDecodeError, UnicodeDecodeError, RuntimeError):
+    except (zipfile.BadZipFile, zstd.ZstdError, zlib.error, json.JSONDecodeError, UnicodeDecodeError, RuntimeError):
         samples = []
     if not samples:
         raise InputError("not text, and no Inspect log with samples; unpack it, or save it as CSV")
