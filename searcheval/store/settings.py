@@ -25,7 +25,7 @@ from ..tasks.graphs import FAMILIES
 from ..tasks.prompts import PHRASINGS, TEMPLATE, check_template
 from ..tasks.task import OBJECTIVES
 
-# %% ../../nbs/store/settings.ipynb #0270b91f
+# %% ../../nbs/store/settings.ipynb #fc329334
 IMPLIED = {"complex_graphs": 0, "program_budgets": 4}  # what a run had if its manifest does not say
 
 
@@ -99,6 +99,9 @@ class Settings:
     examples: str = "data"
     complex_graphs: int = IMPLIED["complex_graphs"]
     program_budgets: int = IMPLIED["program_budgets"]
+    format: str = ""
+    weight: str = ""
+    tasks: Path | None = None
 
     def recorded(self) -> dict[str, Any]:
         "The settings that decide the results, as JSON values."
@@ -106,6 +109,7 @@ class Settings:
         incidental += ["model", "revision", "topologies"] if self.traces else []
         incidental += ["treated_phrasings"] if self.treated_phrasings >= self.phrasings else []
         incidental += ["examples"] if self.examples == "data" else []
+        incidental += [key for key in ("format", "weight", "tasks") if not getattr(self, key)]
         incidental += [key for key, value in IMPLIED.items() if getattr(self, key) == value]
         return {key: _as_json(value) for key, value in asdict(self).items() if key not in incidental}
 
@@ -248,7 +252,7 @@ def _convert(key: str, kind: Any, text: str, base: Path) -> Any:
         return base / Path(text).expanduser()
     return text if kind is str else _number(key, kind, text)
 
-# %% ../../nbs/store/settings.ipynb #9a95f7fa
+# %% ../../nbs/store/settings.ipynb #7e87854a
 VARIABLES = {key: f"SEARCHEVAL_{key.upper()}" for key in ("model", "profile", "runs", "store")}
 
 
@@ -298,12 +302,16 @@ def load_settings(**given: object) -> Settings:
     home = Path.cwd() if path.parent == Path(str(files("searcheval"))) / "book" else path.parent.resolve()
     if values.get("graph") and values.get("traces"):
         raise InputError("a file of answers brings its own graphs; give graph or traces, not both")
+    if chosen.get("tasks") and not values.get("traces"):
+        raise InputError("tasks names the questions to a file of answers, and no traces were given")
     if values.get("graph"):
         if chosen.get("topologies", OWN_GRAPH) != OWN_GRAPH:
             raise InputError("a graph of your own takes the place of the topologies; give one or the other")
         values["topologies"] = "all"
     elif given_end := [key for key in ("start", "goal") if values.get(key)]:
         raise InputError(f"{given_end[0]} names a node in a graph of your own, and no graph was given")
+    elif given_for := [key for key in ("format", "weight") if chosen.get(key)]:
+        raise InputError(f"{given_for[0]} says how to read a graph of your own, and no graph was given")
     read = {k: _convert(k, kinds[k], text, Path.cwd() if k in chosen else home) for k, text in values.items()}
     if read.get("graph"):
         read["topologies"] = (OWN_GRAPH,)

@@ -72,7 +72,7 @@ def judged(answer: Answer) -> Judged:
         return Judged(answer, score_answer(answer), presumed=True)
     return Judged(answer, found)
 
-# %% ../../nbs/traversal/own_traces.ipynb #c839093b
+# %% ../../nbs/traversal/own_traces.ipynb #780c6789
 _SHOWN_CHARACTERS, _SHOWN_NODES, _SHOWN_ENDINGS = 6000, 60, 5
 
 
@@ -123,9 +123,8 @@ def file_study(run: Run) -> Tables:
     "The tables of the chapter on behaviour, from the answers in `run.settings.traces`."
     settings = run.settings
     assert settings.traces
-    given = [
-        judged(answer) for answer in tqdm(read_answers(settings.traces), "scores", delay=2, mininterval=2, ncols=100)
-    ]
+    read = read_answers(settings.traces, settings.tasks)
+    given = [judged(answer) for answer in tqdm(read, "scores", delay=2, mininterval=2, ncols=100)]
     kept = [one for one in given if _has_walk(one.answer)]
     if not kept:
         raise InputError(f"{settings.traces}: none of its tasks has a path to find, so there is nothing to report")
