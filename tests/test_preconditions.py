@@ -22,7 +22,7 @@ from searcheval.tasks.scoring import score
 from searcheval.tasks.task import Task
 from searcheval.traversal.competence import first_moves
 from searcheval.traversal.drift import late_crossings
-from searcheval.traversal.readout_tables import at_best, follows_edit
+from searcheval.traversal.readout_tables import follows_edit
 
 UNPROVEN = {named.PROVEN, named.PROVEN_TO_SUPPORT}
 
@@ -114,7 +114,7 @@ def test_an_untrained_network_has_no_map_and_no_verdict_on_how_it_walks(tmp_path
     assert {name for name in judged if not name.startswith("rsa.")} <= {"behaviour.full_path", "behaviour.prefix"}
     assert report.claims.set_index("id").estimate.notna()["attention.no_algorithm"]
     tables = report.tables("rsa")
-    assert (at_best(tables).low < at_best(tables).null).all() and not follows_edit(tables)
+    assert not (tables["readout"].low > tables["readout"].null).any() and not follows_edit(tables)
 
 
 def test_a_copy_of_the_control_model_is_studied_as_the_original_is(tmp_path, tiny_folder):

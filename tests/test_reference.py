@@ -12,7 +12,8 @@ import pytest
 from searcheval.dags.scores import METRICS, middle_against_ends
 from searcheval.errors import InputError
 from searcheval.model.run import open_run
-from searcheval.stats.claims import CLAIMS
+from searcheval.stats.claims import CLAIMS, PROVEN, PROVEN_TO_SUPPORT, READS_VISITED
+from searcheval.stats.preconditions import gate
 from searcheval.stats.verdicts import judge
 from searcheval.store.folder import RunFolder
 from searcheval.study.chapters import chapter_pages
@@ -20,6 +21,7 @@ from searcheval.study.collection import find_runs, reference_folder
 from searcheval.study.findings import findings
 from searcheval.study.spot_checks import ROWS, spot_check
 from searcheval.traversal.behaviour import behaviour_evidence
+from searcheval.traversal.readout_tables import map_found
 
 REFERENCE, DATA = reference_folder(), Path(__file__).parents[2] / "shared" / "data"
 MAIN, CONTROL = (RunFolder(REFERENCE / name) for name in ("smollm2-135m-instruct", "control"))
@@ -35,7 +37,7 @@ def test_it_is_whole_and_small():
 def test_every_claim_has_a_verdict_and_most_rest_on_data():
     kept = pd.read_csv(REFERENCE / "claims.csv")
     pd.testing.assert_frame_equal(findings(find_runs())[[*NUMBERS, "run"]], kept[[*NUMBERS, "run"]], check_dtype=False)
-    assert kept.id.tolist() == list(CLAIMS) and (kept.verdict != "not measurable").sum() >= 68
+    assert kept.id.tolist() == list(CLAIMS) and (kept.verdict != "not measurable").sum() > len(kept) / 2
 
 
 @pytest.mark.parametrize(
@@ -45,6 +47,26 @@ def test_the_model_still_gives_these_rows(folder, chapters):
     checks = list(spot_check(folder, 1, chapters, {"device": "cpu"}))
     assert [check for check in checks if not check.passed] == []
     assert len(checks) == 2 + sum(len(ROWS[name]) for name in chapters)
+
+
+def test_every_verdict_meets_its_preconditions():
+    for folder in (member.folder for member in find_runs()):
+        for chapter in filter(folder.has, folder.manifest["chapters"]):
+            tables = folder.tables(chapter)
+            assert list(gate(tables["claims"], tables.get("preconditions")).verdict) == list(tables["claims"].verdict)
+
+
+def test_an_instrument_counts_as_unproven_only_while_it_finds_nothing_in_the_control_model():
+    verdicts = CONTROL.claims().set_index("id").verdict
+    for need in (PROVEN, PROVEN_TO_SUPPORT):
+        assert {verdicts[name] for name, claim in CLAIMS.items() if need in claim.needs} <= {
+            "inconclusive",
+            "not measurable",
+        }
+    # The instruments on node states that may report an absence do find their thing.
+    assert verdicts["rsa.alignment"] == verdicts["rsa.text"] == "supported"
+    assert CONTROL.table("criteria", "preconditions").set_index("precondition").holds[READS_VISITED]
+    assert map_found(CONTROL.tables("rsa")) == "The model holds the map"
 
 
 def test_a_stale_row_is_noticed(tmp_path):
@@ -59,7 +81,7 @@ def test_a_stale_row_is_noticed(tmp_path):
 
 def test_the_statistics_still_give_these_verdicts():
     tables, resamples = MAIN.tables("behaviour"), MAIN.manifest["settings"]["resamples"]
-    found = judge(behaviour_evidence(tables["traces"], tables["replayed"], resamples))
+    found = gate(judge(behaviour_evidence(tables["traces"], tables["replayed"], resamples)), tables["preconditions"])
     pd.testing.assert_frame_equal(found[NUMBERS], tables["claims"][NUMBERS])
     middle = judge({"dag.middle": middle_against_ends(MAIN.table("dags/probes", "scores"), METRICS, resamples)})
     pd.testing.assert_frame_equal(middle[NUMBERS[:-1]], MAIN.table("dags/probes", "claims")[NUMBERS[:-1]][:1])

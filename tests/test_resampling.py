@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 from statsmodels.formula.api import ols
 
+from searcheval.stats.bands import simultaneous
 from searcheval.stats.resampling import estimate_correlation, estimate_difference
 
 
@@ -47,3 +48,15 @@ def test_difference_needs_two_separate_groups(table):
     assert "2 and 58 graphs" in estimate_difference(table[:2], table[2:], "x").obstacle
     with pytest.raises(ValueError, match="in both groups"):
         estimate_difference(table[:31], table[30:], "x")
+
+
+@pytest.mark.parametrize("graphs", [10, 40])
+def test_simultaneous_intervals_all_hold_about_95_times_in_100_and_still_find_an_effect(graphs):
+    rng, misses, found = np.random.default_rng(0), 0, 0
+    cells = pd.MultiIndex.from_product([range(20), range(graphs)], names=["row", "graph"]).to_frame(index=False)
+    for _ in range(100):
+        noise = rng.normal(size=len(cells)) + 0.5 * np.tile(rng.normal(size=graphs), 20)
+        truth = 3.0 * (np.arange(20) == 0)
+        rows = simultaneous(cells.assign(value=noise + truth[cells.row]), ["row"], "value", 0.0, 300)
+        misses, found = misses + ((rows.low > truth) | (rows.high < truth)).any(), found + (rows.low[0] > 0)
+    assert misses <= 10 and found >= 95

@@ -31,7 +31,7 @@ FIRST = "behaviour,viewer,hybrid,rsa,dags/probes"
 RUNS = {
     "smollm2-135m-instruct": ("smollm2-135m", "paper", MAIN, None),
     "control": ("control", "paper", "treated_phrasings=1", None),
-    "smollm2-135m-instruct-matched": ("smollm2-135m", "quick", MATCHED, "dags/probes"),
+    "smollm2-135m-instruct-matched": ("smollm2-135m", "quick", MATCHED, "rsa,relations,dags/probes"),
     "smollm2-135m-base": ("smollm2-135m-base", "quick", MATCHED, FIRST),
     "gpt2": ("gpt2", "quick", f"{MATCHED}; shots=0", FIRST),  # its context has no room for a worked example
     "smollm2-360m-instruct": ("smollm2-360m", "quick", MATCHED, FIRST),

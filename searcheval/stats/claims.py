@@ -28,7 +28,7 @@ class Claim:
     mode: str
     needs: tuple[str, ...] = ()
 
-# %% ../../nbs/stats/claims.ipynb #6544e673
+# %% ../../nbs/stats/claims.ipynb #319303f2
 FREE, GUIDED, REPLAY = "moves freely", "moves when guided", "moves in replay"
 LATE_CROSSINGS, FRESH_LABELS, REAL_DATA = "late crossings", "fresh labels", "real data"
 READS_VISITED, READS_PATH = "reads visited", "reads the path"
@@ -173,7 +173,7 @@ _CAUSES = [
     Claim("steering.valid", "5.4", "Adding the vector for the best path makes moves legal more often",
           "change in rate", (0.08, 0.16), "above", "a random direction", "replay", (REPLAY, PROVEN)),
     Claim("steering.attention", "5.4", "Adding that vector draws attention to the path's nodes",
-          "change in mass", (0.05, 0.11), "above", "a random direction", "replay", (REPLAY, PROVEN)),
+          "change in mass", (0.05, 0.11), "above", "a random direction", "replay", (REPLAY,)),
     Claim("diagnosis.gap", "5.8", "The model has the map and fails in control",
           "share of conditions met", None, "rule", "the chapter's rule", "all", (REPLAY,)),
     Claim("diagnosis.modes", "7.1", "Most failures are a collapsed simulation, or most are a retrieved answer",

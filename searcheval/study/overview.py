@@ -13,14 +13,11 @@ from ..stats.verdicts import NOT_MEASURABLE
 from .collection import Member, by_size
 from ..views.prose import count, literal, size_cuts
 
-# %% ../../nbs/study/overview.ipynb #83ea8169
+# %% ../../nbs/study/overview.ipynb #fa43d2eb
 def coverage(found: pd.DataFrame) -> str:
-    "How many of `findings` rest on data, and how they came out."
-    verdicts = found["verdict"].value_counts()
-    measured = verdicts.drop(NOT_MEASURABLE, errors="ignore")
-    counts = ", ".join(f"{n} {verdict}" for verdict, n in measured.items())
-    rest = f"**{measured.sum()} rest on data** for some model"
-    return f"Of {count(len(found), 'claim')}, {rest}{': ' * bool(counts)}{counts}."
+    "How many of `findings` rest on data. A verdict is about one model, so they are not counted by kind."
+    measured = (found["verdict"] != NOT_MEASURABLE).sum()
+    return f"Of {count(len(found), 'claim')}, **{measured} rest on data** for some model."
 
 
 def run_table(members: Sequence[Member]) -> pd.DataFrame:

@@ -73,7 +73,7 @@ def headline(found: Diagnosis) -> str:
         return f"{text} Whether the fault lies in the map, the algorithm or control could not be told."
     return " ".join([text, *(f"The evidence points at {_LOCI[locus]}." for locus in found.loci)])
 
-# %% ../../nbs/traversal/diagnosis_summary.ipynb #a53a31e5
+# %% ../../nbs/traversal/diagnosis_summary.ipynb #226e34f2
 def _tally(values: pd.Series) -> str:
     return _listed([f"{name.replace('_', ' ')} in {n}" for name, n in values.value_counts().items()])
 
@@ -158,12 +158,12 @@ def map_inside(signs: pd.DataFrame) -> str:
     row = pick(signs, sign="adjacency")
     if row["n"] < MIN_GRAPHS:
         return ""
-    if row["answer"] == YES:
+    if row["low"] > 0.75:  # a perfect map of the edges as written, and none of their reverses, scores that
         found = "The map is in its hidden states."
     elif row["low"] > row["null"]:
-        found = "Its hidden states hold some of the map."
+        found = "Its hidden states hold part of the map."
     else:
-        found = "No map is shown in its hidden states. The chapter on the map also reads the logits."
+        found = "No map is shown in its hidden states."
     return f"{found} A probe reads a node's neighbours with an AUC of {with_interval(row)}, where chance is 0.5."
 
 

@@ -6,7 +6,7 @@
 __all__ = ['Looked', 'TWO_LOOKS', 'WEAK', 'METHODS', 'pair_scores', 'rebuilt_graph', 'readout_rows', 'readout_tables', 'at_best',
            'map_found', 'readout_finding', 'follows_edit', 'edit_finding']
 
-# %% ../../nbs/traversal/readout_tables.ipynb #99928ebf
+# %% ../../nbs/traversal/readout_tables.ipynb #8b979483
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +14,7 @@ import pandas as pd
 from sklearn.metrics import precision_recall_curve
 
 from ..model.run import Run
+from ..stats.bands import simultaneous
 from ..stats.estimates import summarize
 from ..stats.verdicts import MIN_GRAPHS
 from ..store.folder import Tables
@@ -56,7 +57,10 @@ def rebuilt_graph(readout: Readout, place: Place, dev: Looked, trial: Trial, fou
     pairs = pair_scores(readout, place, trial, found).assign(drawn=lambda rows: rows["score"] >= threshold)
     return pairs[pairs["true"] | pairs["drawn"]].assign(graph=trial.graph, directed=trial.task.directed)
 
-# %% ../../nbs/traversal/readout_tables.ipynb #67c9a428
+# %% ../../nbs/traversal/readout_tables.ipynb #d38d15ea
+_CELL = ["site", "layer", "method", "edges"]
+
+
 def readout_rows(run: Run, taught: Lessons) -> Tables:
     "The `auc_rows` of the test graphs, the `places` that the dev graphs chose, and the first test graph `rebuilt`."
     readout = fit_readout(taught)
@@ -99,25 +103,30 @@ def readout_tables(run: Run) -> Tables:
     "All the tables of the readout and of the edit."
     taught, resamples = lessons(run), run.settings.resamples
     rows, places, rebuilt = readout_rows(run, taught).values()
-    chosen = rows.merge(places)
+    chosen, every = rows.merge(places), simultaneous(rows, _CELL, "auc", 0.5, resamples)
     return _edit_tables(map_editor(run, taught)) | {
-        "readout": summarize(rows, ["site", "layer", "method", "edges"], "auc", 0.5, resamples),
-        "readout_places": places.assign(taught=taught.trial.max() + 1),
+        "readout": every.assign(low=every["low"].clip(0, 1), high=every["high"].clip(0, 1)),
+        "readout_chosen": summarize(chosen, _CELL, "auc", 0.5, resamples).assign(taught=taught.trial.max() + 1),
         "readout_by_graph": chosen,
         "readout_direction": _direction_gaps(chosen, resamples),
         "rebuilt": rebuilt,
     }
 
-# %% ../../nbs/traversal/readout_tables.ipynb #ef648e23
+# %% ../../nbs/traversal/readout_tables.ipynb #9d0baa32
 TWO_LOOKS, WEAK = 1.15, 0.75
 _SLIGHT = 0.02  # a difference in AUC that is not worth a word
 METHODS = {"probe": "a probe", "logits": "the model's own logits"}
 
 
 def at_best(tables: Tables, edges: str = "all") -> pd.DataFrame:
-    "The rows of `readout` at each method's site and layer from dev."
-    rows = tables["readout_places"].merge(tables["readout"])
+    "The scores at each method's site and layer from dev."
+    rows = tables["readout_chosen"]
     return rows[rows["edges"] == edges].reset_index(drop=True)
+
+
+def _found(tables: Tables) -> pd.DataFrame:
+    rows = at_best(tables)
+    return rows[(rows["estimate"] - 0.5 > TWO_LOOKS * (rows["estimate"] - rows["low"])) & (rows["n"] >= MIN_GRAPHS)]
 
 
 def map_found(tables: Tables) -> str:
@@ -125,8 +134,7 @@ def map_found(tables: Tables) -> str:
     rows = at_best(tables)
     if rows["n"].max() < MIN_GRAPHS:
         return "Too few graphs were read to tell whether the model holds a map"
-    found = rows[rows["estimate"] - 0.5 > TWO_LOOKS * (rows["estimate"] - rows["low"])]
-    if found.empty:
+    if (found := _found(tables)).empty:
         return "No map is found" if (rows["high"] < 0.6).all() else "These graphs do not settle whether there is a map"
     best = found.loc[found["estimate"].idxmax()]
     written, backwards = (pick(at_best(tables, edges), method=best["method"]) for edges in ("written", "reversed"))
@@ -140,7 +148,8 @@ def _by_direction(tables: Tables, method: str) -> str:
     if not backwards["n"]:
         return ""
     gap = pick(tables["readout_direction"], method=method)
-    clear = ", a clear gap" * bool(gap["low"] > _SLIGHT or gap["high"] < -_SLIGHT)
+    found = method in set(_found(tables)["method"])  # two ways of being at chance can differ by chance
+    clear = ", a clear gap" * bool(found and (gap["low"] > _SLIGHT or gap["high"] < -_SLIGHT))
     return f" Edges as written score {number(written['estimate'])} and reversed {number(backwards['estimate'])}{clear}."
 
 

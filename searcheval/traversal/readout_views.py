@@ -19,7 +19,7 @@ from .readout_tables import METHODS, at_best, edit_finding, follows_edit, map_fo
 from ..views.figures import THEME, curves, graph_layout, intervals
 from ..views.prose import count, literal, pick, say, show, show_table, with_interval
 
-# %% ../../nbs/traversal/readout_views.ipynb #6156c73a
+# %% ../../nbs/traversal/readout_views.ipynb #9b6ba3a2
 _LINES = {
     "true edge": {"color": "#222222"},
     "false edge": {"color": "#D55E00", "width": 1.2},
@@ -63,7 +63,7 @@ def show_readout(tables: Tables) -> None:
     say(f"## {map_found(tables)}")
     show(
         curves(rows, "layer", "site", "layer (0 is the embedding)", "AUC for a node's neighbours", "chance"),
-        f"A probe at each site and layer, on {graphs}, with 95% bands. It learnt from "
+        f"A probe at each site and layer, on {graphs}, with 95% bands that hold for all at once. It learnt from "
         f"{count(probe['taught'], 'labelling')} of the dev graphs, which also chose `{probe['site']}` at layer "
         f"{probe['layer']}.",
     )
