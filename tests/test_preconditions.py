@@ -113,6 +113,7 @@ def test_an_untrained_network_has_no_map_and_no_verdict_on_how_it_walks(tmp_path
     judged = report.claims.query("verdict in ('supported', 'contradicted')").id
     assert {name for name in judged if not name.startswith("rsa.")} <= {"behaviour.full_path", "behaviour.prefix"}
     assert report.claims.set_index("id").estimate.notna()["attention.no_algorithm"]
+    assert set(report.tables("criteria")["grades"].grade) == {"not measurable"}
     tables = report.tables("rsa")
     assert not (tables["readout"].low > tables["readout"].null).any() and not follows_edit(tables)
 

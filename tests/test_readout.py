@@ -101,6 +101,22 @@ def test_knowing_only_how_often_each_label_is_named_is_no_map():
     assert np.mean(plain) > 0.65 and np.mean(ours) == pytest.approx(0.5, abs=0.03)
 
 
+def test_knowing_only_how_often_a_forks_own_node_is_named_is_no_map():
+    task = make_task("tree", 15, 6)
+    scores = np.tile([[float(task.graph.degree(node))] for node in task.nodes], 15)
+    assert readout.neighbour_auc(task, readout.centred(scores)).tolist() == [0.5, 0.5, 0.5]
+
+
+def test_an_error_in_next_is_not_in_view_of_the_fork_that_rewrites_it(run):
+    trial = trials(run, "long", 1)[0]
+    start, path = trial.walk.prompt.tokens, trial.walk.path
+    text = write_scratchpad(trial.task, (path[0], path[3], path[4])).text
+    attempt = Attempt(trial, "guided", run.model.tokenizer.extend(start, text), len(start.text))
+    for site, after in (("label", [False, True, True]), ("frontier", [False, False, True])):
+        rows = rsa.alignment_table(rsa.geometries(run, [attempt], "", site=site))
+        assert rows.groupby("step").after_error.all().tolist() == after
+
+
 def test_a_one_way_edge_has_no_reverse():
     task = Task(tuple("ABCD"), (("A", "B", 1), ("B", "C", 1), ("C", "D", 1)), start="A", goal="D", directed=True)
     every, written, backwards = readout.neighbour_auc(task, readout.centred(np.eye(4, k=1)))

@@ -14,7 +14,7 @@ from searcheval.model.run import open_run
 from searcheval.stats.verdicts import judge
 from searcheval.tasks.planner import optimal_paths
 from searcheval.traversal import steering
-from searcheval.traversal.observations import observations
+from searcheval.traversal.observations import observations, replays_at
 from searcheval.traversal.planted.steering import planted_steps
 from searcheval.traversal.relation_labels import RELATIONS
 from searcheval.traversal.relation_measures import measure_relations, readings
@@ -76,7 +76,7 @@ def test_a_steered_step_matches_one_written_by_hand_and_a_zero_vector_changes_no
 def test_the_vector_is_that_of_the_relations_chapter_and_test_graphs_play_no_part_in_any_choice(model):
     run = smoke(model, "edit_graphs=1;long_graphs=1;steered_steps=1")
     found, layers = path_vector(run), next(observations(run, "replay", "dev")).layers
-    theirs = measure_relations(*(readings(observations(run, "replay", s)) for s in ("dev", "long")), layers)
+    theirs = measure_relations(*(readings(replays_at(run, found.site, s)) for s in ("dev", "long")), layers)
     assert found.layer == 1 and np.allclose(found.vector, theirs.vectors[RELATIONS.index("path"), layers.index(1)])
     few, more = (steering.steering_study(smoke(model, f"edit_graphs={n};steered_steps=1")) for n in (1, 2))
     assert few["choice"].drop(columns="best_on_test").equals(more["choice"].drop(columns="best_on_test"))

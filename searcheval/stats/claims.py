@@ -28,7 +28,7 @@ class Claim:
     mode: str
     needs: tuple[str, ...] = ()
 
-# %% ../../nbs/stats/claims.ipynb #319303f2
+# %% ../../nbs/stats/claims.ipynb #affafad2
 FREE, GUIDED, REPLAY = "moves freely", "moves when guided", "moves in replay"
 LATE_CROSSINGS, FRESH_LABELS, REAL_DATA = "late crossings", "fresh labels", "real data"
 READS_VISITED, READS_PATH = "reads visited", "reads the path"
@@ -77,7 +77,7 @@ _RSA = [
     Claim("rsa.persists", "5.2", "The map is still there after the first error",
           "partial ρ", (0.55, 0.62), "above", "permuted nodes", "guided", ("rsa.alignment",)),
     Claim("rsa.text", "5.2", "States follow distance in the graph more than distance in the text",
-          "difference in partial ρ", (0.35, 0.35), "above", "no difference", "replay", (FRESH_LABELS,)),
+          "difference in partial ρ", (0.35, 0.35), "above", "no difference", "replay", ("rsa.alignment",)),
     Claim("rsa.surface", "5.2", "New labels or a new edge order do not change the alignment",
           "change in partial ρ", (-0.03, 0.03), "within", (-0.05, 0.05), "replay", ("rsa.alignment",)),
     Claim("rsa.layers", "5.3", "Alignment exceeds 0.4 by three eighths of the model's depth",
@@ -151,11 +151,13 @@ _RELATIONS = [
     Claim("relations.branch", "5.7", "A linear probe reads whether two nodes share a branch",
           "accuracy", (0.763, 0.763), "above", "a probe on surface features", "replay", (FRESH_LABELS, PROVEN)),
     Claim("relations.peak", "5.7", "Relations are easiest to read in the middle layers",
-          "difference in accuracy", None, "above", "the better of the two ends", "replay", (READS_RELATIONS,)),
+          "difference in accuracy", None, "above", "the better of the two ends", "replay",
+          (FRESH_LABELS, READS_RELATIONS)),
     Claim("relations.success", "5.7", "How well the path can be read says nothing of success",
-          "r", (0.03, 0.03), "within", (-0.2, 0.2), "guided", (GUIDED, READS_PATH)),
+          "r", (0.03, 0.03), "within", (-0.2, 0.2), "guided",
+          (GUIDED, READS_PATH, PROVEN_TO_SUPPORT)),
     Claim("relations.attention", "5.7", "The relation vectors explain little of where attention goes",
-          "R²", (0.08, 0.08), "within", (0, 0.15), "replay", ("relations.path",)),
+          "R²", (0.08, 0.08), "within", (0, 0.15), "replay", ("relations.path", PROVEN_TO_SUPPORT)),
     Claim("relations.geometry", "5.7", "The vectors for goal and path are closer than those for 1 and 2 moves",
           "difference in cosine", (0.35, 0.35), "above", "no difference", "replay", ("relations.path",)),
 ]

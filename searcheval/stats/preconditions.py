@@ -61,8 +61,8 @@ def beats_chance(precondition: str, found: Estimate) -> Fact:
 def fact_table(facts: Iterable[Fact]) -> pd.DataFrame:
     return pd.DataFrame(list(facts), columns=list(Fact._fields))
 
-# %% ../../nbs/stats/preconditions.ipynb #8f511a7c
-_UNPROVEN = [Fact(name, False, "so a miss here says nothing") for name in (named.PROVEN, named.PROVEN_TO_SUPPORT)]
+# %% ../../nbs/stats/preconditions.ipynb #8dcdbb4e
+_UNPROVEN = [Fact(name, False, "so an absence here says nothing") for name in (named.PROVEN, named.PROVEN_TO_SUPPORT)]
 
 
 def _obstacle(need: str, verdict: str, facts: dict[str, Fact], verdicts: dict[str, str]) -> str:

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['PAPERS_OWN', 'answer', 'tally', 'standing', 'show_standing', 'show_key', 'links', 'provenance']
 
-# %% ../../nbs/index.ipynb #a7639045
+# %% ../../nbs/index.ipynb #842e34a1
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,10 +12,10 @@ import pandas as pd
 
 from ..store.folder import RunFolder
 from .chapters import chapter_pages, executed_notebook
-from ..traversal.readout_tables import readout_finding
+from ..traversal.readout_tables import plain_finding
 from ..views.prose import count, literal, number, pick, say, size_cuts
 
-# %% ../../nbs/index.ipynb #00b77f0e
+# %% ../../nbs/index.ipynb #95a835f7
 def answer(folder: RunFolder) -> str:
     "What a run says of the walk and of the map, in plain words."
     claims, parts = folder.claims(), []
@@ -30,7 +30,7 @@ def answer(folder: RunFolder) -> str:
             f"{number(walk['estimate'], True)} with three legal moves, {start}."
         )
     if folder.has("rsa", "readout"):
-        parts.append(f"**The map.** {readout_finding(folder.tables('rsa')).replace('**', '')}")
+        parts.append(f"**The map.** {plain_finding(folder.tables('rsa'))}")
     return "\n\n".join(parts)
 
 

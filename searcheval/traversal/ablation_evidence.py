@@ -6,7 +6,7 @@
 __all__ = ['RANKED', 'RANDOM', 'ENOUGH_SETS', 'RATES', 'set_effects', 'ranked_change', 'random_change', 'untreated_level',
            'ablation_evidence', 'planted_rows']
 
-# %% ../../nbs/traversal/ablation_evidence.ipynb #92126a30
+# %% ../../nbs/traversal/ablation_evidence.ipynb #cb4bcaaa
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from jaxtyping import Float
 from scipy import stats
 
 from ..stats.estimates import Estimate, summarize, tail_shares
+from ..stats.preconditions import Fact
 from ..stats.verdicts import ALPHA, Evidence
 from .effects import UNTREATED, changes, estimate_change
 from ..views.prose import count
@@ -58,12 +59,11 @@ def random_change(paired: pd.DataFrame, resamples: int, rate: bool) -> Estimate:
     low, high = (float(np.hypot(end - found.value, reach)) for end in (found.low, found.high))
     return replace(found, low=max(found.value - low, -limit), high=min(found.value + high, limit))
 
-# %% ../../nbs/traversal/ablation_evidence.ipynb #d2f165ba
-def untreated_level(rows: pd.DataFrame, value: str, chance: str | float, resamples: int) -> pd.DataFrame:
-    "One row, or none if `value` is nowhere defined. `floor` says that it is not shown to be above chance."
-    plain = rows[rows["condition"] == UNTREATED]
-    level = summarize(plain, ["condition"], value, chance, resamples, rate=value in RATES)
-    return level.assign(measure=value, floor=~(level["low"] > level["null"])).query("n > 0")
+# %% ../../nbs/traversal/ablation_evidence.ipynb #b4683cda
+def untreated_level(rows: pd.DataFrame, value: str, chance: str | float, fact: Fact, resamples: int) -> pd.DataFrame:
+    "One row, or none if `value` is nowhere defined. `floor` says that `fact` does not show it to be above chance."
+    level = summarize(rows[rows["condition"] == UNTREATED], ["condition"], value, chance, resamples, value in RATES)
+    return level.assign(measure=value, floor=not fact.holds).query("n > 0")
 
 
 def ablation_evidence(rows: pd.DataFrame, resamples: int) -> Evidence:

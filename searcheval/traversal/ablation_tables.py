@@ -249,7 +249,7 @@ def ranking_agreement(heads: pd.DataFrame) -> dict[str, float]:
         "caught_by_chance": sum(own["ranked"].mean() for own in layers),
     }
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #cf0965ad
+# %% ../../nbs/traversal/ablation_tables.ipynb #560cf20e
 _MEASURES = ("valid", "p_valid_next", "p_valid_first_label", "probe", "probe_threshold")
 
 
@@ -279,13 +279,17 @@ def ablation_study(run: Run) -> Tables:
     resamples, few = settings.resamples, treated_trials(run, "long", settings.map_graphs)
     rows, variants, text = ablation_rows(run, design), _variant_rows(run, design, few), _text_rows(run, design)
     heads, (blocks, width) = _head_table(run, design, effect_ranking(run), few), design.scores.shape
-    chances: dict[str, str | float] = {"valid": "chance", "probe": 0.5}
+    moves, reads = moves_in_replay(run), reads_visited(rows, resamples)
+    levels = [
+        untreated_level(rows, "valid", "chance", moves, resamples),
+        untreated_level(rows, "probe", 0.5, reads, resamples),
+    ]
     sizes = {"layers": blocks, "heads": width, "size": design.size, "sets": design.sets, "probe_layer": design.layer}
     guess = float(np.log(run.model.config.get_text_config().vocab_size))
     return {
         "design": pd.DataFrame([sizes | {"probe_site": design.site, "guess_loss": guess}]),
         "by_step": rows[["graph", "phrasing", "topology", "step", "condition", "number", "chance", *_MEASURES]],
-        "untreated": pd.concat([untreated_level(rows, name, chance, resamples) for name, chance in chances.items()]),
+        "untreated": pd.concat(levels),
         "effects": pd.concat([*(_effects(rows, v, resamples) for v in _MEASURES), _effects(text, "loss", resamples)]),
         "by_set": _by_set(rows, text, resamples),
         "by_topology": change_summary(
@@ -299,6 +303,6 @@ def ablation_study(run: Run) -> Tables:
         "agreement": pd.DataFrame([ranking_agreement(heads)]),
         "example": _example(run, design, few[0]),
         "example_graph": edge_table(few[0].task, few[0].walk.path),
-        "preconditions": fact_table([moves_in_replay(run), reads_visited(rows, resamples)]),
+        "preconditions": fact_table([moves, reads]),
         "claims": judge(ablation_evidence(rows, resamples)),
     }

@@ -25,8 +25,8 @@ from ..store.results import Result
 from .failure_modes import mode_of
 from .trials import Attempt, attempts, trials
 
-# %% ../../nbs/traversal/attention_keywords.ipynb #493ddb52
-KINDS = ("node labels", "algorithm keywords", "formatting", "other words")
+# %% ../../nbs/traversal/attention_keywords.ipynb #8aefc127
+KINDS = ("node labels", "algorithm keywords", "words of the task", "formatting", "other words")
 KEYWORDS = re.compile(
     r"\b(?:bfs|dfs|dijkstra|breadth|depth|search\w*|algorithms?|travers\w+|graphs?|vertex|vertices|edges?|paths?"
     r"|shortest|neighbou?rs?|queue|stack|(?:un)?visited|frontier|def|return|import)\b",
@@ -40,8 +40,11 @@ def token_kinds(attempt: Attempt) -> Int[np.ndarray, "position"]:
     tokens = attempt.tokens
     worded = [any(map(str.isalnum, tokens.text[start:end])) for start, end in tokens.offsets]
     kinds = np.where(worded, KINDS.index("other words"), KINDS.index("formatting"))
+    asked = {word.lower() for word in KEYWORDS.findall(tokens.text[: attempt.start])}
+    words = list(KEYWORDS.finditer(tokens.text))
     spans = {
-        "algorithm keywords": [found.span() for found in KEYWORDS.finditer(tokens.text)],
+        "words of the task": [word.span() for word in words if word[0].lower() in asked],
+        "algorithm keywords": [word.span() for word in words if word[0].lower() not in asked],
         "node labels": [(mention.start, mention.end) for mention in attempt.mentions],
     }
     for kind, own in spans.items():

@@ -7,7 +7,7 @@ __all__ = ['SCORES', 'ERROR_CLAIMS', 'score_columns', 'trace_row', 'walker_colum
            'late_minus_early', 'uncensored_rate', 'behaviour_evidence', 'trace_tables', 'behaviour_study',
            'behaviour_finding']
 
-# %% ../../nbs/traversal/behaviour.ipynb #f072ddab
+# %% ../../nbs/traversal/behaviour.ipynb #b86e4de6
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any

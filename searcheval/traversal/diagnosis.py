@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['sign_table', 'diagnosis_study']
 
-# %% ../../nbs/traversal/diagnosis.ipynb #26ca6d37
+# %% ../../nbs/traversal/diagnosis.ipynb #751b8c32
 import pandas as pd
 
 from ..model.run import Run, outside_training
@@ -26,6 +26,8 @@ from searcheval.traversal.diagnosis_signs import (
 from .diagnosis_summary import summary
 from .failure_modes import mode_shares, modes_ruling
 from .grades import ALL
+from .readout import lessons
+from .readout_tables import plain_finding, readout_rows, readout_summary
 from .rsa import best_place
 from .walkthrough import walkthrough
 
@@ -46,8 +48,12 @@ def sign_table(sources: Sources, topologies: list[str], facts: pd.DataFrame) -> 
 def diagnosis_study(run: Run) -> Tables:
     "All the tables of this chapter."
     free, place, limit = free_rows(run), best_place(run), outside_training(run.settings)
+    read = readout_rows(run, lessons(run))
     facts = fact_table(check(run) for check in (moves_freely, moves_when_guided, moves_in_replay))
-    sources, topologies = {**behaviour_sources(run, free), **map_sources(run, *place)}, list(free["topology"].unique())
+    sources, topologies = (
+        {**behaviour_sources(run, free), **map_sources(run, *place, read)},
+        list(free["topology"].unique()),
+    )
     solved = sign_table({"solves": sources["solves"]}, topologies, facts)
     solves = solved["answer"] == YES
     # A topology with too few graphs for its own diagnosis has no say in what is gathered.
@@ -60,7 +66,7 @@ def diagnosis_study(run: Run) -> Tables:
     found = {str(name): diagnose_signs(own) for name, own in signs.groupby("topology", sort=False)}
     modes = mode_shares(free[free["failure_mode"] != ""], run.settings.resamples)
     return {
-        "summary": summary(signs, free, limit),
+        "summary": summary(signs, free, limit, plain_finding(readout_summary(read, run.settings.resamples))),
         "diagnoses": pd.DataFrame(
             [(k, v.pattern, v.locus) for k, v in found.items()], columns=["topology", "pattern", "locus"]
         ),

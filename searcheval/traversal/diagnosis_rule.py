@@ -7,7 +7,7 @@ __all__ = ['YES', 'NO', 'UNTOLD', 'SKILL', 'MOST', 'SIGNS', 'Signs', 'PROCEDURAL
            'UNDECIDED', 'MAP', 'ALGORITHM', 'CONTROL', 'NOWHERE', 'MAP_INSIDE', 'SEARCH_INSIDE', 'Sign', 'read_signs',
            'Diagnosis', 'diagnose', 'diagnose_signs', 'gap_ruling']
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #84b65ad2
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #a4095537
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import nan
@@ -26,7 +26,7 @@ from searcheval.stats.verdicts import (
     judge,
 )
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #aae5b0ab
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #cde3c55d
 YES, NO, UNTOLD = "yes", "no", "not told"
 SKILL, MOST = 0.25, 0.5
 
@@ -54,7 +54,7 @@ SIGNS = {
     "judges": Sign("it picks a best path from a list", "hybrid"),
     "rejects": Sign("it avoids listed paths that use a missing edge", "hybrid"),
     "geometry": Sign("the similarity of its node states follows the graph", "rsa", percent=False),
-    "adjacency": Sign("a probe reads each node's neighbours from its state", "rsa", percent=False),
+    "adjacency": Sign("a probe reads each node's neighbours within a step", "rsa", percent=False),
     "attends": Sign("it attends to frontier nodes more than to other unvisited ones", "criteria"),
     "decays": Sign("its moves get worse from early steps to late ones", "behaviour", "behaviour.validity_falls"),
     "lapses": Sign("its attention to state falls beyond dilution", "attention", "attention.state_falls"),

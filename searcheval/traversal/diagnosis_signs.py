@@ -6,7 +6,7 @@
 __all__ = ['Sources', 'Source', 'free_rows', 'fork_choice', 'behaviour_sources', 'hybrid_sources', 'map_sources',
            'success_sources', 'failure_sources']
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #bb32c937
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #763e2258
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,6 +17,7 @@ import pandas as pd
 from ..model.run import Run, outside_training
 from ..stats.estimates import Estimate, estimate_mean, estimate_rate
 from ..stats.verdicts import SUPPORTED
+from ..store.folder import Tables
 from ..store.own_graph import labels_recur
 from ..tasks.planner import optimal_paths
 from ..tasks.walkers import baseline, label_prefix_chance
@@ -31,8 +32,7 @@ from .observations import observations
 from .patches import OWN, SHUFFLED
 from .patching import patching_study
 from .precedence import crossings, headline_level, join_tracks, pairings, precedence, track
-from .readout import lessons
-from .readout_tables import readout_rows
+from .readout_tables import in_the_scratchpad
 from .steers import scale_name
 from .treatments import gain_evidence
 from .trials import Attempt, Trial, attempts, replayed_steps, trials
@@ -131,16 +131,15 @@ def hybrid_sources(run: Run) -> Sources:
         for sign, (score, claim) in basis.items()
     }
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #8e002a39
-def map_sources(run: Run, site: str, layer: int) -> Sources:
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #3267404b
+def map_sources(run: Run, site: str, layer: int, read: Tables) -> Sources:
+    "`read` holds the `readout_rows`."
     found = rsa.geometries(run, attempts(run, "replay", trials(run, "long")), "replay", site=site)
     aligned = rsa.alignment_table(replace(geometry, nodes=geometry.nodes[:, [layer]]) for geometry in found)
-    read = readout_rows(run, lessons(run))
-    probed = read["rows"].merge(read["places"]).query("method == 'probe' and edges == 'all'")
     return {
         # With labels that recur, states could pass by knowing each label. The readout deals its own.
         "geometry": replace(_mean(run, aligned, "partial", 0.0), confirmed=not labels_recur(run.settings)),
-        "adjacency": _mean(run, probed, "auc", 0.5),
+        "adjacency": _mean(run, in_the_scratchpad(read), "auc", 0.5),
     }
 
 # %% ../../nbs/traversal/diagnosis_signs.ipynb #e6e30685

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['EDITED', 'RANDOM', 'SCALES', 'FORKS_A_GRAPH', 'Rewiring', 'rewired_forks', 'rewired_rows', 'label_directions',
-           'MapEditor', 'false_neighbours', 'middle_layers', 'map_editor', 'edited_forks']
+           'MapEditor', 'false_neighbours', 'is_middle', 'middle_layers', 'map_editor', 'edited_forks']
 
 # %% ../../nbs/traversal/map_edits.ipynb #0dc8ccbc
 from collections.abc import Sequence
@@ -81,7 +81,7 @@ def rewired_rows(run: Run, jobs: Sequence[tuple[Trial, Sequence[Rewiring]]], lab
     scores = ["names", "walks", "p_false"]
     return pd.DataFrame(rows, columns=about + scores).astype(dict.fromkeys(scores, float))
 
-# %% ../../nbs/traversal/map_edits.ipynb #58e2827b
+# %% ../../nbs/traversal/map_edits.ipynb #bd8c2c69
 def label_directions(taught: Lessons) -> Float[np.ndarray, "layer label width"]:
     "Both sides lose their mean in each trial, so that a direction holds nothing of the prompt as a whole."
 
@@ -105,6 +105,8 @@ class MapEditor:
 
     def case(self, trial: Trial, node: str, false: str, layer: int, scale: float) -> Rewiring:
         add, *remove = (self.labels.index(label) for label in (false, *trial.task.frontier([node])))
+        if layer not in self.layers:
+            raise InputError(f"layer {layer} has no directions; choose from {self.layers}, or raise probe_layers")
         at = self.directions[self.layers.index(layer)]
         return Rewiring(node, false, EDITED, layer, scale, at[add] - at[remove].sum(0))
 
@@ -131,7 +133,7 @@ class MapEditor:
             )
         return rewired_rows(self.run, [(trial, self.conditions(trial, node, false))], "editing the map")
 
-# %% ../../nbs/traversal/map_edits.ipynb #f1e9d58c
+# %% ../../nbs/traversal/map_edits.ipynb #ae3e2298
 SCALES = (1.0, 1.5, 2.0)
 FORKS_A_GRAPH = 6
 
@@ -148,9 +150,13 @@ def false_neighbours(trial: Trial, labels: Sequence[str], seed: int) -> list[tup
     return pairs[:FORKS_A_GRAPH]
 
 
+def is_middle(layer: int, last: int) -> bool:
+    return last <= 4 * layer <= 3 * last
+
+
 def middle_layers(layers: Sequence[int]) -> list[int]:
     "Those from a quarter to three quarters of the way up, or else the one nearest to halfway."
-    middle = [layer for layer in layers if layers[-1] <= 4 * layer <= 3 * layers[-1]]
+    middle = [layer for layer in layers if is_middle(layer, layers[-1])]
     return middle or [min(layers[1:], key=lambda layer: abs(2 * layer - layers[-1]))]
 
 

@@ -7,7 +7,7 @@ __all__ = ['AT_SENTENCE', 'READ_SITES', 'LABELLINGS', 'Place', 'EDGES', 'Lookup'
            'training_trials', 'Lessons', 'lessons', 'Readout', 'fit_readout', 'centred', 'edge_kinds', 'neighbour_auc',
            'auc_rows', 'best_places']
 
-# %% ../../nbs/traversal/readout.ipynb #3d97e2ba
+# %% ../../nbs/traversal/readout.ipynb #b95c1c57
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -31,6 +31,7 @@ from ..tasks.prompts import PHRASINGS
 from ..tasks.task import Task
 from .forks import AT_FRONTIER, SITES, Forks, frontier_cue, node_sequences, query_sequences
 from .observations import kept_layers
+from .signatures import mean_where
 from .trials import Trial, make_trial, treated_trials
 
 # %% ../../nbs/traversal/readout.ipynb #4abd9081
@@ -143,15 +144,17 @@ class Readout:
 def fit_readout(taught: Lessons) -> Readout:
     return Readout(taught.labels, taught.layers, tuple(fit_probe(at, taught.neighbours) for at in taught.states))
 
-# %% ../../nbs/traversal/readout.ipynb #30ff0c7d
+# %% ../../nbs/traversal/readout.ipynb #b623068d
 EDGES = ("all", "written", "reversed")
 
 
 def centred(scores: Float[np.ndarray, "fork label"]) -> Float[np.ndarray, "fork label"]:
-    "`scores` less each label's mean over the other nodes' forks. A fork's own label is NaN."
-    own = np.eye(len(scores), dtype=bool)
-    left = scores - np.where(own, 0, scores).sum(0, dtype=float) / (len(scores) - 1)
-    return np.where(own, np.nan, left.round(4))  # equal states must tie, whatever the order of their sums
+    "`scores` less what one number for each label and one for each fork can explain. A fork's own label is NaN."
+    left = np.where(np.eye(len(scores)), np.nan, scores.astype(float))
+    for _ in range(12):  # with the diagonal missing, taking out either mean leaves a little of the other
+        left = left - mean_where(left, axis=1)[:, None]
+        left = left - mean_where(left, axis=0)
+    return left.round(4)  # equal states must tie, whatever the order of their sums
 
 
 def edge_kinds(task: Task) -> tuple[Bool[np.ndarray, "edges fork label"], Bool[np.ndarray, "fork label"]]:

@@ -19,7 +19,7 @@ from .readout_tables import METHODS, at_best, edit_finding, follows_edit, map_fo
 from ..views.figures import THEME, curves, graph_layout, intervals
 from ..views.prose import count, literal, pick, say, show, show_table, with_interval
 
-# %% ../../nbs/traversal/readout_views.ipynb #9b6ba3a2
+# %% ../../nbs/traversal/readout_views.ipynb #d5e48646
 _LINES = {
     "true edge": {"color": "#222222"},
     "false edge": {"color": "#D55E00", "width": 1.2},
@@ -64,8 +64,8 @@ def show_readout(tables: Tables) -> None:
     show(
         curves(rows, "layer", "site", "layer (0 is the embedding)", "AUC for a node's neighbours", "chance"),
         f"A probe at each site and layer, on {graphs}, with 95% bands that hold for all at once. It learnt from "
-        f"{count(probe['taught'], 'labelling')} of the dev graphs, which also chose `{probe['site']}` at layer "
-        f"{probe['layer']}.",
+        f"{count(rebuilt['taught'].iloc[0], 'labelling')} of the dev graphs, which also chose `{probe['site']}` at "
+        f"layer {probe['layer']}.",
     )
     sides = pd.concat([at_best(tables, edges) for edges in ("written", "reversed")]).dropna(subset="estimate")
     sides["read by"] = sides["method"].map(METHODS) + ", at " + sides["site"]
@@ -101,6 +101,10 @@ def show_map_edit(tables: Tables) -> None:
         "of neighbours gives each label a direction. At the token that predicts the first label of Frontier, we take "
         "away the true neighbours' directions and add a false one's. Then the model writes on."
     )
+    if not choice["middle"]:
+        say("No layer from the middle half of the model was kept, so this edit shows nothing. Raise `probe_layers`.")
+    if not (tables["readout"].query("site == 'frontier' and method == 'probe' and edges == 'all'")["low"] > 0.5).any():
+        say("The probe is not shown to read the neighbours at that token, so there may be no map there to edit.")
     columns = {"condition": "", "frontier": "Frontier written", "next": "Next written"}
     show_table(
         forks.head(3)[list(columns)].fillna("").replace("", NONE).rename(columns=columns),
@@ -111,7 +115,7 @@ def show_map_edit(tables: Tables) -> None:
     show(
         intervals(tables["map_edit"].replace({"measure": names}), "measure", "condition", "share of forks"),
         f"What becomes of the false neighbour in {count(len(forks) // 3, 'fork')} of {graphs}, with 95% intervals. "
-        f"The dev graphs chose layer {int(choice['layer'])}, from the middle half, and a scale of {choice['scale']:g}. "
+        f"The dev graphs chose layer {int(choice['layer'])} and a scale of {choice['scale']:g}. "
         "Only one token is edited, so the model can still list true neighbours after the false one, and move to one "
         "of them.",
     )

@@ -6,7 +6,7 @@
 __all__ = ['NAMES', 'relations_example', 'vector_table', 'relation_vector', 'view_table', 'draw_view', 'probe_facts',
            'relations_study', 'readable', 'relations_finding']
 
-# %% ../../nbs/traversal/relations.ipynb #b9ca9d34
+# %% ../../nbs/traversal/relations.ipynb #8e32ab2d
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import combinations, groupby, islice
@@ -125,7 +125,7 @@ def draw_view(view: pd.DataFrame, layers: list[int]) -> go.Figure:
     titles = {"xaxis_title": "component 1", "yaxis_title": "component 2"}
     return figure.update_layout(template=THEME, height=300, legend_y=1.15, **titles)
 
-# %% ../../nbs/traversal/relations.ipynb #ab888aaf
+# %% ../../nbs/traversal/relations.ipynb #55e5e04d
 def _estimate_table(estimates: dict[str, Estimate]) -> pd.DataFrame:
     rows = pd.DataFrame([asdict(estimate) | {"form": form} for form, estimate in estimates.items()])
     return rows.rename(columns={"value": "estimate"})[["form", "estimate", "low", "high", "null", "n", "obstacle"]]
@@ -230,7 +230,7 @@ def relations_finding(tables: Tables) -> str:
         listed += f". For {doubted} it is ahead, but may only have learnt where each label is: rerun with random labels"
     return (
         f"A probe on the states is shown to beat the surface probe for **{len(ours)} of the 6** relations{listed}. "
-        f"Against chance, which is the paper's test, it passes for {len(literal)}. Whether an unnamed node is on a "
+        f"In the paper's form, at the label and against chance, {len(literal)} pass. Whether an unnamed node is on a "
         f"best path is read with an accuracy of {with_interval(path)}, where the surface probe scores "
         f"{number(path['null'])}."
     )

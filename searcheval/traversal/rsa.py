@@ -60,7 +60,7 @@ from .trials import Attempt, attempts, make_trial, trials
 from ..views.figures import edge_table
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/traversal/rsa.ipynb #4d03c1e9
+# %% ../../nbs/traversal/rsa.ipynb #157018f3
 def cosines(states: Float[torch.Tensor, "read width"]) -> Float[torch.Tensor, "read read"]:
     # In double precision, so that equal states give equal cosines, and ties stay ties.
     unit = torch.nn.functional.normalize(states.cpu().double(), dim=-1)
@@ -82,6 +82,7 @@ class Geometry:
     attempt: Attempt
     nodes: Float[np.ndarray, "step layer node node"]
     steps: Float[np.ndarray, "layer step step"]
+    site: str = AT_LABEL
 
 
 def geometries(
@@ -91,7 +92,7 @@ def geometries(
     if site != AT_LABEL:
         last_step = min(run.settings.trace_steps, run.settings.trace_steps if last_step is None else last_step)
     results = run.measure(similarities, [forks_of(a, last_step, site) for a in of], f"states, {label}, at {site}")
-    return (Geometry(attempt, found["nodes"], found["steps"]) for attempt, found in zip(of, results, strict=True))
+    return (Geometry(attempt, found["nodes"], found["steps"], site) for attempt, found in zip(of, results, strict=True))
 
 # %% ../../nbs/traversal/rsa.ipynb #9aa54590
 def rsa_example(run: Run) -> Tables:
@@ -104,7 +105,7 @@ def rsa_example(run: Run) -> Tables:
     example = pd.DataFrame(rows, columns=["row", "column", "cosine"]).assign(**about)
     return {"example": example, "example_graph": edge_table(trial.task, trial.walk.path)}
 
-# %% ../../nbs/traversal/rsa.ipynb #ca1789d7
+# %% ../../nbs/traversal/rsa.ipynb #0f8d3485
 def surface_confounds(attempt: Attempt, step: int) -> Float[np.ndarray, "pair k"]:
     "What the text says of each node, without joining any two: its history, and its number of mentions."
     task = attempt.trial.task
@@ -133,13 +134,21 @@ def step_alignments(
     }
 
 
+def _error_in_view(geometry: Geometry) -> float:
+    "The first step whose forks have an error behind them. A fork to Frontier writes over the last Next."
+    found = geometry.attempt.score
+    only_next = any(step.step == found.error_step and step.state_right for step in found.steps)
+    return (found.error_step or np.inf) + (only_next and geometry.site != AT_LABEL)
+
+
 def node_alignments(geometry: Geometry) -> pd.DataFrame:
     "A row for each step and layer of one attempt. Step 0 is before the first move."
     attempt, parts = geometry.attempt, []
     text = np.stack([text_distances(attempt), text_distances(attempt, first_only=True)])
     invented = {step.step for step in attempt.score.steps if step.invented}
+    in_view = _error_in_view(geometry)
     for step, similarity in enumerate(geometry.nodes):
-        when = {"step": step, "after_error": step >= (attempt.score.error_step or np.inf), "invented": step in invented}
+        when = {"step": step, "after_error": step >= in_view, "invented": step in invented}
         found = step_alignments(attempt, step, similarity, text)
         parts.append(pd.DataFrame(found | when | {"layer": np.arange(len(similarity))}))
     return pd.concat(parts).assign(
