@@ -20,7 +20,7 @@ from .passes import Piece
 from .tokens import Ids
 from .tree import Tree
 
-# %% ../../nbs/model/attribution.ipynb #b5962b78
+# %% ../../nbs/model/attribution.ipynb #c9cefefa
 LEVELS = (0.25, 0.75)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..store.settings import Settings
 
-# %% ../../nbs/study/stages.ipynb #f0114f5f
+# %% ../../nbs/study/stages.ipynb #39784bc7
 class Shape(NamedTuple):
     "A suite's mean trial. `prompt` counts the tokens that the others do not share, and `answer` a right scratchpad's."
 
