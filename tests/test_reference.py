@@ -16,9 +16,10 @@ from searcheval.stats.claims import CLAIMS, PROVEN, PROVEN_TO_SUPPORT, READS_VIS
 from searcheval.stats.preconditions import gate
 from searcheval.stats.verdicts import judge
 from searcheval.store.folder import RunFolder
-from searcheval.study.chapters import chapter_pages
+from searcheval.study.chapters import chapter_pages, execute, executed_notebook
 from searcheval.study.collection import find_runs, reference_folder
 from searcheval.study.findings import findings
+from searcheval.study.kernel import shared_kernel
 from searcheval.study.spot_checks import ROWS, spot_check
 from searcheval.traversal.behaviour import behaviour_evidence
 from searcheval.traversal.readout_tables import map_found
@@ -120,6 +121,14 @@ def test_a_frozen_run_is_read_and_never_written(tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(InputError, match="not empty"):
         CONTROL.freeze(tmp_path)
+
+
+def test_tables_from_before_the_readout_are_still_drawn(tmp_path):
+    earlier = RunFolder(shutil.copytree(REFERENCE / "gpt2", tmp_path / "earlier"))
+    assert not earlier.has("rsa", "readout") and "site" not in earlier.table("rsa", "layer")
+    with shared_kernel() as kernel:
+        execute("traversal/rsa", earlier, {}, kernel)
+    assert "At `label` in layer" in executed_notebook(earlier, "traversal/rsa").read_text()
 
 
 def test_running_one_chapter_again_keeps_the_others(tmp_path):
