@@ -2607,6 +2607,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'searcheval/tasks/statements.py'),
                                              'searcheval.tasks.statements._is_aside': ( 'tasks/statements.html#_is_aside',
                                                                                         'searcheval/tasks/statements.py'),
+                                             'searcheval.tasks.statements._is_one_list': ( 'tasks/statements.html#_is_one_list',
+                                                                                           'searcheval/tasks/statements.py'),
                                              'searcheval.tasks.statements._path_later': ( 'tasks/statements.html#_path_later',
                                                                                           'searcheval/tasks/statements.py'),
                                              'searcheval.tasks.statements._plain': ( 'tasks/statements.html#_plain',

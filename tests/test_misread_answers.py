@@ -11,6 +11,7 @@ import pytest
 from searcheval.errors import InputError
 from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.records import score_file, score_record
+from searcheval.tasks.replies import Reply, mark
 from searcheval.tasks.task import Task
 
 MISREAD = Path(__file__).parent / "data" / "misread"
@@ -98,3 +99,9 @@ def test_tied_paths_agree_with_networkx():
             tuple(p): nx.path_weight(task.graph, p, "weight") for p in nx.all_simple_paths(task.graph, "0", task.goal)
         }
         assert optimal_paths(task) == tuple(sorted(p for p in paths if paths[p] == min(paths.values())))
+
+
+@pytest.mark.parametrize("printed", ["3 [0, 1, 2, 3]", "(3, [0, 1, 2, 3])", "7 [0, 1, 2, 3]"])
+def test_a_printed_cost_is_not_the_first_node_of_the_path(printed):
+    chain = Task(tuple("0123"), (("0", "1", 1), ("1", "2", 1), ("2", "3", 1)), start="0", goal="3")
+    assert mark(chain, [Reply("", f"```python\nprint({printed!r})\n```", "program")])[1].path == tuple("0123")

@@ -149,7 +149,7 @@ def test_each_question_is_its_own_task(tmp_path):
 
 
 def test_a_result_that_labels_alone_could_give_is_not_supported(settings_of):
-    ids, verdicts = ["rsa.alignment", "rsa.text", "behaviour.prefix"], ["supported", "contradicted", "supported"]
+    ids, verdicts = ["rsa.alignment", "rsa.layers", "behaviour.prefix"], ["supported", "contradicted", "supported"]
     claims, kept = pd.DataFrame({"id": ids, "verdict": verdicts, "reason": ""}), settings_of(nx.path_graph(5))
     assert list(gate(claims, fact_table([fresh_labels(kept)])).verdict) == ["not measurable", *verdicts[1:]]
     assert gate(claims, fact_table([fresh_labels(replace(kept, labels="random"))])).equals(claims)

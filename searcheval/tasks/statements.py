@@ -143,7 +143,7 @@ def is_hedged(cue: re.Match[str], before: str) -> bool:
     is_rival = _RIVAL.search(before) or (_ONE_OF_MANY.search(before) and not re.match(f"{MOST}|{BETTER}", cue[0], re.I))
     return bool(is_purpose or is_rival or HEDGE.search(before + cue[0]))
 
-# %% ../../nbs/tasks/statements.ipynb #aaccd190
+# %% ../../nbs/tasks/statements.ipynb #a9de5a7d
 CONDITION = re.compile(
     r"\b(?:if|ignor\w+|unweighted|without|otherwise|for comparison|hops?|(?:number|terms) of edges|fewest)\b", re.I
 )
@@ -244,6 +244,12 @@ _BLANK = re.compile(rf"(?:{MARKUP}|[.\n]|A:){{0,40}}+")
 _LINE_END = re.compile(rf"(?:{MARKUP}|\.){{0,20}}+(?:\n|\Z)")
 
 
+def _is_one_list(path: Labelled, text: str) -> bool:
+    "Not a cost and then a list, as a program prints them: `3 [0, 2, 5]`."
+    opens_list = any(re.search(r"[\[({]", text[path[0].end : second.start]) for second in path[1:2])
+    return path[0].known and path[-1].known and not opens_list
+
+
 def _uncued(text: str, task: Task) -> Iterator[Statement]:
     "Paths that are praised after they are named, or that stand alone."
     listing, opening = LISTING.search(text), len(text) - len(text.lstrip())
@@ -260,7 +266,7 @@ def _uncued(text: str, task: Task) -> Iterator[Statement]:
             opens = begin - opening < 12 and statement.path[0] == task.start
             alone = _LINE_END.match(text, at)
             # A reply that is nothing but a list is the answer, wherever the list starts.
-            bare = _BLANK.fullmatch(text, opening, begin) and _BLANK.fullmatch(text, at) and path[-1].known
+            bare = _BLANK.fullmatch(text, opening, begin) and _BLANK.fullmatch(text, at) and _is_one_list(path, text)
             if ((opens and alone or bare) and not only_ends(path)) or (
                 (opens or alone) and is_whole(statement.labels, task)
             ):
