@@ -270,6 +270,7 @@ def test_work_grows_in_proportion_to_repetition(unit):
             score(NUMBERS, unit * (length // len(unit)))
         return sum(entry.callcount for entry in profile.getstats())
 
+    calls(100)  # or the first test to run would count the compiling of patterns
     assert calls(2000) < 5 * calls(500)
 
 
