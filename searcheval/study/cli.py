@@ -41,7 +41,7 @@ from searcheval.study.options import (
 from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
 from .scale_commands import commands, show_checks
 
-# %% ../../nbs/study/cli.ipynb #09a914b9
+# %% ../../nbs/study/cli.ipynb #75d2105e
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -158,8 +158,8 @@ def tasks(
     from searcheval.store.parameters import resolve
     from searcheval.study.task_files import batch_request, task_records
 
-    given = given_settings(overrides, graph=graph, start=start, goal=goal, labels=labels, directed=directed)
-    given |= given_settings(None, format=format, weight=weight)
+    own = {"graph": graph, "start": start, "goal": goal, "labels": labels, "directed": directed}
+    given = given_settings(overrides, None, format=format, weight=weight, **own)
     for record in task_records(resolve(None, None, topology, profile, settings=given)[0], suite, count):
         print(json.dumps(batch_request(record, batch) if batch else record))
 

@@ -5,30 +5,20 @@
 # %% auto #0
 __all__ = ['task_records', 'batch_request']
 
-# %% ../../nbs/study/task_files.ipynb #3effd92c
+# %% ../../nbs/study/task_files.ipynb #60247dec
 import hashlib
 import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..errors import one_of
-from ..store.own_graph import own_suite
+from ..store.own_graph import suite_tasks
 from ..store.settings import Settings
 from ..tasks.planner import optimal_paths
-from ..tasks.prompts import PHRASINGS, build_prompt
-from ..tasks.suites import make_suite
+from ..tasks.prompts import build_prompt
+from ..tasks.suites import phrasings_of
 from ..tasks.task import Task
 
-# %% ../../nbs/study/task_files.ipynb #64596d41
-def _suite(settings: Settings, suite: str, count: int | None) -> dict[str, Task]:
-    counts = {"base": settings.graphs, "long": settings.long_graphs, "dev": settings.dev_graphs}
-    usual = counts[one_of("suite", suite, counts)]
-    if settings.graph:
-        return own_suite(settings, suite, count or usual)
-    sizes = (settings.seed, settings.objectives, settings.small_graphs)
-    return make_suite(suite, count or usual, settings.topologies, *sizes)
-
-
+# %% ../../nbs/study/task_files.ipynb #048b48a1
 def _fields(task: Task) -> dict[str, Any]:
     # Arrow, which such tools load with, wants one type to a field, and the same keys in every object.
     edges = [{"source": u, "target": v, "weight": float(weight)} for u, v, weight in task.edges]
@@ -39,10 +29,8 @@ def _fields(task: Task) -> dict[str, Any]:
 
 def task_records(settings: Settings, suite: str = "base", count: int | None = None) -> Iterator[dict[str, Any]]:
     "A record for each task of a suite, in each phrasing."
-    for name, task in _suite(settings, suite, count).items():
-        index = int(name.rpartition("-")[2])
-        for turn in range(settings.phrasings):
-            phrasing = (index + index // 3 + len(task.topology) + turn) % len(PHRASINGS)
+    for name, task in suite_tasks(settings, suite, count).items():
+        for phrasing in phrasings_of(name, task, settings.phrasings):
             prompt = build_prompt(task, phrasing, settings.shots, settings.template).text
             yield {
                 "id": f"{name}-{hashlib.sha256(prompt.encode()).hexdigest()[:8]}",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Trial', 'make_trial', 'tasks_of', 'trials', 'treated_trials', 'Attempt', 'attempts', 'replayed_steps']
 
-# %% ../../nbs/traversal/trials.ipynb #afc629d0
+# %% ../../nbs/traversal/trials.ipynb #16bcd34d
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,16 +25,16 @@ from searcheval.model.modes import (
 )
 from ..model.run import Run
 from ..model.tokens import Tokens
-from ..store.own_graph import own_suite
+from ..store.own_graph import suite_tasks
 from ..store.results import Result
 from ..tasks.parser import Trace, parse
 from ..tasks.planner import optimal_paths
-from ..tasks.prompts import PHRASINGS, Mention, build_prompt, write_scratchpad
+from ..tasks.prompts import Mention, build_prompt, write_scratchpad
 from ..tasks.scoring import Score, score_trace
-from ..tasks.suites import band, make_suite
+from ..tasks.suites import band, phrasings_of
 from ..tasks.task import Task
 
-# %% ../../nbs/traversal/trials.ipynb #0a5f38d9
+# %% ../../nbs/traversal/trials.ipynb #81892d7c
 @dataclass(frozen=True)
 class Trial:
     graph: str
@@ -65,25 +65,16 @@ def make_trial(run: Run, graph: str, task: Task, phrasing: int = 0) -> Trial:
 
 def tasks_of(run: Run, suite: str, count: int | None = None) -> dict[str, Task]:
     "At most `count` tasks of the suite `base`, `long` or `dev`, by id. An id gives the same task whatever the count."
-    settings = run.settings
-    counts = {"base": settings.graphs, "long": settings.long_graphs, "dev": settings.dev_graphs}
-    usual = counts[one_of("suite", suite, counts)]
-    count = usual if count is None else count
-    if settings.graph:
-        return own_suite(settings, suite, count)
-    return make_suite(suite, count, settings.topologies, settings.seed, settings.objectives, settings.small_graphs)
+    return suite_tasks(run.settings, suite, count)
 
 
 def trials(run: Run, suite: str, count: int | None = None) -> list[Trial]:
     "The run's trials of the suite `base`, `long` or `dev`: of `count` graphs, or of as many as the settings say."
-    settings, tasks = run.settings, tasks_of(run, suite, count)
-    made = []
-    for name, task in tasks.items():
-        # Not in step with the objective, which also cycles through three.
-        index = int(name.rpartition("-")[2])
-        first = index + index // 3 + len(task.topology)
-        made += [make_trial(run, name, task, (first + turn) % len(PHRASINGS)) for turn in range(settings.phrasings)]
-    return made
+    return [
+        make_trial(run, name, task, phrasing)
+        for name, task in tasks_of(run, suite, count).items()
+        for phrasing in phrasings_of(name, task, run.settings.phrasings)
+    ]
 
 
 def treated_trials(run: Run, suite: str, count: int | None = None) -> list[Trial]:
