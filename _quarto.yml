@@ -1,5 +1,4 @@
-# The book. `searcheval book` lays out a run's pages beside a copy of this file, keeping the chapters that were run.
-# A chapter listed here as traversal/NAME.qmd is the notebook nbs/traversal/NAME.ipynb.
+# The book. `searcheval book` lays out a run's pages beside a copy of this file, and fills in the chapters that were run.
 project:
   type: book
   output-dir: _book
@@ -9,37 +8,6 @@ book:
   subtitle: Where does a language model's multi-step reasoning break?
   search: false # it needs a web server, and the book must work from a folder
   page-navigation: true
-  chapters:
-    - index.qmd
-    - study/compare.qmd # only where there are several runs
-    - part: Graph traversal
-      chapters:
-        - traversal/behaviour.qmd
-        - traversal/viewer.qmd
-        - traversal/regimes.qmd
-        - traversal/hybrid.qmd
-        - traversal/rsa.qmd
-        - traversal/relations.qmd
-        - traversal/attention.qmd
-        - traversal/drift.qmd
-        - traversal/criteria.qmd
-        - traversal/patching.qmd
-        - traversal/ablation.qmd
-        - traversal/steering.qmd
-        - traversal/remedies.qmd
-        - traversal/diagnosis.qmd
-    - part: Proof DAGs
-      chapters:
-        - dags/probes.qmd
-        - dags/baselines.qmd
-        - dags/reconstruction.qmd
-        - dags/depth_span.qmd
-        - dags/correctness.qmd
-        - dags/gsm8k.qmd
-    - part: The instruments
-      chapters:
-        - model/control.qmd
-        - traversal/trust.qmd
   appendices: # only in the reference study's book
     - docs/verdicts.md
     - docs/reference.md
@@ -48,6 +16,7 @@ book:
     - docs/graphs.md
     - docs/scoring.md
     - docs/api.md
+    - docs/chapters.md
     - docs/batches.md
     - docs/results.md
     - docs/methods.md

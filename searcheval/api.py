@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Report', 'load_model', 'diagnose', 'open_report', 'reports', 'compare', 'wrap_model']
 
-# %% ../nbs/api.ipynb #24eb1056
+# %% ../nbs/api.ipynb #662cb00e
 from collections.abc import Sequence
 from dataclasses import dataclass
 from inspect import signature
@@ -14,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 
+from .contents.notebooks import with_code
 from .errors import one_of
 from .model import models
 from .model.models import Model, wrap_model  # noqa: F401 (it is part of the API)
@@ -25,11 +26,10 @@ from .study.chapters import diagnosis, select_chapters
 from .study.collection import find_runs
 from .study.findings import findings
 from .study.index import answer
-from .study.studies import carry_out
 
 _all_ = ["wrap_model"]
 
-# %% ../nbs/api.ipynb #a17b9979
+# %% ../nbs/api.ipynb #c697743b
 @dataclass(frozen=True)
 class Report:
     "The results in the run's folder `path`. Reading them needs no model."
@@ -57,6 +57,11 @@ class Report:
         "All the tables of a chapter, by name."
         return RunFolder(self.path).tables(one_of("chapter of this run", chapter, self.manifest["chapters"]))
 
+    def finding(self, chapter: str) -> str:
+        "What a chapter found, in a few sentences of Markdown."
+        tables, said = self.tables(chapter), with_code(select_chapters(chapter)[0]).finding
+        return said(tables) if said else ""
+
     def render(self) -> Path:
         "Render the book, and return its first page."
         return render_any(self.path)
@@ -80,8 +85,8 @@ def diagnose(
         one_of("parameter", name, list(signature(open_run).parameters)[1:])
     run = open_run(model, **parameters)
     named = chapters if chapters is None or isinstance(chapters, str) else ",".join(chapters)
-    for name in select_chapters("behaviour" if run.settings.traces else named, run.settings):
-        carry_out(run, name)
+    for chapter in select_chapters(None if run.settings.traces else named, run.settings):
+        with_code(chapter).carry_out(run)
     return Report(run.folder.path)
 
 

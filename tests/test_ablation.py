@@ -5,12 +5,12 @@ import pytest
 import torch
 import transformers
 
+from searcheval.contents.claims import REPLAY
 from searcheval.model.attribution import head_attributions
 from searcheval.model.engine import Engine
 from searcheval.model.modes import replay_contexts
 from searcheval.model.programs import drive
 from searcheval.model.run import open_run
-from searcheval.stats.claims import REPLAY
 from searcheval.stats.preconditions import Fact, fact_table, gate
 from searcheval.stats.verdicts import judge
 from searcheval.traversal.ablation_evidence import (

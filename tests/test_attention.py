@@ -27,7 +27,7 @@ from searcheval.traversal.attention_classes import (
     step_roles,
 )
 from searcheval.traversal.attention_dilution import dilution
-from searcheval.traversal.attention_evidence import attention_evidence, guided_row, replay_row
+from searcheval.traversal.attention_evidence import attention_evidence, attention_row, guided_row
 from searcheval.traversal.attention_orders import depth_profile, order_alignments, order_distances, order_ranks
 from searcheval.traversal.attention_tables import attention_tables
 from searcheval.traversal.observations import key_groups, observe_job
@@ -118,7 +118,7 @@ HABITS = {
 
 @pytest.mark.parametrize("habit", HABITS)
 def test_a_fixed_habit_stays_inside_the_range(blanks, habit):
-    rows = pd.DataFrame([replay_row(attending(blank, HABITS[habit])) for blank in blanks[:3]])
+    rows = pd.DataFrame([attention_row(attending(blank, HABITS[habit])) for blank in blanks[:3]])
     for name, slack in (("state", 1e-3), ("recent", 1e-3), ("entropy", 0.01)):
         assert (rows[name] >= rows[f"{name}_lowest"] - slack).all(), name
         assert (rows[name] <= rows[f"{name}_highest"] + slack).all(), name
@@ -131,10 +131,10 @@ def test_even_attention_is_predicted_exactly(comb):
 
 
 def test_real_drift_leaves_the_range(blanks):
-    drifting = replay_row(attending(blanks[1], lambda step, groups: np.where(groups == 1, step**2, 1.0)))
+    drifting = attention_row(attending(blanks[1], lambda step, groups: np.where(groups == 1, step**2, 1.0)))
     assert drifting["recent"] > drifting["recent_highest"] + 0.2 and drifting["state"] < drifting["state_lowest"]
     logits = np.random.default_rng(0).normal(size=2000)
-    cooling = replay_row(attending(blanks[1], lambda step, groups: np.exp(logits[: len(groups)] * 4 / step)))
+    cooling = attention_row(attending(blanks[1], lambda step, groups: np.exp(logits[: len(groups)] * 4 / step)))
     assert cooling["entropy"] > cooling["entropy_highest"] + 0.5
 
 
@@ -165,7 +165,7 @@ def test_orders_against_networkx_and_scipy(blanks):
 def test_attention_that_follows_dfs_contradicts_no_algorithm(blanks):
     rng = np.random.default_rng(0)
     searching = [planted_replays(rng, [blank], World(frontier=100))[0] for blank in blanks]
-    tables = [pd.DataFrame(map(row, searching)) for row in (replay_row, guided_row)]
+    tables = [pd.DataFrame(map(row, searching)) for row in (attention_row, guided_row)]
     found = pick(judge(attention_evidence(*tables, 2000)), id="attention.no_algorithm")
     assert found.verdict == "contradicted" and found.reason.startswith("DFS")
 
@@ -180,7 +180,7 @@ def test_attention_that_follows_dfs_contradicts_no_algorithm(blanks):
     ],
 )
 def test_onset_is_not_measurable_without_spread_errors(replays, trace, reason):
-    tables = pd.DataFrame(map(replay_row, replays)), pd.DataFrame(guided_row(trace(replay)) for replay in replays)
+    tables = pd.DataFrame(map(attention_row, replays)), pd.DataFrame(guided_row(trace(replay)) for replay in replays)
     found = pick(judge(attention_evidence(*tables, 200)), id="attention.entropy_onset")
     assert found.verdict == "not measurable" and reason in found.reason and "nan" not in found.reason
 

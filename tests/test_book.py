@@ -8,16 +8,17 @@ from urllib.parse import unquote, urlsplit
 import nbformat
 import pandas as pd
 import pytest
+import yaml
 from conftest import CHROMIUM
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from playwright.sync_api import sync_playwright
 
+from searcheval.contents.registry import all_claims, book_root, chapters, page_of
 from searcheval.model.run import open_run
-from searcheval.stats.claims import CLAIMS
 from searcheval.store.folder import RunFolder
 from searcheval.study.book import _is_ours, render
-from searcheval.study.chapters import book_config, chapter_pages, executed_notebook
+from searcheval.study.chapters import executed_notebook
 from searcheval.study.pages import to_page
 from searcheval.traversal.looks import look_tables
 from searcheval.traversal.trials import attempts, trials
@@ -26,7 +27,8 @@ from searcheval.views.viewer import show_viewer
 
 AWKWARD = "<script>window.ran = 1</script>\n:::\n```\n{{< meta title >}} *a* $x$ @fig-1 ` &amp; -- it's"
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-MANUAL = [name.removesuffix(".md") for name in book_config()["book"]["appendices"]]
+PAGES = [page_of(chapter) for chapter in chapters().values()]
+MANUAL = [name[:-3] for name in yaml.safe_load((book_root() / "_quarto.yml").read_text())["book"]["appendices"]]
 DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))"
 STRAY = re.compile(r"\bnan\b|<NA>|:::|#\||# Parameters|\*\*", re.I)
 
@@ -62,7 +64,7 @@ def is_broken(url):
     return not path.exists() or (parts.fragment and f'id="{unquote(parts.fragment)}"' not in path.read_text())
 
 
-@pytest.mark.parametrize("name", ["index", "study/compare", *chapter_pages().values(), *MANUAL])
+@pytest.mark.parametrize("name", ["index", "study/compare", *PAGES, *MANUAL])
 def test_a_page_draws_with_no_error_and_no_network(book, page, name):
     path = book / f"{name}.html"
     page.goto(path.as_uri())
@@ -73,7 +75,7 @@ def test_a_page_draws_with_no_error_and_no_network(book, page, name):
         page.evaluate("document.querySelectorAll('.quoted, .trace-viewer, pre.python').forEach(e => e.remove())")
         assert not STRAY.search(page.inner_text("main"))
         assert "# Parameters" not in page.content() and "default_exp" not in page.content()
-    assert page.locator(".sidebar-navigation a.sidebar-link").count() > len(chapter_pages())  # a book, not a website
+    assert page.locator(".sidebar-navigation a.sidebar-link").count() > len(PAGES)  # a book, not a website
     links = set(page.eval_on_selector_all("a[href]", "links => links.map(link => link.href)"))
     assert [url for url in links if url.startswith("file:") and is_broken(url)] == []
     assert path.stat().st_size < 3e6
@@ -81,9 +83,11 @@ def test_a_page_draws_with_no_error_and_no_network(book, page, name):
 
 def test_the_first_page_has_every_claim_and_says_whose_they_are(book, page):
     page.goto((book / "index.html").as_uri())
-    assert page.locator("table.verdicts tbody tr").count() == len(CLAIMS) == 74
-    assert page.locator("table.verdicts tbody a").count() == len(CLAIMS)
-    assert all(words in page.inner_text("main") for words in ("other, smaller models", "--model phi-3-mini", *CLAIMS))
+    assert page.locator("table.verdicts tbody tr").count() == len(all_claims()) == 74
+    assert page.locator("table.verdicts tbody a").count() == len(all_claims())
+    assert all(
+        words in page.inner_text("main") for words in ("other, smaller models", "--model phi-3-mini", *all_claims())
+    )
     assert [path.name for path in book.rglob("*") if path.stat().st_size > 3e6] == ["figures.js"]
     assert _is_ours(book)  # so that it can be rendered again
 
@@ -168,7 +172,7 @@ def test_model_text_stays_text(page, tmp_path):
     assert page.get_by_text("A label:").text_content() == "A label: " + " ".join(AWKWARD.split())
 
 
-@pytest.mark.parametrize("name", ["index", *chapter_pages().values()])
+@pytest.mark.parametrize("name", ["index", *PAGES])
 def test_a_run_with_little_to_measure_has_clean_pages(finished_run, name):
     text = to_page(nbformat.read(executed_notebook(RunFolder(finished_run[0]), name), as_version=4))
     said = re.sub(r'(?s)\{\.python .*?\n```+\n|<script>.*?</script>|(data-\w+|href)="[^"]*"', "", text)

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from searcheval.stats.claims import GUIDED, REPLAY
+from searcheval.contents.claims import GUIDED, REPLAY
 from searcheval.stats.estimates import Estimate, estimate_rate
 from searcheval.stats.preconditions import Fact, fact_table
 from searcheval.stats.verdicts import Ruling, judge

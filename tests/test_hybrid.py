@@ -24,7 +24,8 @@ from searcheval.traversal.ballots import (
     pick_graphs,
     rejection,
 )
-from searcheval.traversal.hybrid import hybrid_finding, hybrid_study, hybrid_trials, model_choices
+from searcheval.traversal.hybrid import hybrid_finding, hybrid_study
+from searcheval.traversal.measures.model_choice import hybrid_trials, model_choices
 
 
 class Answers:

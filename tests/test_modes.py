@@ -10,7 +10,8 @@ from tiny import make_network, make_tokenizer
 from searcheval.model.models import wrap_model
 from searcheval.model.run import open_run
 from searcheval.tasks.prompts import write_scratchpad
-from searcheval.traversal.behaviour import behaviour_evidence, behaviour_finding, behaviour_study
+from searcheval.traversal.behaviour import behaviour_finding, behaviour_study
+from searcheval.traversal.reports.behaviour_tables import behaviour_evidence
 from searcheval.traversal.trials import attempts, replayed_steps, trials
 
 

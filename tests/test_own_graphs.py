@@ -11,12 +11,13 @@ import pandas as pd
 import papermill
 import pytest
 
+from searcheval.contents.registry import book_root
 from searcheval.errors import InputError
 from searcheval.model.run import open_run
 from searcheval.stats.preconditions import fact_table, gate
 from searcheval.store.folder import RunFolder
 from searcheval.store.own_graph import fresh_labels, graph_file, graph_note, own_suite
-from searcheval.store.settings import book_root, load_settings
+from searcheval.store.settings import load_settings
 from searcheval.study.kernel import shared_kernel
 from searcheval.study.pages import to_page
 from searcheval.tasks import graphs

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 
 from searcheval.store.packing import PACKED_FROM
 from searcheval.store.results import Store
@@ -63,12 +63,13 @@ def test_a_damaged_packed_file_is_never_read_as_numbers(tmp_path, spoil):
         assert store.get("ab") is None
 
 
-def test_a_store_of_format_1_opens_whole_and_stays_plain(tmp_path):
+def test_a_store_of_format_1_opens_whole_and_is_marked_at_the_first_write(tmp_path):
     (tmp_path / "store.json").write_text('{"format": 1}')
     (tmp_path / "ab").mkdir()
     save_file({"states": STATES}, tmp_path / "ab/ab.safetensors", metadata={"json": '{"text": "Room 3"}'})
     store = Store(tmp_path)
     assert same_bits(store.get("ab")["states"], STATES) and store.get("ab")["text"] == "Room 3"
-    store.put("cd", {"states": STATES})
-    assert same_bits(load_file(store.path("cd"))["states"], STATES)
     assert json.loads((tmp_path / "store.json").read_text()) == {"format": 1}
+    store.put("cd", {"states": STATES})
+    assert json.loads((tmp_path / "store.json").read_text()) == {"format": 2}
+    assert all(same_bits(Store(tmp_path).get(key)["states"], STATES) for key in ("ab", "cd"))

@@ -9,11 +9,11 @@ import torch
 import transformers
 
 from searcheval.api import diagnose
+from searcheval.contents import claims as named
+from searcheval.contents.registry import all_claims
 from searcheval.dags.reconstruction import Rebuilt, reconstruction_evidence
 from searcheval.model.models import CONTROL_FOLDER
 from searcheval.model.run import outside_training
-from searcheval.stats import claims as named
-from searcheval.stats.claims import CLAIMS
 from searcheval.stats.preconditions import PRECONDITIONS, Fact, fact_table, gate
 from searcheval.stats.verdicts import judge
 from searcheval.store.folder import RunFolder
@@ -36,17 +36,17 @@ def rows(**verdicts):
 
 
 def test_every_need_is_a_precondition_or_an_earlier_claim_of_the_chapter():
-    for at, claim in enumerate(CLAIMS.values()):
-        earlier = {name for name in list(CLAIMS)[:at] if name.partition(".")[0] == claim.id.partition(".")[0]}
+    for at, claim in enumerate(all_claims().values()):
+        earlier = {name for name in list(all_claims())[:at] if name.partition(".")[0] == claim.id.partition(".")[0]}
         assert set(claim.needs) <= set(PRECONDITIONS) | earlier
 
 
 def test_each_chapter_checks_all_that_its_claims_need(finished_run):
     folder = RunFolder(finished_run[0])
     for chapter in filter(folder.has, folder.manifest["chapters"]):
-        needs = {need for name in folder.table(chapter, "claims").id for need in CLAIMS[name].needs}
+        needs = {need for name in folder.table(chapter, "claims").id for need in all_claims()[name].needs}
         checked = folder.table(chapter, "preconditions").precondition if folder.has(chapter, "preconditions") else ()
-        assert needs - UNPROVEN - set(CLAIMS) <= set(checked), chapter
+        assert needs - UNPROVEN - set(all_claims()) <= set(checked), chapter
 
 
 @pytest.mark.parametrize("verdict", ["supported", "contradicted", "inconclusive"])

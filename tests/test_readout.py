@@ -15,9 +15,10 @@ from searcheval.store.folder import RunFolder
 from searcheval.tasks.graphs import make_task
 from searcheval.tasks.prompts import write_scratchpad
 from searcheval.tasks.task import Task
-from searcheval.traversal import readout, rsa
+from searcheval.traversal import readout
 from searcheval.traversal.forks import forks_of, node_sequences
 from searcheval.traversal.map_edits import EDITED, RANDOM, map_editor
+from searcheval.traversal.measures import geometry
 from searcheval.traversal.observations import replays_at
 from searcheval.traversal.readout_tables import at_best, follows_edit, map_found, readout_tables
 from searcheval.traversal.signatures import visited_site
@@ -113,7 +114,7 @@ def test_an_error_in_next_is_not_in_view_of_the_fork_that_rewrites_it(run):
     text = write_scratchpad(trial.task, (path[0], path[3], path[4])).text
     attempt = Attempt(trial, "guided", run.model.tokenizer.extend(start, text), len(start.text))
     for site, after in (("label", [False, True, True]), ("frontier", [False, False, True])):
-        rows = rsa.alignment_table(rsa.geometries(run, [attempt], "", site=site))
+        rows = geometry.alignment_table(geometry.geometries(run, [attempt], "", site=site))
         assert rows.groupby("step").after_error.all().tolist() == after
 
 
@@ -142,9 +143,9 @@ def test_the_control_model_holds_its_map_at_frontier_and_follows_an_edit(finishe
 
 def test_dev_graphs_choose_frontier_for_the_control_model():
     run = open_run("control", profile="smoke", settings="dev_graphs=8")
-    (site, layer), late = rsa.best_place(run), attempts(run, "replay", trials(run, "long"))
+    (site, layer), late = geometry.best_place(run), attempts(run, "replay", trials(run, "long"))
     assert site == visited_site(run) == "frontier"
-    rows = rsa.alignment_table(rsa.geometries(run, late, "", 1, site))
+    rows = geometry.alignment_table(geometry.geometries(run, late, "", 1, site))
     by_step = rows[rows.layer == layer].groupby("step").partial.mean()
     assert by_step[0] > 0.2 and by_step[1] > 0.2  # after a step, a fork that changed only Current would find nothing
 

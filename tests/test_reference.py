@@ -9,28 +9,31 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from searcheval.contents import registry
+from searcheval.contents.claims import PROVEN, PROVEN_TO_SUPPORT, READS_VISITED
+from searcheval.contents.registry import all_claims
 from searcheval.dags.scores import METRICS, middle_against_ends
 from searcheval.errors import InputError
 from searcheval.model.run import open_run
-from searcheval.stats.claims import CLAIMS, PROVEN, PROVEN_TO_SUPPORT, READS_VISITED
 from searcheval.stats.preconditions import gate
 from searcheval.stats.verdicts import judge
 from searcheval.store.folder import RunFolder
-from searcheval.study.chapters import chapter_pages, execute, executed_notebook
+from searcheval.study.chapters import execute, executed_notebook
 from searcheval.study.collection import find_runs, reference_folder
 from searcheval.study.findings import findings
 from searcheval.study.kernel import shared_kernel
-from searcheval.study.spot_checks import ROWS, spot_check
-from searcheval.traversal.behaviour import behaviour_evidence
+from searcheval.study.spot_checks import spot_check
 from searcheval.traversal.readout_tables import map_found
+from searcheval.traversal.reports.behaviour_tables import behaviour_evidence
 
 REFERENCE, DATA = reference_folder(), Path(__file__).parents[2] / "shared" / "data"
+ROWS = {name: chapter.rows for name, chapter in registry.chapters().items() if chapter.rows}
 MAIN, CONTROL = (RunFolder(REFERENCE / name) for name in ("smollm2-135m-instruct", "control"))
 NUMBERS = ["id", "estimate", "low", "high", "null", "n", "verdict"]
 
 
 def test_it_is_whole_and_small():
-    assert all(set(folder.manifest["chapters"]) == set(chapter_pages()) for folder in (MAIN, CONTROL))
+    assert all(set(folder.manifest["chapters"]) == set(registry.chapters()) for folder in (MAIN, CONTROL))
     assert all(member.folder.frozen for member in find_runs())
     assert sum(path.stat().st_size for path in REFERENCE.rglob("*") if path.is_file()) <= 15e6
 
@@ -38,7 +41,7 @@ def test_it_is_whole_and_small():
 def test_every_claim_has_a_verdict_and_most_rest_on_data():
     kept = pd.read_csv(REFERENCE / "claims.csv")
     pd.testing.assert_frame_equal(findings(find_runs())[[*NUMBERS, "run"]], kept[[*NUMBERS, "run"]], check_dtype=False)
-    assert kept.id.tolist() == list(CLAIMS) and (kept.verdict != "not measurable").sum() > len(kept) / 2
+    assert kept.id.tolist() == list(all_claims()) and (kept.verdict != "not measurable").sum() > len(kept) / 2
 
 
 @pytest.mark.parametrize(
@@ -60,7 +63,7 @@ def test_every_verdict_meets_its_preconditions():
 def test_an_instrument_counts_as_unproven_only_while_it_finds_nothing_in_the_control_model():
     verdicts = CONTROL.claims().set_index("id").verdict
     for need in (PROVEN, PROVEN_TO_SUPPORT):
-        assert {verdicts[name] for name, claim in CLAIMS.items() if need in claim.needs} <= {
+        assert {verdicts[name] for name, claim in all_claims().items() if need in claim.needs} <= {
             "inconclusive",
             "not measurable",
         }

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from searcheval.stats.claims import CLAIMS
+from searcheval.contents.registry import all_claims
 from searcheval.store.folder import RunFolder
 
 ROOT, BIN = Path(__file__).parents[1], Path(sys.executable).parent
@@ -31,12 +31,12 @@ def test_every_claim_gets_a_verdict(finished_run):
     folder, printed = finished_run
     claims = pd.read_csv(folder / "claims.csv")
     assert list(claims.columns[:8]) == ["id", "estimate", "low", "high", "null", "n", "verdict", "reason"]
-    assert claims.id.tolist() == list(CLAIMS) and claims.reason.notna().all()
+    assert claims.id.tolist() == list(all_claims()) and claims.reason.notna().all()
     assert set(claims.verdict) <= {"supported", "contradicted", "inconclusive", "not measurable"}
     judged = claims[claims.verdict != "not measurable"].set_index("id")
     assert judged.estimate.notna().all()
     assert judged.drop("diagnosis.gap")[["low", "high"]].notna().all(axis=None)  # a count of conditions has no interval
-    assert all(name in printed for name in CLAIMS)
+    assert all(name in printed for name in all_claims())
     manifest = json.loads((folder / "manifest.json").read_text())
     assert manifest["model"]["dtype"] and manifest["settings"]["thinking"] is False and "torch" in manifest["versions"]
 
@@ -44,7 +44,9 @@ def test_every_claim_gets_a_verdict(finished_run):
 def test_planted_effects_are_found_and_their_confounds_are_not(finished_run):
     rates = RunFolder(finished_run[0]).table("trust", "rates")
     planted = ("behaviour", "rsa", "attention", "drift", "criteria", "relations", "patching", "steering")
-    assert set(rates.claim) == {n for n, claim in CLAIMS.items() if claim.test != "within" and n.startswith(planted)}
+    assert set(rates.claim) == {
+        n for n, claim in all_claims().items() if claim.test != "within" and n.startswith(planted)
+    }
     supported = rates.groupby(["form", "effect"]).estimate.mean()  # pooled, since smoke has few studies a claim
     assert supported["ours", False] <= 0.1 and supported["ours", True] >= 0.8
     assert supported["paper's", False] > 0.5

@@ -1,10 +1,10 @@
 import pytest
 
+from searcheval.contents.registry import book_root
 from searcheval.errors import InputError
 from searcheval.store.folder import RunFolder
-from searcheval.store.parameters import folder_name, frozen_settings, resolve
-from searcheval.store.settings import book_root, load_settings
-from searcheval.study.sweep.grid import make_cell
+from searcheval.store.parameters import frozen_settings, resolve
+from searcheval.store.settings import load_settings
 from searcheval.study.verify import recorded_settings
 from searcheval.views.prose import size_cuts
 
@@ -33,10 +33,13 @@ def test_the_caller_beats_the_environment_which_beats_the_file(monkeypatch):
         ({"topologies": "ring"}, "choose from line, tree, clustered"),
         ({"profile": "fast"}, "choose from smoke, quick, paper"),
         ({"sed": 1}, "unknown setting 'sed'"),
-        ({"graphs": "many"}, "graphs must be a whole number"),
-        ({"graphs": 0}, "from 1 to"),
-        ({"token_factor": "nan"}, "token_factor must be a number"),
-        ({"thinking": "maybe"}, "value of thinking"),
+        ({"graphs": "many"}, "graphs should be a valid integer, not 'many'"),
+        ({"graphs": 0}, "graphs should be greater than or equal to 1"),
+        ({"token_factor": "nan"}, "token_factor should be"),
+        ({"thinking": "maybe"}, "thinking should be a valid boolean"),
+        ({"dtype": "half"}, "dtype should be 'auto', 'float32'"),
+        ({"votes": 0}, "votes should be greater than or equal to 1"),
+        ({"program_budgets": 101}, "program_budgets should be less than or equal to 100"),
         ({"template": "nowhere.txt"}, "nowhere.txt"),
     ],
 )
@@ -88,10 +91,11 @@ def released_quick(tmp_path):
     return folder
 
 
-def test_a_larger_quick_run_of_an_earlier_release_goes_on_with_its_own_sizes(released_quick):
+def test_a_larger_quick_run_of_an_earlier_release_is_read_with_its_own_sizes(released_quick):
     was = released_quick.manifest["settings"]
+    sizes = RELEASED_QUICK | {"complex_graphs": 0, "program_budgets": 4}  # the changelog's upgrade step
     resumed, read, verified = (
-        resolve(out=released_quick.path)[0],
+        resolve(out=released_quick.path, settings=sizes)[0],
         frozen_settings(released_quick),
         recorded_settings(released_quick.manifest, {}),
     )
@@ -99,35 +103,18 @@ def test_a_larger_quick_run_of_an_earlier_release_goes_on_with_its_own_sizes(rel
     assert (resumed.complex_graphs, resumed.program_budgets, resumed.edit_graphs) == (0, 4, 10)
 
 
-@pytest.mark.parametrize("asked", ["edit_graphs=8", "program_budgets=2", "complex_graphs=4", "seed=1"])
-def test_such_a_run_still_refuses_what_the_caller_asks_otherwise(released_quick, asked):
-    with pytest.raises(InputError, match=f"holds a run with {asked.partition('=')[0]}"):
-        released_quick.check_settings(resolve(out=released_quick.path, settings=asked)[0].recorded())
-
-
-def test_such_a_run_does_not_overrule_an_edited_file(released_quick, own_file):
-    own_file.write_text(shipped().replace("map_graphs = 2", "map_graphs = 5"))
-    with pytest.raises(InputError, match="map_graphs = 3, not 5"):
+def test_such_a_run_is_not_continued_with_other_sizes(released_quick):
+    with pytest.raises(InputError, match="holds a run with"):
         released_quick.check_settings(resolve(out=released_quick.path)[0].recorded())
-
-
-def test_a_run_of_this_release_lends_no_sizes(tmp_path):
-    settings, folder = resolve(out=tmp_path / "new", settings="edit_graphs=10")
-    folder.open(settings.recorded(), {"identity": "some"})
-    assert resolve(out=folder.path)[0].edit_graphs == 8
 
 
 def test_a_page_lists_the_changed_sizes_that_the_run_used(released_quick):
     manifest = released_quick.manifest
-    assert size_cuts(manifest | {"chapters": {"rsa": {}}}) == ""
-    assert size_cuts(manifest | {"chapters": {"remedies": {}}}) == "forced_steps 2 (for 1)"
-    assert size_cuts(manifest | {"chapters": {"regimes": {}}}) == "complex_graphs 0 (for 4), program_budgets 4 (for 2)"
-
-
-def test_a_sweep_finds_such_a_run_among_its_cells(released_quick, tmp_path):
-    now, old = load_settings(), tmp_path / folder_name(frozen_settings(released_quick))
-    assert make_cell(now, "rsa", tmp_path, {}).folder.name == folder_name(now) != old.name
-    released_quick.path.rename(old)
-    cell = make_cell(now, "rsa", tmp_path, {})
-    assert cell.folder == old and resolve(**cell.parameters, out=old)[0].edit_graphs == 10
-    assert make_cell(now, "rsa", tmp_path, {"edit_graphs": "8"}).folder.name == folder_name(now)
+    shared = "edit_graphs 10 (for 8), map_graphs 3 (for 2)"
+    assert size_cuts(manifest | {"chapters": {"rsa": {}}}) == shared
+    listed = {name: size_cuts(manifest | {"chapters": {name: {}}}) for name in ("remedies", "regimes", "diagnosis")}
+    assert {name: set(text.split(", ")) - set(shared.split(", ")) for name, text in listed.items()} == {
+        "remedies": {"forced_steps 2 (for 1)"},
+        "regimes": {"complex_graphs 0 (for 4)", "program_budgets 4 (for 2)"},
+        "diagnosis": {"steered_steps 3 (for 2)"},
+    }

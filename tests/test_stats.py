@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from searcheval.stats.claims import CLAIMS
+from searcheval.contents.registry import all_claims
 from searcheval.stats.estimates import Estimate, estimate_mean, estimate_rate, rate_interval, summarize
 from searcheval.stats.verdicts import holm, judge
 
@@ -116,9 +116,9 @@ def test_every_estimate_of_a_claim_must_support_it():
 @pytest.mark.skipif(not SHARED_CLAIMS.exists(), reason="the list of the papers' claims is not beside this checkout")
 def test_claims_are_tested_as_listed():
     listed = {row["id"]: row for row in csv.DictReader(SHARED_CLAIMS.open(encoding="utf-8"))}
-    chapters = {name.partition(".")[0] for name in CLAIMS}
-    assert list(CLAIMS) == [name for name in listed if name.partition(".")[0] in chapters]
-    for claim in CLAIMS.values():
+    chapters = {name.partition(".")[0] for name in all_claims()}
+    assert list(all_claims()) == [name for name in listed if name.partition(".")[0] in chapters]
+    for claim in all_claims().values():
         row = listed[claim.id]
         assert (claim.test, claim.mode, claim.section) == (row["test"], row["mode"], row["section"])
         assert claim.reported is None or claim.reported == (float(row["reported_low"]), float(row["reported_high"]))

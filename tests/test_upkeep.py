@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from test_run import call, refused
 
+from searcheval.contents import registry
 from searcheval.errors import InputError
 from searcheval.model.capture import Read
 from searcheval.model.decoding import write
@@ -21,9 +22,9 @@ from searcheval.model.run import open_run
 from searcheval.store.folder import RunFolder
 from searcheval.store.results import About, Store
 from searcheval.store.upkeep import inventory, prunable
-from searcheval.study.chapters import chapter_pages, executed_notebook
+from searcheval.study.chapters import executed_notebook
 from searcheval.study.editions import executed
-from searcheval.study.verify import STUDIES, recorded_settings, result_difference, verify
+from searcheval.study.verify import recorded_settings, result_difference, verify
 
 
 def three_tokens(model, text):
@@ -120,15 +121,15 @@ def copied_run(finished_run, tmp_path):
 
 
 def failures(folder, chapters, **options):
-    return {check.name for check in verify(folder, chapters=chapters, **options) if not check.passed}
+    return {check.name for check in verify(folder, only=chapters, **options) if not check.passed}
 
 
 def test_a_whole_run_verifies(copied_run, command):
     before = (copied_run.path / "manifest.json").read_bytes()
     done = command("verify", copied_run.path, "--sample", "60", "--seed", "0")
     assert done.exit_code == 0 and "FAILED" not in done.stdout, done.stdout + done.stderr
-    assert set(STUDIES) == set(chapter_pages()) and "were not in" not in done.stderr
-    assert done.stdout.count("tables of") == len(STUDIES) and done.stdout.count("result of") == 60
+    assert "were not in" not in done.stderr
+    assert done.stdout.count("tables of") == len(registry.chapters()) and done.stdout.count("result of") == 60
     assert (copied_run.path / "manifest.json").read_bytes() == before
 
 

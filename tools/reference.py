@@ -54,7 +54,7 @@ def run(name: str, data: list[Path], only: str | None) -> None:
     with lock:
         thaw(frozen, out)
     given = f"examples=generated; device=cpu; {settings}"
-    for chapter in [chapter for chapter in select_chapters(chapters) if chapter in select_chapters(only)]:
+    for chapter in [chapter.name for chapter in select_chapters(chapters) if chapter in select_chapters(only)]:
         diagnose(model, chapter, profile=profile, settings=given, data=data, out=out)
         with lock:
             RunFolder(out).freeze(frozen)

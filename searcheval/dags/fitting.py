@@ -6,7 +6,7 @@
 __all__ = ['CONDITIONS', 'Fitted', 'as_depths', 'fit_states', 'every_proof', 'shuffled', 'bag_of_words', 'fit', 'run_splits',
            'reads_proofs', 'data_table']
 
-# %% ../../nbs/dags/fitting.ipynb #d561f651
+# %% ../../nbs/dags/fitting.ipynb #02ef9b41
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -18,12 +18,12 @@ import pandas as pd
 from jaxtyping import Float
 from sklearn.feature_extraction.text import CountVectorizer
 
+from ..contents.claims import READS_PROOFS
 from .scores import best_layer, reading_scores, score_table
 from .states import States, node_states
 from .training import Probes, Reading, read, train_probes
 from ..errors import InputError, one_of
 from ..model.run import Run
-from ..stats.claims import READS_PROOFS
 from ..stats.estimates import estimate_mean
 from ..stats.preconditions import Fact, beats_chance
 from ..store.fingerprint import fingerprint

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'FrozenRun', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #48afffcb
+# %% ../../nbs/model/run.ipynb #673dee20
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from typing import Any, NoReturn, cast
 
 import networkx as nx
 
+from ..contents.registry import known_chapters
 from ..errors import InputError
 from .measures import Job, Measure, stored
 from .models import CONTROL, CONTROL_FOLDER, Model, is_current, load_model
@@ -26,18 +27,15 @@ from ..store.results import About, Result, Store
 from ..store.settings import OWN_GRAPH, Settings, parse_assignments, trained_for
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #b0596bbb
-_OTHER_PROMPTS = ("regimes", "hybrid", "dags")
-
-
-def outside_training(settings: Settings, chapter: str = "") -> str:
+# %% ../../nbs/model/run.ipynb #1f520fce
+def outside_training(settings: Settings, own_prompts: bool = False) -> str:
     "What the control model was not trained for, among the things that `settings` ask of it. Empty for other models."
     known = trained_for(CONTROL_FOLDER if settings.model == CONTROL else settings.model)
     if not known or settings.traces:
         return ""
     new = [f"the objective {name}" for name in settings.objectives if name not in known["objectives"]]
     new += ["another prompt template"] if settings.template != TEMPLATE else []
-    new += ["this chapter's prompts"] if chapter.partition("/")[0] in _OTHER_PROMPTS else []
+    new += ["this chapter's prompts"] if own_prompts else []
     new += ["graphs that users bring"] if settings.graph else []
     new += [f"the topology {name}" for name in settings.topologies if name not in (*known["topologies"], OWN_GRAPH)]
     return f"the control model was not trained for {' or '.join(new)}" if new else ""
@@ -70,12 +68,15 @@ class Run:
     def study(self, chapter: str, study: Callable[["Run"], Tables]) -> Tables:
         "Carry out a chapter's study, hold its verdicts to their preconditions, and return its tables as kept."
         self.folder.open(self.settings.recorded(), self.model.describe(), graph_note(self.settings))
-        started = time.perf_counter()
+        declared, started = known_chapters().get(chapter), time.perf_counter()
+        own = {
+            setting.name: getattr(self.settings, setting.name) for setting in (declared.settings if declared else ())
+        }
         tables = study(self)
         if "claims" in tables:
-            limit = outside_training(self.settings, chapter)
+            limit = outside_training(self.settings, bool(declared and declared.own_prompts))
             tables["claims"] = gate(tables["claims"], tables.get("preconditions"), limit)
-        self.folder.save(chapter, tables, time.perf_counter() - started, str(self.model.device))
+        self.folder.save(chapter, tables, time.perf_counter() - started, str(self.model.device), own)
         return self.folder.tables(chapter)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PRECONDITIONS', 'Precondition', 'Fact', 'beats_chance', 'fact_table', 'gate']
 
-# %% ../../nbs/stats/preconditions.ipynb #0f53d7e9
+# %% ../../nbs/stats/preconditions.ipynb #b78374cd
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import nan
@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from . import claims as named
-from .claims import CLAIMS
+from ..contents import claims as named
+from ..contents.registry import all_claims
 from .estimates import Estimate
 from .verdicts import ALPHA, CONTRADICTED, INCONCLUSIVE, NOT_MEASURABLE, SUPPORTED
 
@@ -61,15 +61,15 @@ def beats_chance(precondition: str, found: Estimate) -> Fact:
 def fact_table(facts: Iterable[Fact]) -> pd.DataFrame:
     return pd.DataFrame(list(facts), columns=list(Fact._fields))
 
-# %% ../../nbs/stats/preconditions.ipynb #8dcdbb4e
+# %% ../../nbs/stats/preconditions.ipynb #07da5e57
 _UNPROVEN = [Fact(name, False, "so an absence here says nothing") for name in (named.PROVEN, named.PROVEN_TO_SUPPORT)]
 
 
 def _obstacle(need: str, verdict: str, facts: dict[str, Fact], verdicts: dict[str, str]) -> str:
-    if need in CLAIMS:
+    if need not in PRECONDITIONS and need in all_claims():
         fails = verdict != NOT_MEASURABLE and verdicts.get(need) != SUPPORTED
         return f"it rests on {need}, which is {verdicts.get(need, 'not tested')}" * fails
-    fact, rule = facts.get(need, Fact(need, False, "it was not checked")), PRECONDITIONS[need]
+    fact, rule = facts.get(need, Fact(need, False, "it was not checked")), PRECONDITIONS.get(need, Precondition(need))
     return f"it is not shown that {rule.statement} ({fact.detail})" * (verdict in rule.guards and not fact.holds)
 
 
@@ -80,9 +80,10 @@ def gate(claims: pd.DataFrame, facts: pd.DataFrame | None, limit: str = "") -> p
     """
     found = [] if facts is None else [Fact(*row) for row in facts.itertuples(index=False)]
     known, rows = {fact.precondition: fact for fact in (*_UNPROVEN, *found)}, claims.to_dict("records")
+    declared = all_claims()
     verdicts: dict[str, str] = {}
     for row in rows:  # in the papers' order, which puts a premise before what rests on it
-        needs = CLAIMS[row["id"]].needs
+        needs = declared[row["id"]].needs
         if reason := limit or next(filter(None, (_obstacle(n, row["verdict"], known, verdicts) for n in needs)), ""):
             row |= {"verdict": NOT_MEASURABLE, "reason": reason, "p": nan, "size": ""}
         verdicts[row["id"]] = row["verdict"]

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['SUPPORTED', 'CONTRADICTED', 'INCONCLUSIVE', 'NOT_MEASURABLE', 'VERDICTS', 'MIN_GRAPHS', 'ALPHA', 'Evidence', 'Ruling',
-           'holm', 'judge']
+           'plural', 'holm', 'judge']
 
-# %% ../../nbs/stats/verdicts.ipynb #f1bb7102
+# %% ../../nbs/stats/verdicts.ipynb #bfdb2e03
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +15,12 @@ from math import isnan, nan
 
 import pandas as pd
 
-from .claims import CLAIMS, Claim
+from ..contents.claims import Claim
+from ..contents.registry import all_claims, claim_chapters
+from ..errors import InputError
 from .estimates import Estimate
 
-# %% ../../nbs/stats/verdicts.ipynb #195b7a09
+# %% ../../nbs/stats/verdicts.ipynb #16df1b17
 SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_MEASURABLE = "supported", "contradicted", "inconclusive", "not measurable"
 VERDICTS = (SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_MEASURABLE)
 MIN_GRAPHS = 8
@@ -112,7 +114,11 @@ def _decided(claim: Claim, found: Sequence[Estimate] | Ruling, p: float) -> tupl
     return _within(claim, found) if claim.test == "within" else _directed(claim, found, p)
 
 
-def _row(claim: Claim, found: Sequence[Estimate] | Ruling, p: float) -> dict[str, object]:
+def plural(noun: str) -> str:
+    return re.sub(r"(?<=[^aeiou])y$", "ie", noun) + "s"
+
+
+def _row(claim: Claim, found: Sequence[Estimate] | Ruling, p: float, unit: str) -> dict[str, object]:
     if isinstance(found, Ruling) != (claim.test == "rule"):
         wanted = "a Ruling" if claim.test == "rule" else "estimates"
         raise ValueError(f"{claim.id} has the test {claim.test!r}, so its evidence must be {wanted}")
@@ -121,9 +127,8 @@ def _row(claim: Claim, found: Sequence[Estimate] | Ruling, p: float) -> dict[str
     if claim.reported and verdict != NOT_MEASURABLE:
         size = "compatible" if shown.low <= claim.reported[1] and claim.reported[0] <= shown.high else "differs"
     numbers = {"estimate": shown.value, "low": shown.low, "high": shown.high, "null": shown.null, "n": shown.n}
-    if claim.id.startswith("dag."):  # their unit stands in the column that other chapters give to graphs
-        one, many = ("problem", "problems") if claim.id == "dag.gsm8k" else ("theory", "theories")
-        reason = re.sub(r"\bgraph(s?)\b", lambda found: many if found[1] else one, reason)
+    # Every estimate resamples the column `graph`, where a chapter puts its own unit.
+    reason = re.sub(r"\bgraph(s?)\b", lambda found: plural(unit) if found[1] else unit, reason)
     reason = f"{shown.label}: {reason}" if shown.label else reason
     return {"id": claim.id, **numbers, "verdict": verdict, "reason": reason, "p": p, "size": size, "mode": claim.mode}
 
@@ -137,13 +142,18 @@ def holm(p_values: Mapping[str, float]) -> dict[str, float]:
 
 def judge(evidence: Evidence) -> pd.DataFrame:
     "A row for each claim. `p` is corrected over the claims given; `size` compares the interval with the paper's."
+    claims, owners = all_claims(), claim_chapters()
+    if unknown := sorted(set(evidence) - set(claims)):
+        raise InputError(f"no chapter declares the claim {unknown[0]}; add it to the `claims` of CHAPTER")
     given = {name: [found] if isinstance(found, Estimate) else found for name, found in evidence.items()}
-    listed = {name: given[name] for name in sorted(given, key=list(CLAIMS).index)}
+    listed = {name: given[name] for name in claims if name in given}
     tested = {
-        name: min(1.0, 2 * min(_sides(CLAIMS[name], estimates)))
+        name: min(1.0, 2 * min(_sides(claims[name], estimates)))
         for name, estimates in listed.items()
-        if CLAIMS[name].test in ("above", "below") and not isinstance(estimates, Ruling)
+        if claims[name].test in ("above", "below") and not isinstance(estimates, Ruling)
         if not any(map(_obstacle, estimates))
     }
     corrected = holm(tested)
-    return pd.DataFrame([_row(CLAIMS[name], found, corrected.get(name, nan)) for name, found in listed.items()])
+    return pd.DataFrame(
+        [_row(claims[name], found, corrected.get(name, nan), owners[name].unit) for name, found in listed.items()]
+    )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RUN_FORMAT', 'Tables', 'RunFolder']
 
-# %% ../../nbs/store/folder.ipynb #94625804
+# %% ../../nbs/store/folder.ipynb #47f8c579
 import json
 import platform
 import time
@@ -19,17 +19,15 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
+from ..contents.registry import all_claims
 from ..errors import InputError
-from ..stats.claims import CLAIMS
 from .results import read_record, write_atomically
-from .settings import IMPLIED
+from .settings import with_unsaid
 
-# %% ../../nbs/store/folder.ipynb #deb0c1de
+# %% ../../nbs/store/folder.ipynb #3bb66802
 RUN_FORMAT = 1
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
-_UNSAID = {"treated_phrasings": "all", "examples": "data", **IMPLIED}  # recorded only where they take effect
-_UNSAID |= {"format": "", "weight": "", "tasks": None}
 _CONTENTS = ("manifest.json", "claims.csv", "tables", "probes", "notebooks", "book")
 
 
@@ -75,7 +73,7 @@ class RunFolder:
         if self.frozen:
             raise InputError(f"{self.path} is a frozen run, which takes no new results; use another folder")
         if (self.path / "manifest.json").exists():
-            self._require_same(_UNSAID | self.manifest["settings"], _UNSAID | dict(settings))
+            self._require_same(with_unsaid(self.manifest["settings"]), with_unsaid(settings))
         elif taken := [name for name in _CONTENTS if (self.path / name).exists()]:
             raise InputError(f"{self.path} is not a run's folder, and its {taken[0]} would be overwritten; use another")
 
@@ -118,14 +116,17 @@ class RunFolder:
     def _write(self, manifest: Mapping[str, Any]) -> None:
         write_atomically(self.path / "manifest.json", json.dumps(manifest, indent=2).encode())
 
-    def save(self, chapter: str, tables: Tables, seconds: float, device: str) -> None:
-        "Keep a chapter's tables. Its `claims` table replaces its own rows of `claims.csv`, and no others."
+    def save(
+        self, chapter: str, tables: Tables, seconds: float, device: str, own: Mapping[str, Any] | None = None
+    ) -> None:
+        "Keep a chapter's tables and `own` settings. Its `claims` replace its rows of `claims.csv`, and no others."
         for name, table in tables.items():
             write_atomically(self._table_path(chapter, name), table.to_parquet(index=False))
         with self._locked():
             manifest = self.manifest
             manifest["versions"] = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
             manifest["chapters"][chapter] = {"tables": list(tables), "seconds": round(seconds, 1), "device": device}
+            manifest["chapters"][chapter] |= {"settings": dict(own)} if own else {}
             self._write(manifest)
             write_atomically(self.path / "claims.csv", self.claims().to_csv(index=False).encode())
 
@@ -150,5 +151,5 @@ class RunFolder:
         parts = [self.table(name, "claims") for name, entry in chapters.items() if "claims" in entry["tables"]]
         if not parts:
             return pd.DataFrame(columns=["id", "estimate", "low", "high", "null", "n", "verdict", "reason"])
-        order = {name: index for index, name in enumerate(CLAIMS)}
+        order = {name: index for index, name in enumerate(all_claims())}
         return pd.concat(parts).sort_values("id", key=lambda ids: ids.map(order), kind="stable", ignore_index=True)

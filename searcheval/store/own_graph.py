@@ -6,7 +6,7 @@
 __all__ = ['Queues', 'LABELS_COULD_PASS', 'label_problem', 'own_suite', 'suite_tasks', 'graph_file', 'graph_note', 'labels_recur',
            'fresh_labels']
 
-# %% ../../nbs/store/own_graph.ipynb #fd0fa1d9
+# %% ../../nbs/store/own_graph.ipynb #de16f3e8
 import hashlib
 import re
 import unicodedata
@@ -21,8 +21,8 @@ from random import Random
 import networkx as nx
 from rapidfuzz import process
 
+from ..contents.claims import FRESH_LABELS
 from ..errors import InputError, one_of
-from ..stats.claims import FRESH_LABELS
 from ..stats.preconditions import Fact
 from ..stats.verdicts import MIN_GRAPHS
 from .results import write_atomically

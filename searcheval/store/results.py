@@ -52,7 +52,7 @@ def read_record(path: Path, newest_format: int) -> dict[str, Any]:
         raise InputError(f"{path} has format {found}, and this release reads up to {newest_format}; upgrade SearchEval")
     return record
 
-# %% ../../nbs/store/results.ipynb #3ce534ad
+# %% ../../nbs/store/results.ipynb #47950474
 STORE_FORMAT = 2
 Result = dict[str, Any]
 DAMAGE = (SafetensorError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
@@ -88,10 +88,13 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = Path(folder)
-        marker = self.folder / "store.json"
-        if not marker.exists():
-            write_atomically(marker, json.dumps({"format": STORE_FORMAT}).encode())
-        self.format = int(read_record(marker, STORE_FORMAT)["format"])
+        if not (self.folder / "store.json").exists():
+            self._mark()
+        self.format = int(read_record(self.folder / "store.json", STORE_FORMAT)["format"])
+
+    def _mark(self) -> None:
+        write_atomically(self.folder / "store.json", json.dumps({"format": STORE_FORMAT}).encode())
+        self.format = STORE_FORMAT
 
     def path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.safetensors"
@@ -105,9 +108,10 @@ class Store:
         if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
             raise InputError(f"the measure gave a NaN or an infinity in {broken[0]!r}; it was not stored")
         header = {"json": json.dumps(rest, allow_nan=False, default=_plain), "about": json.dumps(about or About())}
-        if self.format > 1:
-            arrays, layouts = pack(arrays)
-            header["packed"] = json.dumps(layouts)
+        arrays, layouts = pack(arrays)
+        header["packed"] = json.dumps(layouts)
+        if self.format < STORE_FORMAT:  # so that an earlier release, which would misread this result, refuses the store
+            self._mark()
         header["crc32"] = _checksum(header, arrays)
         write_atomically(self.path(key), save(arrays, metadata=header))
 

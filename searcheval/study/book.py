@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['lay_out', 'render', 'writable', 'render_any', 'show_book', 'offer_book']
 
-# %% ../../nbs/study/book.ipynb #26e6708c
+# %% ../../nbs/study/book.ipynb #2b813aa7
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,35 +19,44 @@ import nbformat
 import yaml
 from plotly.offline import get_plotlyjs
 
+from ..contents.chapter import Chapter
+from ..contents.registry import book_root, chapters, page_of, shipped_root
 from ..errors import InputError
 from ..store.folder import RunFolder
-from ..store.settings import book_root, load_settings, shipped_root
-from .chapters import COMPARE, INDEX, book_config, chapter_pages, executed_notebook
+from ..store.settings import load_settings
+from .chapters import COMPARE, INDEX, executed_notebook, executed_pages
 from .collection import reference_folder
 from .editions import executed, is_one_run
 from .pages import to_page
 from .quarto import MISSING, find_quarto
 
-# %% ../../nbs/study/book.ipynb #099b3565
-def _keep(entries: Sequence[Any], pages: Collection[str]) -> list[Any]:
-    "The entries of a table of contents that have a page, and the parts that still have a chapter."
-    kept = [
-        entry | {"chapters": _keep(entry["chapters"], pages)} if isinstance(entry, dict) else entry for entry in entries
+# %% ../../nbs/study/book.ipynb #2259f664
+def _config() -> dict[str, Any]:
+    return yaml.safe_load((book_root() / "_quarto.yml").read_text(encoding="utf-8"))
+
+
+def _contents(pages: Collection[str]) -> list[Any]:
+    "Quarto's table of contents. A run from another copy of the book may have pages that no chapter here declares."
+    parts = {page_of(chapter): chapter.part for chapter in chapters().values()}
+    parts |= {page: Chapter.part for page in sorted(pages) if page not in (INDEX, COMPARE, *parts)}
+    titles = dict.fromkeys(part for page, part in parts.items() if page in pages)
+    return [f"{page}.qmd" for page in (INDEX, COMPARE) if page in pages] + [
+        {"part": title, "chapters": [f"{page}.qmd" for page in parts if page in pages and parts[page] == title]}
+        for title in titles
     ]
-    return [entry for entry in kept if (entry["chapters"] if isinstance(entry, dict) else entry in pages)]
 
 
 def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> None:
     "Write the Quarto project of a run into `source`. With `manual`, that is its appendix."
-    pages = [page for page in (INDEX, COMPARE, *chapter_pages().values()) if executed_notebook(folder, page).exists()]
+    pages = executed_pages(folder)
     if INDEX not in pages:
         raise InputError(f"{folder.path} holds no finished run; finish it with `searcheval run --out {folder.path}`")
     for page in pages:
         (source / page).parent.mkdir(parents=True, exist_ok=True)
         text = to_page(nbformat.read(executed_notebook(folder, page), as_version=4))
         (source / f"{page}.qmd").write_text(text, encoding="utf-8")
-    config = book_config()
-    config["book"]["chapters"] = _keep(config["book"]["chapters"], [f"{page}.qmd" for page in pages])
+    config = _config()
+    config["book"]["chapters"] = _contents(pages)
     if manual and "appendices" in config["book"]:
         shutil.copytree(book_root() / "docs", source / "docs")
     else:
@@ -55,7 +64,7 @@ def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> None:
     (source / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     shutil.copy(book_root() / "book.scss", source)
 
-# %% ../../nbs/study/book.ipynb #e922f4f5
+# %% ../../nbs/study/book.ipynb #b0593bfe
 def _as_plain_script(module: Path) -> str:
     "A module's code, with each `import * as name` replaced by an object of what that module exports."
 
@@ -101,7 +110,7 @@ def _build(quarto: list[str], folder: RunFolder, target: Path, manual: bool = Fa
         )
         if done.returncode:
             raise RuntimeError(f"Quarto failed:\n{done.stdout}{done.stderr}")
-        built = source / book_config()["project"]["output-dir"]
+        built = source / _config()["project"]["output-dir"]
         _finish(built)
         shutil.rmtree(target, ignore_errors=True)
         try:
@@ -125,7 +134,8 @@ def writable(path: Path) -> Path:
 
 def _is_ours(target: Path) -> bool:
     "Whether `target` may be replaced: it is new, or empty, or holds a book and nothing else."
-    pages = {"index.html", "site_libs", "traversal", "dags", "model", "study", "docs"}
+    made = (INDEX, COMPARE, *map(page_of, chapters().values()))
+    pages = {"site_libs", "docs", *(Path(f"{page}.html").parts[0] for page in made)}
     held = {path.name for path in target.iterdir()} if target.is_dir() else {target.name} if target.exists() else set()
     return not held or (held <= pages and (target / "site_libs" / "figures.js").exists())
 

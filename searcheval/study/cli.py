@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'run', 'check', 'score', 'tasks', 'graph', 'proofs', 'train_control', 'install_quarto', 'main']
 
-# %% ../../nbs/study/cli.ipynb #7ca72410
+# %% ../../nbs/study/cli.ipynb #efbb6025
 import json
 import sys
 import textwrap
@@ -38,10 +38,10 @@ from searcheval.study.options import (
     WeightOption,
     given_settings,
 )
-from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
+from .reader_commands import reader_commands
 from .scale_commands import commands, show_checks
 
-# %% ../../nbs/study/cli.ipynb #75d2105e
+# %% ../../nbs/study/cli.ipynb #650bfd22
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -78,28 +78,25 @@ def run(
     "Run the chapters on a model, print their verdicts, and render the book."
     from searcheval.store.own_graph import graph_note
     from searcheval.store.parameters import notebook_parameters, resolve
-    from searcheval.study.ahead import simulating_ahead
     from searcheval.study.book import offer_book
     from searcheval.study.chapters import diagnosis, run_chapters, select_chapters
-    from searcheval.study.stages import chapter_weights
 
     own = {"graph": graph, "start": start, "goal": goal, "labels": labels, "directed": directed, "traces": traces}
     given = given_settings(
         overrides, data, device=device, dtype=dtype, format=format, weight=weight, tasks=tasks, **own
     )
     settings, folder = resolve(model, revision, topology, profile, out, given)
-    names = select_chapters(chapters, settings)
+    chosen = select_chapters(chapters, settings)
     folder.check_settings(settings.recorded())
     if note := graph_note(settings):  # this reads the file, so a bad one is refused before any kernel starts
         print(note, file=sys.stderr)
     if dry_run:
         from searcheval.study.forecast import forecast_text
 
-        print(forecast_text(settings, names, render))
+        print(forecast_text(settings, chosen, render))
         return
-    with simulating_ahead(settings, names):
-        run_chapters(names, folder, notebook_parameters(settings, given), chapter_weights(settings, names))
-    for part, text in diagnosis(folder) if "diagnosis" in names else ():
+    run_chapters(chosen, settings, folder, notebook_parameters(settings, given))
+    for part, text in diagnosis(folder) if any(chapter.name == "diagnosis" for chapter in chosen) else ():
         print(f"\n{textwrap.fill(f'{part}. {text}', 100)}")
     print(f"\nResults: {folder.path}")
     if render:
@@ -196,10 +193,10 @@ def train_control(
     steps: Annotated[int | None, typer.Option(help="[default: as many as the shipped model had]")] = None,
 ) -> None:
     "Train the control model from a seed. The folder then works as --model."
-    from searcheval.model import control_training
     from searcheval.model.control_network import STEPS
+    from searcheval.model.organisms import training
 
-    print(f"Model: {control_training.train_control(folder, seed, STEPS if steps is None else steps)}")
+    print(f"Model: {training.train_control(folder, seed, STEPS if steps is None else steps)}")
 
 
 @app.command()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Member', 'reference_folder', 'find_runs', 'by_size', 'tables_of', 'stacked']
 
-# %% ../../nbs/study/collection.ipynb #71295518
+# %% ../../nbs/study/collection.ipynb #c954c059
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,9 +15,10 @@ from typing import Any
 
 import pandas as pd
 
+from ..contents.registry import shipped_root
 from ..errors import InputError
 from ..store.folder import RunFolder
-from ..store.settings import shipped_root, trained_for
+from ..store.settings import trained_for
 
 # %% ../../nbs/study/collection.ipynb #bc97f9e4
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([mb])")

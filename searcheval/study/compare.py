@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['model_table', 'ahead', 'headline_rows', 'with_readout', 'headlines', 'across_finding']
 
-# %% ../../nbs/study/compare.ipynb #8bf52398
+# %% ../../nbs/study/compare.ipynb #a2025694
 from collections import Counter
 from collections.abc import Sequence
 
 import pandas as pd
 
-from ..stats.claims import CLAIMS
+from ..contents.registry import all_claims
 from ..stats.verdicts import NOT_MEASURABLE, SUPPORTED
 from ..store.folder import Tables
 from .across import PROBES
@@ -19,7 +19,7 @@ from .collection import Member, by_size, stacked
 from ..traversal.readout_tables import map_found
 from ..views.prose import count, literal
 
-# %% ../../nbs/study/compare.ipynb #46bff7d5
+# %% ../../nbs/study/compare.ipynb #f6e304e2
 def model_table(members: Sequence[Member]) -> pd.DataFrame:
     "What was read of each model."
     rows = [
@@ -115,4 +115,4 @@ def across_finding(claims: pd.DataFrame) -> str:
         return (
             "The claims on size, recipe and family are **not measurable**: they need `dags/probes` on several models."
         )
-    return " ".join(f"{CLAIMS[row.id].statement}: **{row.verdict}**." for row in claims.itertuples())
+    return " ".join(f"{all_claims()[row.id].statement}: **{row.verdict}**." for row in claims.itertuples())

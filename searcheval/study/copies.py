@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['copy_book']
 
-# %% ../../nbs/study/copies.ipynb #fa490104
+# %% ../../nbs/study/copies.ipynb #38123027
 from pathlib import Path
 
+from ..contents.registry import shipped_root
 from ..errors import InputError
 from ..store.results import write_atomically
-from ..store.settings import shipped_root
 
-# %% ../../nbs/study/copies.ipynb #05c25619
+# %% ../../nbs/study/copies.ipynb #78fcec52
 _COPIED = ("nbs", "docs", "settings.ini", "_quarto.yml", "book.scss")
 
 

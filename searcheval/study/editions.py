@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_one_run', 'executed']
 
-# %% ../../nbs/study/editions.ipynb #4d8366f8
+# %% ../../nbs/study/editions.ipynb #e6bd059a
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,14 +14,15 @@ from tempfile import TemporaryDirectory
 
 from tqdm import tqdm
 
+from ..contents.registry import chapters, page_of
 from ..errors import InputError
 from ..store.folder import RunFolder
 from ..store.results import write_atomically
-from .chapters import COMPARE, INDEX, chapter_pages, execute, executed_notebook
+from .chapters import COMPARE, INDEX, execute, executed_notebook
 from .collection import find_runs
 from .kernel import Kernel, shared_kernel
 
-# %% ../../nbs/study/editions.ipynb #cfd0d415
+# %% ../../nbs/study/editions.ipynb #808570aa
 _OVERVIEW = "study/overview"
 
 
@@ -29,9 +30,13 @@ def is_one_run(path: Path) -> bool:
     return (path / "manifest.json").exists()
 
 
+def _pages(folder: RunFolder) -> list[str]:
+    return [page_of(chapter) for name, chapter in chapters().items() if name in folder.manifest["chapters"]]
+
+
 def _chapters_from_tables(source: RunFolder, scratch: Path, kernel: Kernel) -> RunFolder:
     folder = source.freeze(scratch)
-    pages = [page for name, page in chapter_pages().items() if name in folder.manifest["chapters"]]
+    pages = _pages(folder)
     if not pages:
         raise InputError(
             f"{source.path} holds no finished chapter; finish it with `searcheval run --out {source.path}`"
@@ -54,7 +59,7 @@ def _of_several(path: Path, scratch: Path, kernel: Kernel) -> RunFolder:
 
 
 def _has_pages(folder: RunFolder) -> bool:
-    pages = [INDEX, *(page for name, page in chapter_pages().items() if name in folder.manifest["chapters"])]
+    pages = [INDEX, *_pages(folder)]
     return all(executed_notebook(folder, page).exists() for page in pages)
 
 

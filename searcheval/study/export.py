@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LATEX_ROWS', 'export_tables', 'export_figures']
 
-# %% ../../nbs/study/export.ipynb #90398275
+# %% ../../nbs/study/export.ipynb #4cd9db37
 import json
 import re
 from collections.abc import Iterator
@@ -20,6 +20,7 @@ from ..errors import InputError
 from ..store.folder import RunFolder
 from ..store.results import write_atomically
 from .across import across_tables
+from .chapters import executed_notebook, executed_pages
 from .collection import find_runs
 from .editions import executed, is_one_run
 from .findings import at_a_glance, findings
@@ -56,7 +57,7 @@ def export_tables(path: Path, out: Path) -> int:
         written += 1
     return written
 
-# %% ../../nbs/study/export.ipynb #913fd4f3
+# %% ../../nbs/study/export.ipynb #ea0d1230
 def _figures(notebook: Path) -> Iterator[tuple[dict[str, Any], str]]:
     "Each figure, and the caption after it."
     for cell in json.loads(notebook.read_bytes())["cells"]:
@@ -79,10 +80,10 @@ def _draw(jobs: list[dict[str, Any]]) -> None:
 def export_figures(path: Path, out: Path, kinds: list[str]) -> int:
     "Write the figures as each of `kinds`, with `captions.csv` beside them, and return how many there were."
     with executed(path) as folder:
-        notebooks = sorted((folder.path / "notebooks").rglob("*.ipynb"))
-        pages = {
-            re.sub(r"^(traversal|model|study)-", "", f"{file.parent.name}-{file.stem}"): file for file in notebooks
+        stems = {
+            page: re.sub(r"^(traversal|model|study)/", "", page).replace("/", "-") for page in executed_pages(folder)
         }
+        pages = {stem: executed_notebook(folder, page) for page, stem in stems.items()}
         found = {f"{page}-{n}": pair for page, file in pages.items() for n, pair in enumerate(_figures(file), 1)}
     captions = pd.DataFrame([(name, text) for name, (_, text) in found.items()], columns=["figure", "caption"])
     write_atomically(out / "captions.csv", as_csv(captions.assign(caption=captions["caption"].map(unescape))).encode())

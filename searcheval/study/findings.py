@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['ACROSS', 'findings', 'write_findings', 'at_a_glance']
 
-# %% ../../nbs/study/findings.ipynb #40191403
+# %% ../../nbs/study/findings.ipynb #71c24b3e
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ..stats.claims import CLAIMS
+from ..contents.registry import all_claims
 from ..stats.verdicts import NOT_MEASURABLE
 from ..store.results import write_atomically
 from .across import across_tables, matched
@@ -20,7 +20,7 @@ from .collection import Member, by_size, find_runs
 from ..traversal.readout_tables import at_best
 from ..views.prose import number, pick
 
-# %% ../../nbs/study/findings.ipynb #f81cad73
+# %% ../../nbs/study/findings.ipynb #22550f9e
 ACROSS = "across models"
 
 
@@ -33,7 +33,7 @@ def findings(members: Sequence[Member]) -> pd.DataFrame:
     parts = [member.folder.claims().assign(run=member.label) for member in members]
     across = [across_tables(members)["claims"].assign(run=ACROSS)] if matched(members) else []
     every, rows = pd.concat([*across, *(part for part in parts if len(part))] or parts, ignore_index=True), []
-    for name in CLAIMS:
+    for name in dict.fromkeys([*all_claims(), *every["id"]]):
         own = every[every["id"] == name]
         measured = own[own["verdict"] != NOT_MEASURABLE]
         rows += (measured if len(measured) else own).head(1).assign(others=_others(measured[1:])).to_dict("records")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measured_sizes', 'forecast', 'forecast_text']
 
-# %% ../../nbs/study/forecast.ipynb #179ac05b
+# %% ../../nbs/study/forecast.ipynb #c89d9955
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -13,6 +13,8 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from ..contents.chapter import Chapter
+from ..contents.costs import Shape, Sizes, Stage
 from ..dags.fitting import every_proof, run_splits
 from ..model.measures import cache_bytes, default_batch_size
 from ..model.models import Model
@@ -23,10 +25,10 @@ from ..model.speed import product_flops, token_flops
 from ..model.tokens import shared_length
 from ..model.weights import can_pack
 from ..store.settings import Settings
-from .stages import Shape, Sizes, Stage, analysis_seconds, stages
+from .work import stages
 from ..traversal.trials import trials
 
-# %% ../../nbs/study/forecast.ipynb #628e6f71
+# %% ../../nbs/study/forecast.ipynb #6fef9b67
 def _shape(run: Run, suite: str) -> Shape:
     walks = [trial.walk for trial in trials(run, suite, 12)]
     prompts = [walk.prompt.tokens.ids for walk in walks]
@@ -42,20 +44,24 @@ def _shape(run: Run, suite: str) -> Shape:
     return Shape(*np.mean(rows, axis=0).tolist()) if rows else Shape(0, 0, 0, 1)
 
 
-def measured_sizes(settings: Settings, model: Model, chapters: Sequence[str]) -> Sizes:
+def _on_graphs(chapter: Chapter) -> bool:
+    return "data" not in chapter.accepts
+
+
+def measured_sizes(settings: Settings, model: Model, chosen: Sequence[Chapter]) -> Sizes:
     run = Run(settings, model, cast(Any, None), cast(Any, None))  # nothing is stored
     config = model.config.get_text_config()
     sizes = Sizes(layers=model.layers, heads=getattr(config, "num_attention_heads", 1), width=config.hidden_size)
-    if not all(name.startswith("dags/") for name in chapters):
+    if any(map(_on_graphs, chosen)):
         sizes = replace(sizes, base=_shape(run, "base"), long=_shape(run, "long"))
-    if any(name.startswith("dags/") for name in chapters):
+    if not all(map(_on_graphs, chosen)):
         proofs = every_proof(run_splits(run))
         texts = {"theory": {p.theory for p in proofs}, "statements": [" ".join(p.nodes) for p in proofs]}
         theory, nodes = (sum(len(model.tokenizer.encode(t).ids) for t in own) / len(proofs) for own in texts.values())
         sizes = replace(sizes, theory=theory, statements=nodes)
     return sizes
 
-# %% ../../nbs/study/forecast.ipynb #992ee3ca
+# %% ../../nbs/study/forecast.ipynb #3fcd57d5
 _REACHED, _PYTHON = {False: 0.6, True: 0.45}, {False: 3e-5, True: 1e-4}  # by whether a stage writes
 _START, _PROCESSES = 20, 1.1e9  # seconds; bytes of memory
 _RESULTS, _PAGE = 0.3e6, 0.45e6  # bytes of disk for a chapter's notebook and tables, and for its part of the book
@@ -67,7 +73,7 @@ def _shelved(settings: Settings, model: Model, sizes: Sizes, own: list[Stage]) -
     contexts = (settings.long_graphs + settings.dev_graphs) * settings.phrasings * sizes.long.whole
     if contexts > shelf_tokens(model.config, model.dtype, model.device):
         return own
-    return [s if s.chapters.startswith("dags/") else s._replace(tokens=_UNSHELVED * s.tokens) for s in own]
+    return [s._replace(tokens=_UNSHELVED * s.tokens) for s in own]
 
 
 def _row(own: Sequence[Stage], arithmetic: float, layers: int) -> dict[str, float]:
@@ -75,36 +81,40 @@ def _row(own: Sequence[Stage], arithmetic: float, layers: int) -> dict[str, floa
         "trials": sum(s.trials for s in own),
         "tokens": sum(s.trials * s.tokens for s in own),
         "seconds": sum(
-            s.trials * s.tokens * (arithmetic / _REACHED[s.writes] + layers * _PYTHON[s.writes]) for s in own
+            s.seconds + s.trials * s.tokens * (arithmetic / _REACHED[s.writes] + layers * _PYTHON[s.writes])
+            for s in own
         ),
         "bytes": _RESULTS + sum(_PACKED * s.trials * s.numbers for s in own),
     }
 
 
-def _memory(settings: Settings, model: Model, work: dict[str, list[Stage]]) -> float:
+def _memory(settings: Settings, model: Model, work: dict[str, list[Stage]], on_proofs: Sequence[str]) -> float:
     "The processes, the weights and their copies, the shelf, and the larger of a batch's cache and the probes' states."
-    parameters, every = model.skeleton().num_parameters(), [stage for own in work.values() for stage in own]
-    packs, untrained = can_pack(model.device, model.dtype, parameters), bool({"rsa", "dags/baselines"} & set(work))
+    parameters, every = (
+        model.skeleton().num_parameters(),
+        [stage for own in work.values() for stage in own if stage.trials],
+    )
+    packs, untrained = can_pack(model.device, model.dtype, parameters), any(stage.untrained for stage in every)
     copies = 1 + 1.5 * packs + untrained * (1 + packs)
     shelf = cache_bytes(model) * shelf_tokens(model.config, model.dtype, model.device)
     batch = settings.batch_size or default_batch_size(model)
     cache = max((2 * min(batch, s.trials) * s.tokens * cache_bytes(model) for s in every if s.writes), default=0)
-    states = max((2 * s.trials * s.numbers for s in every if s.chapters.startswith("dags/")), default=0)
+    states = max((2 * s.trials * s.numbers for name in on_proofs for s in work[name]), default=0)
     return _PROCESSES + bool(every) * (copies * parameters * model.dtype.itemsize + shelf) + max(cache, states)
 
 
-def forecast(settings: Settings, chapters: Sequence[str], render: bool = True) -> tuple[pd.DataFrame, float]:
+def forecast(settings: Settings, chosen: Sequence[Chapter], render: bool = True) -> tuple[pd.DataFrame, float]:
     "Each chapter's trials, tokens, seconds and bytes of disk, and the run's peak memory, from an empty store."
     if settings.traces:
-        work, arithmetic, layers, memory = stages(settings, chapters, Sizes()), 0.0, 0, _PROCESSES
+        work, arithmetic, layers, memory = stages(settings, chosen, Sizes()), 0.0, 0, _PROCESSES
     else:
         model = model_of(settings)
-        sizes, layers = measured_sizes(settings, model, chapters), model.layers
-        work = stages(settings, chapters, sizes)
-        arithmetic, memory = token_flops(model) / product_flops(model), _memory(settings, model, work)
-        work = {name: _shelved(settings, model, sizes, own) for name, own in work.items()}
-    table = pd.DataFrame({name: _row(own, arithmetic, layers) for name, own in work.items()}).T
-    table["seconds"] += [analysis_seconds(settings, name) + _START * (name == chapters[0]) for name in chapters]
+        sizes, layers = measured_sizes(settings, model, chosen), model.layers
+        work, on_proofs = stages(settings, chosen, sizes), [one.name for one in chosen if not _on_graphs(one)]
+        arithmetic, memory = token_flops(model) / product_flops(model), _memory(settings, model, work, on_proofs)
+        work = {name: own if name in on_proofs else _shelved(settings, model, sizes, own) for name, own in work.items()}
+    table = pd.DataFrame({name: _row(own, arithmetic, layers) for name, own in work.items()}, dtype=float).T
+    table.loc[chosen[0].name, "seconds"] += _START
     table["bytes"] += render * _PAGE
     return table, memory
 
@@ -118,13 +128,17 @@ def _rounded(value: float) -> str:
     return f"{float(f'{value:.2g}'):,.0f}"
 
 
-def forecast_text(settings: Settings, chapters: Sequence[str], render: bool = True) -> str:
-    table, memory = forecast(settings, chapters, render)
+def forecast_text(settings: Settings, chosen: Sequence[Chapter], render: bool = True) -> str:
+    table, memory = forecast(settings, chosen, render)
     table.loc["in all"] = table.sum()
     shown = table[["trials", "tokens"]].map(_rounded).assign(time=table["seconds"].map(_duration))
+    unknown = [chapter.name for chapter in chosen if not (chapter.cost or chapter.draws_on)]
+    shown.loc[unknown] = "unknown"
     return (
         f"{settings.traces or settings.model} on {', '.join(settings.topologies)}, profile {settings.profile}\n"
         f"{shown.to_string()}\n"
         f"Peak memory: {memory / 1e9:.1f} GB. Disk: {_rounded(table['bytes'].iloc[-1] / 1e6)} MB, weights aside.\n"
         "Estimates, for one worker and an empty store. Shared trials count in the first chapter that needs them."
+        + f"\nThe totals leave out {', '.join(unknown)}, whose CHAPTER gives no cost."
+        * bool(unknown)
     )

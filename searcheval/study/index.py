@@ -3,19 +3,20 @@
 # %% auto #0
 __all__ = ['PAPERS_OWN', 'answer', 'tally', 'standing', 'show_standing', 'show_key', 'links', 'provenance']
 
-# %% ../../nbs/index.ipynb #842e34a1
+# %% ../../nbs/index.ipynb #239d4c95
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from ..contents.registry import chapters, page_of
 from ..store.folder import RunFolder
-from .chapters import chapter_pages, executed_notebook
+from .chapters import executed_notebook
 from ..traversal.readout_tables import plain_finding
 from ..views.prose import count, literal, number, pick, say, size_cuts
 
-# %% ../../nbs/index.ipynb #95a835f7
+# %% ../../nbs/index.ipynb #a748aa45
 def answer(folder: RunFolder) -> str:
     "What a run says of the walk and of the map, in plain words."
     claims, parts = folder.claims(), []
@@ -94,7 +95,7 @@ def show_key() -> None:
 
 def links(folder: RunFolder) -> dict[str, str]:
     "The page of each claim whose chapter this run has."
-    pages = {name: page for name, page in chapter_pages().items() if executed_notebook(folder, page).exists()}
+    pages = {name: page_of(one) for name, one in chapters().items() if executed_notebook(folder, page_of(one)).exists()}
     judged = [name for name in pages if folder.has(name)]
     return {claim: f"{pages[name]}.html" for name in judged for claim in folder.table(name, "claims")["id"]}
 

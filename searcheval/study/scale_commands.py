@@ -6,7 +6,7 @@
 __all__ = ['commands', 'store_commands', 'StoreOption', 'repeated', 'sweep', 'bench', 'show_checks', 'verify', 'list_store',
            'prune_store']
 
-# %% ../../nbs/study/scale_commands.ipynb #ad9d1edc
+# %% ../../nbs/study/scale_commands.ipynb #6c58bcd8
 import json
 import sys
 from collections.abc import Iterable
@@ -38,7 +38,7 @@ from searcheval.study.options import (
 )
 from .reader_commands import results_folder
 
-# %% ../../nbs/study/scale_commands.ipynb #efebcabe
+# %% ../../nbs/study/scale_commands.ipynb #0562520d
 commands = typer.Typer()
 
 
@@ -90,9 +90,9 @@ def sweep(
     from searcheval.study.book import offer_book
     from searcheval.study.chapters import select_chapters, verdict_lines
     from searcheval.study.findings import ACROSS, write_findings
-    from searcheval.study.stages import chapter_weights
     from searcheval.study.sweep.cluster import local_gpus, run_cells
     from searcheval.study.sweep.grid import gather, grid_settings, make_cell, side_by_side, sweep_folder
+    from searcheval.study.work import typical_seconds
 
     if scheduler and workers:
         raise InputError("--workers is for a local cluster; a scheduler brings its own")
@@ -110,7 +110,7 @@ def sweep(
     if (out / "manifest.json").exists():
         raise InputError(f"{out} holds a single run, whose claims.csv would be overwritten; use another folder")
     cells = {make_cell(settings, chapters, out, given): settings for settings in grid}
-    weights = {cell: chapter_weights(settings, cell.chapters) for cell, settings in cells.items()}
+    weights = {cell: typical_seconds(settings, select_chapters(chapters, settings)) for cell, settings in cells.items()}
     gpus = local_gpus() if not scheduler and grid[0].device in ("auto", "cuda") else ()
     failed = run_cells(list(cells), scheduler, workers, gpus, lambda job: weights[job.cell].get(job.chapter, 1.0))
     if finished := [cell for cell in cells if cell not in failed]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['recorded_settings', 'recorded_model', 'result_difference', 'same_table', 'check_model', 'check_claims', 'verify']
 
-# %% ../../nbs/study/verify.ipynb #226e0025
+# %% ../../nbs/study/verify.ipynb #f105698e
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +19,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ..contents.notebooks import with_code
+from ..contents.registry import chapters
 from ..errors import InputError, one_of
 from ..model.check import Check
 from ..model.measures import Job, Measure, result_keys, stored
@@ -26,16 +28,15 @@ from ..model.models import Model
 from ..model.run import Run, model_of
 from ..store.folder import RunFolder, Tables
 from ..store.results import Result, Store
-from ..store.settings import IMPLIED, Settings, load_settings
-from .studies import STUDIES, carry_out
+from ..store.settings import Settings, load_settings, recorded_values
 
-# %% ../../nbs/study/verify.ipynb #2acc4bf4
+# %% ../../nbs/study/verify.ipynb #4b462b3d
 _FILES = ("graph", "traces", "data")
 
 
 def recorded_settings(manifest: Mapping[str, Any], given: Mapping[str, object]) -> Settings:
     "The settings of a run. `given` says where its files and store are, and may choose a device."
-    was = IMPLIED | manifest["settings"]
+    was = recorded_values(manifest)
     if absent := [key for key in _FILES if was.get(key) and key not in given]:
         raise InputError(f"the run used {absent[0]} = {was[absent[0]]}; give that file with --set {absent[0]}=PATH")
     if was.get("endpoint") and "endpoint" not in given:  # someone else's manifest must not decide where our key goes
@@ -85,7 +86,7 @@ def _sample(used: Sequence[_Used], count: int, random: Random) -> list[_Used]:
     turns = zip_longest(*random.sample(list(kinds.values()), len(kinds)))
     return list(islice(filter(None, chain.from_iterable(turns)), count))
 
-# %% ../../nbs/study/verify.ipynb #9aa9ae01
+# %% ../../nbs/study/verify.ipynb #f23f4a73
 def result_difference(found: Any, expected: Any) -> float:
     "The largest difference between two results, as a share of the values' scale. It is 1 if anything else differs."
     if isinstance(expected, dict) and isinstance(found, dict) and found.keys() == expected.keys():
@@ -143,16 +144,16 @@ def check_claims(folder: RunFolder) -> Check:
 def verify(
     folder: RunFolder,
     sample: int = 12,
-    chapters: Sequence[str] | None = None,
+    only: Sequence[str] | None = None,
     seed: int | None = None,
     given: Mapping[str, object] | None = None,
 ) -> Iterator[Check]:
     "Checks of the run in `folder`, which is not changed."
     manifest = folder.manifest
-    done = [name for name in manifest["chapters"] if name in STUDIES]
+    done = [name for name in manifest["chapters"] if name in chapters()]
     if not done:
         raise InputError(f"{folder.path} holds no finished chapter to verify")
-    names = [one_of("chapter of this run", name, done) for name in chapters or done]
+    names = [one_of("chapter of this run", name, done) for name in only or done]
     settings = recorded_settings(manifest, given or {})
     model = recorded_model(manifest, settings)
     yield (same := check_model(model, manifest))
@@ -162,7 +163,7 @@ def verify(
     with TemporaryDirectory() as scratch:
         run = _WatchedRun(settings, model, Store(settings.store), RunFolder(scratch), Store(Path(scratch) / "store"))
         for name in names:
-            yield _check_tables(name, carry_out(run, name), folder)
+            yield _check_tables(name, with_code(chapters()[name]).carry_out(run), folder)
         kept = [used for used in run.used.values() if used]
         if missing := len(run.used) - len(kept):
             print(

@@ -7,7 +7,7 @@ __all__ = ['RANKED_MEAN', 'RANDOM_MEAN', 'RANKED_EVERYWHERE', 'RANDOM_EVERYWHERE
            'Design', 'ablation_design', 'ablation_rows', 'spaced_blocks', 'ranking_agreement', 'reads_visited',
            'ablation_study']
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #2d422a46
+# %% ../../nbs/traversal/ablation_tables.ipynb #d0b4171a
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from ..contents.claims import READS_VISITED
 from ..model.run import Run
-from ..stats.claims import READS_VISITED
 from ..stats.estimates import estimate_mean, summarize
 from ..stats.preconditions import Fact, beats_chance, fact_table
 from ..stats.probes import balanced_accuracy
@@ -249,7 +249,7 @@ def ranking_agreement(heads: pd.DataFrame) -> dict[str, float]:
         "caught_by_chance": sum(own["ranked"].mean() for own in layers),
     }
 
-# %% ../../nbs/traversal/ablation_tables.ipynb #560cf20e
+# %% ../../nbs/traversal/ablation_tables.ipynb #f269e330
 _MEASURES = ("valid", "p_valid_next", "p_valid_first_label", "probe", "probe_threshold")
 
 

@@ -6,7 +6,7 @@
 __all__ = ['SINK', 'MASS_FORMS', 'NODE_FORMS', 'labelled', 'class_series', 'entropy_series', 'dilution_series', 'node_series',
            'GraphMeans', 'attention_tables', 'attention_example', 'attention_study']
 
-# %% ../../nbs/traversal/attention_tables.ipynb #608f00dd
+# %% ../../nbs/traversal/attention_tables.ipynb #0b2fd93f
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
@@ -33,7 +33,7 @@ from searcheval.traversal.attention_classes import (
     walked,
 )
 from .attention_dilution import BASE_STEP, dilution
-from .attention_evidence import attention_evidence, guided_row, literal_evidence, replay_row
+from .attention_evidence import attention_evidence, attention_row, guided_row, literal_evidence
 from .attention_keywords import keyword_table
 from searcheval.traversal.attention_orders import (
     ORDERS,
@@ -131,7 +131,7 @@ def node_series(observation: Observation) -> dict[str, pd.Series]:
         "even_attention": labelled(even, order=ORDERS, step=steps),
     }
 
-# %% ../../nbs/traversal/attention_tables.ipynb #6ad90d5f
+# %% ../../nbs/traversal/attention_tables.ipynb #1e2259f1
 class GraphMeans:
     "The mean of a series for each graph. A series may lack entries, such as the late steps of a short path."
 
@@ -182,8 +182,8 @@ def attention_tables(replays: Iterable[Observation], guided: Iterable[Observatio
     means: dict[str, GraphMeans] = defaultdict(GraphMeans)
     rows, frontier_rows, by_head = [], [], dict[int, np.ndarray]()
     for observation in replays:
-        rows.append(replay_row(observation))
-        frontier_rows.append(replay_row(observation, QUERIES.index("frontier")))
+        rows.append(attention_row(observation))
+        frontier_rows.append(attention_row(observation, QUERIES.index("frontier")))
         by_head |= {step: by_head.get(step, 0.0) + own for step, own in enumerate(_by_head(observation))}
         for reduce in (class_series, entropy_series, dilution_series, node_series):
             for name, series in reduce(observation).items():

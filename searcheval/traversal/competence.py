@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['EARLY_STEPS', 'guess', 'legal_moves', 'first_moves', 'moves_freely', 'moves_when_guided', 'moves_in_replay']
 
-# %% ../../nbs/traversal/competence.ipynb #3bb1ca00
+# %% ../../nbs/traversal/competence.ipynb #2fd83c52
 from collections.abc import Iterable
 from itertools import takewhile
 
 import pandas as pd
 
+from ..contents.claims import FREE, GUIDED, REPLAY
 from ..model.run import Run
-from ..stats.claims import FREE, GUIDED, REPLAY
 from ..stats.estimates import estimate_mean, estimate_rate
 from ..stats.preconditions import Fact, beats_chance
 from ..tasks.scoring import Score

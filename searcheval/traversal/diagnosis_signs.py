@@ -6,7 +6,7 @@
 __all__ = ['Sources', 'Source', 'free_rows', 'fork_choice', 'behaviour_sources', 'hybrid_sources', 'map_sources',
            'success_sources', 'failure_sources']
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #763e2258
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #920fad6c
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,20 +21,19 @@ from ..store.folder import Tables
 from ..store.own_graph import labels_recur
 from ..tasks.planner import optimal_paths
 from ..tasks.walkers import baseline, label_prefix_chance
-from . import attention_evidence, behaviour, rsa, signatures, steering
+from . import attention_evidence, signatures
 from .ablation_evidence import ranked_change
 from .ablation_tables import ablation_design, ablation_rows
 from .ballots import ALL_KINDS, judge_choices, make_ballots, verdict_reading
 from .effects import changes
 from .failure_modes import mode_of
-from .hybrid import hybrid_trials, model_choices
+from .measures.geometry import alignment_table, geometries
+from .measures.model_choice import hybrid_trials, model_choices
+from .measures.trace_scores import late_minus_early, replay_row, trace_row
 from .observations import observations
-from .patches import OWN, SHUFFLED
-from .patching import patching_study
 from .precedence import crossings, headline_level, join_tracks, pairings, precedence, track
 from .readout_tables import in_the_scratchpad
-from .steers import scale_name
-from .treatments import gain_evidence
+from .reports.behaviour_tables import uncensored_rate
 from .trials import Attempt, Trial, attempts, replayed_steps, trials
 
 # %% ../../nbs/traversal/diagnosis_signs.ipynb #503cdeea
@@ -61,9 +60,9 @@ def _rate(run: Run, rows: pd.DataFrame, value: str, chance: str | float) -> Sour
 def _mean(run: Run, rows: pd.DataFrame, value: str, null: str | float) -> Source:
     return Source(rows, lambda own: estimate_mean(own, value, null, run.settings.resamples))
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #7c979814
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #f03aca74
 def _free_row(attempt: Attempt, run: Run) -> dict[str, object]:
-    task, row = attempt.trial.task, behaviour.trace_row(attempt)
+    task, row = attempt.trial.task, trace_row(attempt)
     mode, why = mode_of(run, attempt)
     return row | {
         "legal_optimal": baseline(task, "legal", seed=run.settings.seed)["optimal"],
@@ -94,11 +93,11 @@ def fork_choice(trial: Trial, step: int, chosen: str | None) -> dict[str, float]
 def behaviour_sources(run: Run, free: pd.DataFrame) -> Sources:
     long, resamples = trials(run, "long"), run.settings.resamples
     steps = pd.DataFrame(
-        behaviour.replay_row(trial, step, written) | fork_choice(trial, step, written["next"])
+        replay_row(trial, step, written) | fork_choice(trial, step, written["next"])
         for trial, found in zip(long, replayed_steps(run, long), strict=True)
         for step, written in enumerate(found, 1)
     )
-    rate = partial(behaviour.uncensored_rate, resamples=resamples)
+    rate = partial(uncensored_rate, resamples=resamples)
     solved = Source(free, partial(rate, value="optimal", chance="legal_optimal"))
     return {
         "solves": solved,
@@ -108,15 +107,13 @@ def behaviour_sources(run: Run, free: pd.DataFrame) -> Sources:
         "reads": _rate(run, steps[steps["step"] <= 3], "valid", "chance_if_unvisited"),
         "lasts": _rate(run, steps[steps["step"].between(5, 8)], "valid", "chance_if_unvisited"),
         "chooses": _rate(run, steps, "best", "chance_best"),
-        "decays": Source(
-            steps, lambda own: estimate_mean(behaviour.late_minus_early(own, "valid"), "change", 0.0, resamples)
-        ),
+        "decays": Source(steps, lambda own: estimate_mean(late_minus_early(own, "valid"), "change", 0.0, resamples)),
     }
 
 
 def hybrid_sources(run: Run) -> Sources:
     "None if the model was not trained for such prompts, or no graph has two paths to offer."
-    of, offers = ([], {}) if outside_training(run.settings, "hybrid") else hybrid_trials(run)
+    of, offers = ([], {}) if outside_training(run.settings, own_prompts=True) else hybrid_trials(run)
     every = [b for t in of for b in make_ballots(t.graph, t.task, offers[t.graph], run.settings.rotations, t.phrasing)]
     if not (ballots := [ballot for ballot in every if ballot.condition == ALL_KINDS]):
         return {}
@@ -131,18 +128,18 @@ def hybrid_sources(run: Run) -> Sources:
         for sign, (score, claim) in basis.items()
     }
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #3267404b
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #d89755ff
 def map_sources(run: Run, site: str, layer: int, read: Tables) -> Sources:
     "`read` holds the `readout_rows`."
-    found = rsa.geometries(run, attempts(run, "replay", trials(run, "long")), "replay", site=site)
-    aligned = rsa.alignment_table(replace(geometry, nodes=geometry.nodes[:, [layer]]) for geometry in found)
+    found = geometries(run, attempts(run, "replay", trials(run, "long")), "replay", site=site)
+    aligned = alignment_table(replace(geometry, nodes=geometry.nodes[:, [layer]]) for geometry in found)
     return {
         # With labels that recur, states could pass by knowing each label. The readout deals its own.
         "geometry": replace(_mean(run, aligned, "partial", 0.0), confirmed=not labels_recur(run.settings)),
         "adjacency": _mean(run, in_the_scratchpad(read), "auc", 0.5),
     }
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #e6e30685
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #30f914ab
 def success_sources(run: Run) -> Sources:
     "Attention to the frontier is its share, a mention, of that to frontier and other unvisited nodes."
     looks = pd.DataFrame(
@@ -157,23 +154,15 @@ def success_sources(run: Run) -> Sources:
     }
 
 
-def _gain(run: Run, steps: pd.DataFrame, condition: str, control: str) -> Source:
-    return Source(steps, lambda own: gain_evidence(own, "valid", condition, control, run.settings.resamples))
-
-
 def failure_sources(run: Run) -> Sources:
     resamples = run.settings.resamples
-    replays = pd.DataFrame(map(attention_evidence.replay_row, observations(run, "replay")))
+    replays = pd.DataFrame(map(attention_evidence.attention_row, observations(run, "replay")))
     dev, own = (
         join_tracks([track(found) for found in observations(run, mode, suite)])
         for mode, suite in (("replay", "dev"), ("guided", "long"))
     )
     paired = pairings(own.trials, crossings(own.curves(), headline_level(dev.curves())[1]))
-    steered = steering.steering_study(run)
-    scale = "".join(map(scale_name, steered["choice"]["scale"]))  # one, or none if there is no vector
     return {
         "lapses": Source(replays, lambda rows: attention_evidence.beyond_dilution(rows, "state", "below", resamples)),
         "drifts": Source(paired.assign(topology=own.trials["topology"]), partial(precedence, resamples=resamples)),
-        "patching": _gain(run, patching_study(run)["steps"], OWN, SHUFFLED),
-        "steering": _gain(run, steered["steps"], scale, steering.RANDOM),
     }

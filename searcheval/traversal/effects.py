@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UNTREATED', 'Case', 'treated_steps', 'case_rows', 'changes', 'estimate_change', 'change_summary']
 
-# %% ../../nbs/traversal/effects.ipynb #0b58c93c
+# %% ../../nbs/traversal/effects.ipynb #10f30d14
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +19,7 @@ from ..model.modes import Walk, replay_contexts, replay_step
 from ..model.programs import Program, edited, together
 from ..stats.estimates import Estimate, by_graph, estimate_mean, rate_interval
 from ..store.results import Result
-from .behaviour import replay_row
+from .measures.trace_scores import replay_row
 from .trials import Trial
 
 # %% ../../nbs/traversal/effects.ipynb #39528822

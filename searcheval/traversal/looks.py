@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Look', 'look_job', 'look', 'look_tables']
 
-# %% ../../nbs/traversal/looks.ipynb #fa14a511
+# %% ../../nbs/traversal/looks.ipynb #7ff6d4ca
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -28,8 +28,8 @@ from ..store.results import Result
 from ..tasks.prompts import Mention
 from ..tasks.task import distances
 from .forks import Forks, forks_of, node_sequences, step_sequences
+from .measures.geometry import cosines
 from .observations import LAST_STEP
-from .rsa import cosines
 from .trials import Attempt
 from ..views.figures import graph_layout
 
@@ -78,7 +78,7 @@ def look(model: Model, job: Look) -> Program[Result]:
         found["attention"] = (yield from observe(read)).attention[[layer - 1 for layer in layers]].swapaxes(0, 1)
     return found
 
-# %% ../../nbs/traversal/looks.ipynb #3d507fe6
+# %% ../../nbs/traversal/looks.ipynb #491a0362
 def _pieces(tokens: Tokens, count: int) -> list[str]:
     "The text of each of the first `count` tokens, and then all that follows."
     ends = list(accumulate((end for _, end in tokens.offsets[:count]), max))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UNNAMED', 'graph_names', 'Judged', 'judged', 'file_study', 'file_finding', 'show_reading']
 
-# %% ../../nbs/traversal/own_traces.ipynb #74b112d7
+# %% ../../nbs/traversal/own_traces.ipynb #ac6cce99
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -14,10 +14,10 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
+from ..contents.claims import FREE
 from ..errors import InputError
 from ..model.modes import on_course
 from ..model.run import Run
-from ..stats.claims import FREE
 from ..stats.estimates import Estimate
 from ..stats.preconditions import fact_table, gate
 from ..stats.verdicts import MIN_GRAPHS, Evidence, judge
@@ -26,8 +26,9 @@ from ..tasks.planner import optimal_paths
 from ..tasks.records import Answer, read_answers, score_answer
 from ..tasks.scoring import Score
 from ..tasks.suites import band
-from .behaviour import behaviour_evidence, score_columns, trace_tables, walker_columns
 from .competence import first_moves
+from .measures.trace_scores import score_columns, walker_columns
+from .reports.behaviour_tables import behaviour_evidence, trace_tables
 from ..views.figures import edge_table
 from ..views.prose import count, literal, number, pick, say, show_table, with_interval
 

@@ -7,7 +7,7 @@ __all__ = ['EARLY', 'LATE', 'Rows', 'OWN', 'ALIGNED', 'OTHER', 'SHUFFLED', 'SELF
            'band_name', 'key_roles', 'align_roles', 'shuffle_keys', 'other_graph', 'anchors', 'stretch', 'patched_step',
            'correct_queries', 'Patching', 'late_steps', 'deal_donors', 'patched_trial']
 
-# %% ../../nbs/traversal/patches.ipynb #80bacbc6
+# %% ../../nbs/traversal/patches.ipynb #7a3bb421
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
@@ -28,7 +28,8 @@ from ..tasks.graphs import reorder
 from ..tasks.prompts import write_scratchpad
 from ..tasks.task import relabel
 from .effects import UNTREATED
-from .observations import QUERIES, query_sequence
+from .forks import query_sequence
+from .observations import QUERIES
 from .trials import Trial, make_trial
 
 # %% ../../nbs/traversal/patches.ipynb #741c4f2c

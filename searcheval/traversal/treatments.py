@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['MEASURES', 'trial_seed', 'step_table', 'change_table', 'gain_evidence', 'headroom', 'trace_table', 'readable_trace']
 
-# %% ../../nbs/traversal/treatments.ipynb #f7fa74a7
+# %% ../../nbs/traversal/treatments.ipynb #5c43bc89
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from random import Random
 
 import pandas as pd
 
-from ..stats.claims import CLAIMS
+from ..contents.registry import all_claims
 from ..stats.estimates import Estimate
 from ..store.results import Result
 from ..tasks.prompts import NONE
@@ -52,7 +52,7 @@ def change_table(steps: pd.DataFrame, by: Sequence[str], resamples: int) -> pd.D
     parts = [change_summary(steps, name, by, resamples, name == "valid").assign(measure=name) for name in MEASURES]
     return pd.concat(parts, ignore_index=True)
 
-# %% ../../nbs/traversal/treatments.ipynb #93325cdb
+# %% ../../nbs/traversal/treatments.ipynb #b8dc3e8b
 def gain_evidence(steps: pd.DataFrame, value: str, condition: str, control: str, resamples: int) -> list[Estimate]:
     "The change in `value` under `condition`, tested against that under `control` and against none."
     paired, rate = changes(steps, value), value == "valid"
@@ -64,7 +64,7 @@ def gain_evidence(steps: pd.DataFrame, value: str, condition: str, control: str,
 
 def headroom(claim: str, untreated: float) -> str:
     "A warning, if so many moves are legal already that the paper's gain could not happen."
-    gain = (CLAIMS[claim].reported or (0.0,))[0]
+    gain = (all_claims()[claim].reported or (0.0,))[0]
     return f" The paper's gain of {gain:g} or more has no room to happen here." if untreated + gain > 1 else ""
 
 # %% ../../nbs/traversal/treatments.ipynb #97e23bef

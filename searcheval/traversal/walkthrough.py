@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['walkthrough']
 
-# %% ../../nbs/traversal/walkthrough.ipynb #097de5e5
+# %% ../../nbs/traversal/walkthrough.ipynb #7a253c86
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -17,13 +17,13 @@ from ..tasks.candidates import make_offer
 from ..tasks.choices import read_choice
 from .attention_classes import state_attention
 from .ballots import make_ballots
-from .hybrid import model_choices
+from .measures.geometry import geometries, node_alignments
+from .measures.model_choice import model_choices
 from .observations import LAST_STEP, Observation, observation, observe_job
-from .rsa import geometries, node_alignments
 from .trials import Attempt, Trial, attempts, trials
 from ..views.figures import edge_table
 
-# %% ../../nbs/traversal/walkthrough.ipynb #e7701154
+# %% ../../nbs/traversal/walkthrough.ipynb #b2aa49e0
 _STEP_COLUMNS = ["step", "current", "next", "valid", "state_right", "error"]
 _INSIDE_COLUMNS = ["plain", "partial", "attention", "cosine"]
 
@@ -70,7 +70,7 @@ def walkthrough(run: Run, site: str, layer: int) -> Tables:
     texts = {"prompt": free.tokens.text[: free.start], "text": free.text, "truncated": free.truncated, "answer": answer}
     outcomes = {"outcome": free.score.outcome, "error_step": free.score.error_step or 0}
     return {
-        "walk": pd.DataFrame([about | texts | outcomes | {"limit": outside_training(run.settings, "hybrid")}]),
+        "walk": pd.DataFrame([about | texts | outcomes | {"limit": outside_training(run.settings, own_prompts=True)}]),
         "walk_graph": edge_table(trial.task, trial.walk.path),
         "walk_steps": _steps(free),
         "walk_inside": _inside(run, guided, site, layer),

@@ -7,7 +7,7 @@ __all__ = ['BY_SIZE', 'as_html', 'literal', 'say', 'note', 'verdict_heading', 'q
            'too_few', 'pick', 'show_table', 'with_reported', 'show_verdicts', 'show_grouped_verdicts', 'size_cuts',
            'describe_run']
 
-# %% ../../nbs/views/prose.ipynb #de7495c8
+# %% ../../nbs/views/prose.ipynb #b3a15ef0
 import re
 from collections.abc import Mapping
 from html import escape
@@ -16,9 +16,11 @@ from typing import Any
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
+from ..contents.claims import Claim
+from ..contents.registry import all_claims, claim_chapters, known_chapters
 from ..errors import InputError
-from ..stats.claims import CLAIMS, Claim
-from ..store.settings import IMPLIED, load_settings
+from ..stats.verdicts import plural
+from ..store.settings import load_settings, recorded_values
 from .exports import download_links
 
 # %% ../../nbs/views/prose.ipynb #fc0c139a
@@ -58,7 +60,7 @@ def show(figure: Any, caption: str) -> None:
     figure.show(renderer="plotly_mimetype")
     note(f"*{caption}*")
 
-# %% ../../nbs/views/prose.ipynb #4c88e1b7
+# %% ../../nbs/views/prose.ipynb #28e7031f
 def number(value: Any, percent: bool = False) -> str:
     if pd.isna(value):
         return "undefined"
@@ -70,7 +72,7 @@ def number(value: Any, percent: bool = False) -> str:
 
 
 def count(n: int, noun: str) -> str:
-    return f"{int(n):,} {noun if n == 1 else re.sub(r'(?<=[^aeiou])y$', 'ie', noun) + 's'}"
+    return f"{int(n):,} {noun if n == 1 else plural(noun)}"
 
 
 def with_interval(row: Mapping[str, Any] | pd.Series, percent: bool = False, unit: str = "graph") -> str:
@@ -92,7 +94,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #57d1b841
+# %% ../../nbs/views/prose.ipynb #0a045c52
 def _td(cell: str) -> str:
     "A cell of prose is marked, so that a narrow screen does not squeeze it to a word a line."
     return f'<td class="prose">{cell}</td>' if len(cell.partition("<")[0]) > 28 else f"<td>{cell}</td>"
@@ -128,7 +130,14 @@ def show_table(table: pd.DataFrame, caption: str, fold: str = "") -> None:
     note(f"*{caption}*")
 
 
+def _claim(name: str) -> Claim:
+    "A run may come from another copy of the book, with claims of its own."
+    return all_claims().get(name) or Claim(name, name, "", "rule", "")
+
+
 def _reported(claim: Claim) -> str:
+    if not (claim.section or claim.reported):
+        return "–"
     return (
         " to ".join(number(value) for value in dict.fromkeys(claim.reported))
         if claim.reported
@@ -139,20 +148,21 @@ def _reported(claim: Claim) -> str:
 def with_reported(claims: pd.DataFrame) -> pd.DataFrame:
     "The figures of `claims` beside the paper's, as a table to print."
     columns = [name for name in ("estimate", "low", "high", "null", "n", "verdict", "run") if name in claims]
-    return claims[["id"]].assign(reported=[_reported(CLAIMS[name]) for name in claims["id"]]).join(claims[columns])
+    return claims[["id"]].assign(reported=[_reported(_claim(name)) for name in claims["id"]]).join(claims[columns])
 
 
 def _verdict_row(row: Mapping[str, Any], link: str | None) -> list[str]:
-    claim = CLAIMS[row["id"]]
+    claim = _claim(row["id"])
     statement = f'<a href="{link}">{as_html(claim.statement)}</a>' if link else as_html(claim.statement)
+    section = claim.section and f"§{as_html(claim.section)}"
     null = f"null {number(row['null'])}, " if pd.notna(row["null"]) else ""
     size = f"<br><small>size {row['size']}</small>" if row["size"] else ""
     run = f'<br><small class="run">{as_html(row["run"])}</small>' if "run" in row else ""
     others = f'<br><small class="others">In other runs, {as_html(row["others"])}</small>' if row.get("others") else ""
     return [
-        f"{statement}<br><small>{' · '.join(filter(None, [claim.id, f'§{claim.section}', claim.mode]))}</small>",
+        f"{statement}<br><small>{' · '.join(filter(None, [as_html(claim.id), section, as_html(claim.mode)]))}</small>",
         _reported(claim) + size,
-        f"{_cell(row)}<br><small>{as_html(claim.unit)}; {null}n&nbsp;=&nbsp;{row['n']}</small>{run}",
+        f"{_cell(row)}<br><small>{as_html(claim.measure)}; {null}n&nbsp;=&nbsp;{row['n']}</small>{run}",
         f'<strong class="verdict {row["verdict"].replace(" ", "-")}">{row["verdict"]}</strong>'
         f"<br><small>{as_html(row['reason'])}</small>{others}",
     ]
@@ -179,26 +189,12 @@ def show_verdicts(claims: pd.DataFrame, links: Mapping[str, str] | None = None) 
         note(f"*{BY_SIZE}*")
 
 
-_GROUPS = {
-    "behaviour": "Walking the graph",
-    "regimes": "Other ways of asking",
-    "hybrid": "Choosing among paths",
-    "rsa": "The map in the hidden states",
-    "attention": "Attention",
-    "drift": "Drift",
-    "criteria": "The criteria of search",
-    "relations": "Relation probes",
-    **dict.fromkeys(("patching", "ablation", "steering"), "Interventions"),
-    "diagnosis": "Diagnosis",
-    "dag": "Proof DAGs",
-}
-
-
 def show_grouped_verdicts(claims: pd.DataFrame, links: Mapping[str, str] | None = None) -> None:
     "`show_verdicts`, under a heading for each topic."
-    for title, own in claims.groupby(
-        claims["id"].map(lambda name: _GROUPS.get(name.partition(".")[0], "Others")), sort=False
-    ):
+    topics = (
+        claims["id"].map({name: chapter.topic for name, chapter in claim_chapters().items()}).fillna("Other claims")
+    )
+    for title, own in claims.groupby(topics, sort=False):
         say(f"### {title}")
         display(_verdicts(own, links))
 
@@ -208,22 +204,11 @@ def _name(text: str) -> str:
     return f"`{text}`" if re.fullmatch(r"[\w./-]+", text) else literal(text)
 
 
-_ONLY_IN = {
-    "regime_graphs complex_graphs votes branches program_budgets stop_at_error": {"regimes"},
-    "remedy_graphs forced_steps": {"remedies"},
-    "edit_graphs map_graphs map_layers random_sets steering_scales steered_steps": {
-        "patching",
-        "ablation",
-        "steering",
-        "diagnosis",
-    },
-}
-
-
 def size_cuts(manifest: Mapping[str, Any]) -> str:
     "The numbers and switches of a run that are not those of its profile, but for the seed and any unused ones."
-    settings, ran = IMPLIED | manifest["settings"], set(manifest["chapters"])
-    unused = [key for keys, users in _ONLY_IN.items() if not users & ran for key in keys.split()]
+    settings, known = recorded_values(manifest), known_chapters()
+    used = {name for ran in manifest["chapters"] if ran in known for name in (ran, *known[ran].draws_on)}
+    unused = [setting.name for name in known.keys() - used for setting in known[name].settings]
     try:
         usual = vars(load_settings(model=settings.get("model"), profile=settings["profile"]))
     except InputError:  # the profile was the user's own, and is not here

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['viewer_data', 'viewer_html', 'show_viewer']
 
-# %% ../../nbs/views/viewer.ipynb #eefa6c6e
+# %% ../../nbs/views/viewer.ipynb #9ff9b5aa
 import base64
 import json
 from typing import Any
@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from IPython.display import HTML, display
 
+from ..contents.registry import shipped_root
 from ..store.folder import Tables
-from ..store.settings import shipped_root
 from .prose import as_html
 
 # %% ../../nbs/views/viewer.ipynb #474e1180

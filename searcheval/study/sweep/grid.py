@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['grid_settings', 'sweep_folder', 'make_cell', 'gather', 'side_by_side']
 
-# %% ../../../nbs/study/sweep/grid.ipynb #d0c4db6c
+# %% ../../../nbs/study/sweep/grid.ipynb #0933a3b1
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,13 +15,14 @@ from ...errors import InputError
 from ...store.fingerprint import fingerprint
 from ...store.folder import RunFolder
 from ...store.own_graph import graph_note
-from ...store.parameters import folder_among, folder_name, notebook_parameters, resolve
+from ...store.parameters import folder_name, notebook_parameters, resolve
 from ...store.results import write_atomically
 from ...store.settings import Settings
 from ..chapters import select_chapters
 from .queue import Cell
+from ..work import takes_assistants
 
-# %% ../../../nbs/study/sweep/grid.ipynb #0c784b95
+# %% ../../../nbs/study/sweep/grid.ipynb #c56dafd2
 def grid_settings(
     models: Sequence[str], topologies: Sequence[str], profile: str | None, given: Mapping[str, object]
 ) -> list[Settings]:
@@ -41,12 +42,12 @@ def sweep_folder(grid: Sequence[Settings]) -> Path:
 
 
 def make_cell(settings: Settings, chapters: str | None, out: Path, given: Mapping[str, object]) -> Cell:
-    settings, folder = folder_among(out.resolve(), settings, given)
+    folder = RunFolder(out.resolve() / folder_name(settings))
     folder.check_settings(settings.recorded())
     graph_note(settings)  # this reads the user's graph, so a bad one is refused here
-    # The first two have no trials, and an assistant to the third would ask the endpoint everything a second time.
-    alone = ("control", "trust", *["dags/gsm8k"] * bool(settings.endpoint))
-    names, parameters = tuple(select_chapters(chapters, settings)), notebook_parameters(settings, given)
+    chosen, parameters = select_chapters(chapters, settings), notebook_parameters(settings, given)
+    names = tuple(chapter.name for chapter in chosen)
+    alone = tuple(chapter.name for chapter in chosen if not takes_assistants(settings, chapter))
     return Cell(settings.model, ",".join(settings.topologies), folder.path, names, parameters, alone)
 
 

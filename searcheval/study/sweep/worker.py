@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['KILLED', 'Site', 'this_site', 'work', 'ignore_interrupts', 'release']
 
-# %% ../../../nbs/study/sweep/worker.ipynb #dfe7797f
+# %% ../../../nbs/study/sweep/worker.ipynb #7a99991e
 import os
 import re
 import signal
@@ -23,14 +23,15 @@ from distributed import get_worker
 from jupyter_core.utils import run_sync
 from papermill import PapermillExecutionError
 
+from ...contents.registry import chapters, page_of
 from ...errors import InputError
 from ...store.folder import RunFolder
 from ...store.settings import VARIABLES
-from ..chapters import INDEX, KernelKilled, chapter_pages, execute, require_finished
+from ..chapters import INDEX, KernelKilled, execute, require_finished
 from ..kernel import Kernel
 from .queue import Job
 
-# %% ../../../nbs/study/sweep/worker.ipynb #3afac88a
+# %% ../../../nbs/study/sweep/worker.ipynb #cfaf2804
 @dataclass(frozen=True)
 class Site:
     "Where a sweep was started. `gpus` are dealt to the workers of a local cluster, which are named by number."
@@ -87,7 +88,7 @@ def _carry_out(job: Job, site: Site, environment: dict[str, str], progress: _Pro
     with chdir(site.folder), TemporaryDirectory() if job.assists else nullcontext(job.cell.folder) as out:
         if job.chapter == INDEX:
             require_finished(job.cell.chapters, RunFolder(out))
-        page = chapter_pages().get(job.chapter, INDEX)
+        page = INDEX if job.chapter == INDEX else page_of(chapters()[job.chapter])
         execute(page, RunFolder(out), job.cell.parameters, _kernels[site.sweep], progress)
 
 

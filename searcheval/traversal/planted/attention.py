@@ -6,7 +6,7 @@
 __all__ = ['PLANTED', 'blank_observation', 'World', 'with_attention', 'planted_replays', 'failing_attempt', 'planted_traces',
            'simulate']
 
-# %% ../../../nbs/traversal/planted/attention.ipynb #61bcadbf
+# %% ../../../nbs/traversal/planted/attention.ipynb #508ff125
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -23,7 +23,13 @@ from ...tasks.suites import make_suite
 from ...tasks.task import Task
 from ..attention_classes import CLASSES, NEXT, class_members, class_tokens, per_mention, walked
 from ..attention_dilution import BASE_STEP, IS_RECENT, IS_STATE, bits, growth, leaning
-from ..attention_evidence import WINDOW, attention_evidence, guided_row, literal_evidence, replay_row
+from searcheval.traversal.attention_evidence import (
+    WINDOW,
+    attention_evidence,
+    attention_row,
+    guided_row,
+    literal_evidence,
+)
 from ..attention_orders import depths, order_distances, order_ranks
 from ..observations import PLACES, QUERIES, TEXT_GROUPS, Observation, key_groups, observe_job
 from .replays import planted_replay
@@ -170,7 +176,7 @@ def planted_traces(rng: np.random.Generator, replays: list[Observation], effect:
         found.append(replace(replay, attempt=failing_attempt(replay.attempt.trial, error), **entropies))
     return found
 
-# %% ../../../nbs/traversal/planted/attention.ipynb #5324a125
+# %% ../../../nbs/traversal/planted/attention.ipynb #80bb3885
 def simulate(rng: np.random.Generator, effect: bool, settings: Settings) -> tuple[Evidence, Evidence]:
     "The evidence from one planted study: ours, and in the paper's form."
     favours_recent = not effect and bool(rng.integers(2))
@@ -180,7 +186,7 @@ def simulate(rng: np.random.Generator, effect: bool, settings: Settings) -> tupl
     guided: list[dict[str, object]] = []
     for blanks in _blanks(settings):
         planted = planted_replays(rng, blanks, world)
-        replays += map(replay_row, planted)
+        replays += map(attention_row, planted)
         guided += map(guided_row, planted_traces(rng, planted, effect))
     tables = pd.DataFrame(replays), pd.DataFrame(guided)
     return attention_evidence(*tables, settings.resamples), literal_evidence(*tables, settings.resamples)

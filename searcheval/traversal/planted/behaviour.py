@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PLANTED', 'simulate']
 
-# %% ../../../nbs/traversal/planted/behaviour.ipynb #c434817e
+# %% ../../../nbs/traversal/planted/behaviour.ipynb #50fc1c4a
 from functools import cache
 from random import Random
 
@@ -19,7 +19,7 @@ from ...tasks.scoring import score_path
 from ...tasks.suites import make_suite
 from ...tasks.task import Task
 from ...tasks.walkers import label_prefix_chance, label_walk, legal_walk
-from ..behaviour import behaviour_evidence
+from ..reports.behaviour_tables import behaviour_evidence
 
 # %% ../../../nbs/traversal/planted/behaviour.ipynb #34c975d0
 PLANTED = (

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['PLANTED', 'stirred_steps', 'planted_steps', 'simulate']
 
-# %% ../../../nbs/traversal/planted/patching.ipynb #e39c1658
+# %% ../../../nbs/traversal/planted/patching.ipynb #95fcb541
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
@@ -14,9 +16,8 @@ from ...stats.verdicts import Evidence
 from ...store.settings import Settings
 from ..effects import UNTREATED
 from ..patches import LATE, OTHER, OWN, SHUFFLED
-from ..patching import patching_evidence
 
-# %% ../../../nbs/traversal/planted/patching.ipynb #038d6f09
+# %% ../../../nbs/traversal/planted/patching.ipynb #9e88f8a5
 PLANTED = (
     "About a third of late moves are legal, and more on some graphs than on others. Under the null, every patch draws "
     "half of the outcomes afresh at that same rate. With the effect, the trial's own donor raises the rate by 0.15."
@@ -44,6 +45,8 @@ def planted_steps(rng: np.random.Generator, effect: bool, graphs: int, phrasings
     return stirred_steps(rng, gains, graphs, phrasings, LATE).assign(donor_legal=True)
 
 
-def simulate(rng: np.random.Generator, effect: bool, settings: Settings) -> tuple[Evidence, Evidence]:
-    "Our evidence and the paper's, from one planted study."
-    return patching_evidence(planted_steps(rng, effect, settings.edit_graphs, settings.phrasings), settings.resamples)
+def simulate(
+    evidence_of: Callable[..., tuple[Evidence, Evidence]], rng: np.random.Generator, effect: bool, settings: Settings
+) -> tuple[Evidence, Evidence]:
+    "Our evidence and the paper's, from one planted study, by the chapter's `evidence_of`."
+    return evidence_of(planted_steps(rng, effect, settings.edit_graphs, settings.phrasings), settings.resamples)

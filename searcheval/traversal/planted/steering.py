@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['PLANTED', 'planted_steps', 'simulate']
 
-# %% ../../../nbs/traversal/planted/steering.ipynb #4c2bf8c7
+# %% ../../../nbs/traversal/planted/steering.ipynb #9dcbbc2b
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -13,10 +15,9 @@ from ...stats.verdicts import Evidence
 from ...store.settings import Settings
 from ..effects import UNTREATED
 from .patching import stirred_steps
-from ..steering import RANDOM, steering_evidence
-from ..steers import best_scale, scale_name, scales
+from ..steers import RANDOM, best_scale, scale_name, scales
 
-# %% ../../../nbs/traversal/planted/steering.ipynb #e8f533f2
+# %% ../../../nbs/traversal/planted/steering.ipynb #5b829fd6
 PLANTED = (
     "Under the null, every scale and the random direction draw half of the outcomes afresh at an unchanged rate, and "
     "all of them move attention to the path by 0.01. With the effect, the path vector raises the rate by up to 0.12, "
@@ -34,11 +35,13 @@ def planted_steps(
     return table.assign(on_path=attention, p_valid_next=0.0, repeats=False)
 
 
-def simulate(rng: np.random.Generator, effect: bool, settings: Settings) -> tuple[Evidence, Evidence]:
-    "Our evidence and the paper's, from one planted study."
+def simulate(
+    evidence_of: Callable[..., tuple[Evidence, Evidence]], rng: np.random.Generator, effect: bool, settings: Settings
+) -> tuple[Evidence, Evidence]:
+    "Our evidence and the paper's, from one planted study, by the chapter's `evidence_of`."
     among = scales(settings.steering_scales)
     dev, test = (
         planted_steps(rng, effect, among, graphs, settings.phrasings, settings.steered_steps)
         for graphs in (settings.dev_graphs, settings.edit_graphs)
     )
-    return steering_evidence(test, among, best_scale(dev, among), settings.resamples)
+    return evidence_of(test, among, best_scale(dev, among), settings.resamples)
