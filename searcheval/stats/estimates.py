@@ -6,7 +6,7 @@
 __all__ = ['Estimate', 'by_graph', 'resampled_counts', 'percentile_interval', 'mean_interval', 'rate_interval', 'tail_shares',
            'estimate_mean', 'estimate_rate', 'also_against', 'summarize']
 
-# %% ../../nbs/stats/estimates.ipynb #573315ba
+# %% ../../nbs/stats/estimates.ipynb #0274b484
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from scipy import stats
+from statsmodels.stats.proportion import proportion_confint
 
 # %% ../../nbs/stats/estimates.ipynb #a2e810f3
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def by_graph(table: pd.DataFrame, value: str, null: str | float = 0.0) -> tuple[
     means = rows.groupby("graph", observed=True).mean()
     return means["value"].to_numpy(), means["null"].to_numpy()
 
-# %% ../../nbs/stats/estimates.ipynb #1ee0261b
+# %% ../../nbs/stats/estimates.ipynb #c25f6e41
 @lru_cache(maxsize=3)  # each entry grows with the number of graphs
 def resampled_counts(n: int, resamples: int) -> Float[np.ndarray, "resample graph"]:
     "How often each of `n` graphs is drawn in each resample. Seeded, so that a table never changes between runs."
@@ -75,9 +76,7 @@ def rate_interval(rates: Float[np.ndarray, "graph"], resamples: int) -> tuple[fl
     if not n:
         return nan, nan
     # The bootstrap alone will not do: near 0 or 1, one success would make it narrower than none.
-    z, rate = stats.norm.ppf(0.975), rates.mean()
-    centre, half = rate + z**2 / (2 * n), z * np.sqrt(rate * (1 - rate) / n + z**2 / (4 * n**2))
-    low, high = (centre - half) / (1 + z**2 / n), (centre + half) / (1 + z**2 / n)
+    rate, (low, high) = rates.mean(), proportion_confint(rates.sum(), n, method="wilson")
     resampled = (nan, nan) if np.isin(rates, (0, 1)).all() else mean_interval(rates, resamples)
     return float(np.clip(np.fmin(low, resampled[0]), 0, rate)), float(np.clip(np.fmax(high, resampled[1]), rate, 1))
 

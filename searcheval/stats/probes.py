@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['Probe', 'fit_probe', 'class_contrast', 'balanced_accuracy', 'Examples', 'ForwardProbe', 'probe_scores']
 
-# %% ../../nbs/stats/probes.ipynb #2223c816
+# %% ../../nbs/stats/probes.ipynb #22a58648
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
+from sklearn.linear_model import ridge_regression
 
-# %% ../../nbs/stats/probes.ipynb #0d77687b
+# %% ../../nbs/stats/probes.ipynb #ebc6990d
 @dataclass(frozen=True)
 class Probe:
     "A decision above 0 means True. The scaling of the training examples is folded into `weights` and `bias`."
@@ -31,11 +32,8 @@ def _ridge(features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.nd
     spread = np.sqrt(np.einsum("ew,ew->w", scaled, scaled) / count)
     spread[spread <= 1e-6 * np.abs(mean)] = np.inf  # a constant feature, but for rounding
     scaled /= spread
-    if width <= count:
-        weights = np.linalg.solve(scaled.T @ scaled + width * np.eye(width), scaled.T @ targets)
-    else:  # the same solution, from the smaller system
-        weights = scaled.T @ np.linalg.solve(scaled @ scaled.T + width * np.eye(count), targets).astype(np.float32)
-    weights = (weights / spread[:, None]).astype(np.float32)
+    slopes = ridge_regression(scaled, targets, alpha=width, solver="cholesky", check_input=False)
+    weights = (slopes.reshape(-1, width).T / spread[:, None]).astype(np.float32)
     return weights, targets.mean(0, keepdims=True) - mean @ weights
 
 
