@@ -17,8 +17,8 @@ KEY = "made-up-key-for-tests"
 PROBLEM = Problem("1", "1", "Ana has 3 pears and buys 4. How many has she?", "3+4=<<3+4=7>>7\n#### 7")
 
 
-def completion(content):
-    return 200, json.dumps({"choices": [{"message": {"content": content}}]})
+def completion(content, ending="stop", **more):
+    return 200, json.dumps({"choices": [{"message": {"content": content}, "finish_reason": ending, **more}]})
 
 
 def dag(edges=((0, 1), (1, 2)), answer="7"):
@@ -85,7 +85,6 @@ def test_a_reply_is_marked_and_asked_for_once(server, label):
     [
         (completion('{"nodes": ["a", '), "not valid JSON"),
         (completion("I would rather not."), "no JSON object"),
-        (completion(None), "no JSON object"),
         (completion('{"nodes": 3}'), "must be lists"),
         (dag([(0, 1), (1, 0), (1, 2)]), "cycle"),
         (dag([(0, 1), (0, 2)]), "one sink"),
@@ -120,6 +119,43 @@ def test_a_lasting_failure_stops_the_run_and_is_not_kept(label, reply, cause):
     with pytest.raises(InputError, match=f"2 tries.*{cause}.*resume"):
         label(reply, reply, attempts=2, timeout=0.2 if reply == "hang" else 60)
     assert label()[0]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        completion(None, "error"),
+        completion('{"nodes": [', "error"),
+        completion("", "abort"),
+        completion("{", error="x"),
+    ],
+    ids=range(4),
+)
+def test_a_completion_that_failed_is_tried_again_and_is_not_kept(server, label, reply):
+    with pytest.raises(InputError, match="2 tries.*reply failed.*resume"):
+        label(reply, reply, attempts=2)
+    assert label(reply)[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "ending"), [(None, "stop"), ("", "length"), (None, "content_filter"), ('{"nodes": ["a', "length")]
+)
+def test_a_reply_that_is_withheld_or_cut_is_named_and_is_not_kept(label, content, ending):
+    with pytest.raises(InputError, match=f"finish_reason '{ending}'"):
+        label(completion(content, ending))
+    assert label()[0]
+
+
+def test_a_whole_dag_is_used_though_it_is_in_parts_or_the_rest_is_cut(label):
+    whole = json.loads(dag()[1])["choices"][0]["message"]["content"]
+    assert label(*[completion([{"type": "text", "text": whole + " As you can"}], "length")] * 2)[0]
+
+
+def test_an_empty_reply_in_the_store_is_asked_for_again(server, label, tmp_path):
+    label()
+    for path in (store := Store(tmp_path)).files():
+        store.put(path.stem, {"reply": ""})
+    assert label()[0] and [len(asked["messages"]) for _, _, asked in server.seen] == [1, 1]
 
 
 def test_the_key_is_never_shown_or_stored(server, label, tmp_path):

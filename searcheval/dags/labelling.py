@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REQUEST', 'KEY_VARIABLE', 'AT_ONCE', 'REPLY_LIMIT', 'LONGEST_WAIT', 'Messages', 'labelled_proof', 'Labeller']
 
-# %% ../../nbs/dags/labelling.ipynb #a4bc117c
+# %% ../../nbs/dags/labelling.ipynb #54c032b9
 import json
 import os
 import re
@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from threading import Event
+from typing import Any
 
 import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
@@ -28,7 +29,7 @@ from ..tasks.proof_records import Item, Skips, proofs_of, read_graph
 from ..tasks.proof_sets import Case
 from ..tasks.word_problems import Problem, states_answer
 
-# %% ../../nbs/dags/labelling.ipynb #4d28a0d1
+# %% ../../nbs/dags/labelling.ipynb #86003976
 REQUEST = """Turn this word problem and its solution into a graph of the reasoning.
 
 - Each node is one short, complete sentence: a fact from the question that the solution needs, an intermediate result, \
@@ -44,22 +45,25 @@ Question: {question}
 Solution: {solution}"""
 
 
-def labelled_proof(problem: Problem, reply: str) -> Proof:
-    "The DAG in a model's `reply`, which may wrap its JSON in prose or a code fence."
+def _json_in(reply: str) -> Any:
     text = without_thinking(reply)
     if not (start := re.search(r'\{\s*"', text)):
         raise NoProof("the reply has no JSON object")
     try:
-        record, _ = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+        return json.JSONDecoder(strict=False).raw_decode(text, start.start())[0]
     except (ValueError, RecursionError):
         raise NoProof("the reply is not valid JSON") from None
+
+
+def labelled_proof(problem: Problem, reply: str) -> Proof:
+    "The DAG in a model's `reply`, which may wrap its JSON in prose or a code fence."
     texts = (problem.question, problem.sentences[-1], problem.answer)
-    proof = Proof(problem.id, problem.group, *texts, *read_graph(record), "model-labelled")
+    proof = Proof(problem.id, problem.group, *texts, *read_graph(_json_in(reply)), "model-labelled")
     if not states_answer(proof.nodes[proof.sink], problem):
         raise NoProof("the sink does not state the final answer")
     return proof
 
-# %% ../../nbs/dags/labelling.ipynb #4a82e0e1
+# %% ../../nbs/dags/labelling.ipynb #b6630d21
 KEY_VARIABLE = "SEARCHEVAL_API_KEY"
 AT_ONCE = 8
 REPLY_LIMIT = 2**20  # bytes
@@ -98,12 +102,36 @@ def _body(response: httpx.Response) -> str:
     return _without_key(body.decode(errors="replace"))
 
 
-def _content(body: str) -> str:
+_FAILED = re.compile("error|abort|cancel|timeout|insufficient")
+_CUT = re.compile("length|tokens|filter")
+
+
+def _completion(body: str) -> tuple[str, str]:
+    "The text of a reply, and why it ended."
     try:
-        content = json.loads(body)["choices"][0]["message"]["content"]
-    except (ValueError, RecursionError, LookupError, TypeError):
+        choice = (whole := json.loads(body))["choices"][0]
+        content, ending = choice["message"].get("content"), str(choice.get("finish_reason")).lower()
+        if isinstance(content, list):
+            content = "".join(part.get("text", "") for part in content)
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
         raise _Busy("its reply is not a chat completion") from None
-    return content if isinstance(content, str) else ""  # a refusal has none
+    if (error := choice.get("error") or whole.get("error")) or _FAILED.search(ending):
+        raise _Busy(f"its reply failed with {str(error or f'finish_reason {ending}')[:200]!r}")
+    return content if isinstance(content, str) else "", ending
+
+
+def _content(body: str, address: str) -> str:
+    "The text of a reply that is worth keeping. One that the service withheld or cut short says nothing of the model."
+    content, ending = _completion(body)
+    fix = "check the service's token limit and filters, or use another endpoint_model"
+    if not content.strip():
+        raise _Refused(f"{address}: an empty reply, with finish_reason {ending[:40]!r}; {fix}")
+    try:
+        if _CUT.search(ending):
+            _json_in(content)
+    except NoProof:
+        raise _Refused(f"{address}: a reply that was cut short, with finish_reason {ending[:40]!r}; {fix}") from None
+    return content
 
 
 @dataclass(frozen=True)
@@ -149,7 +177,7 @@ class Labeller:
         if status != 200:
             fix = f"check {KEY_VARIABLE}" if status in (401, 403) else "check endpoint and endpoint_model"
             raise (_Refused if status in (400, 413, 422) else InputError)(f"{self.address}: {said}; {fix}")
-        return _content(body)
+        return _content(body, self.address)
 
     def _wait(self, state: RetryCallState) -> float:
         asked = getattr(state.outcome and state.outcome.exception(), "wait", 0.0)
@@ -157,7 +185,7 @@ class Labeller:
 
     def _reply(self, client: httpx.Client, messages: Messages) -> str:
         key = fingerprint(self.address, self.model, messages)
-        if (kept := self.store.get(key)) is None:
+        if (kept := self.store.get(key)) is None or not kept["reply"].strip():  # a store may hold a failed, empty one
             stop, retry = stop_after_attempt(self.attempts), retry_if_exception_type(_Busy)
             try:
                 kept = {
@@ -181,7 +209,7 @@ class Labeller:
             return labelled_proof(item, reply := self._reply(client, asked))
         except NoProof as fault:
             again = f"That cannot be used: {fault}. Reply with the corrected JSON alone."
-        asked += [{"role": "assistant", "content": reply or "(nothing)"}, {"role": "user", "content": again}]
+        asked += [{"role": "assistant", "content": reply}, {"role": "user", "content": again}]
         try:
             return labelled_proof(item, self._reply(client, asked))
         except NoProof as fault:

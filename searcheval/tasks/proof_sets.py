@@ -73,7 +73,7 @@ def _deal(files: Sequence[Path], kind: str, seed: int, skips: Skips) -> tuple[di
                 cases[dealt if split == "train" and dealt in taken else split].append(found[split][group])
     return cases, taken
 
-# %% ../../nbs/tasks/proof_sets.ipynb #fe10fc62
+# %% ../../nbs/tasks/proof_sets.ipynb #9269ab64
 MIN_DEPTH, PER_THEORY, SPREAD = 2, 3, 8
 
 
@@ -113,7 +113,8 @@ def _from_files(files: Sequence[Path], kind: str, counts: Counts, seed: int, dep
         usable = (_usable(proofs, depth, seed, skips) for proofs in prover(cases[split], skips))
         parts.append(tuple(islice(_in_order(usable, split), wanted)))
         if wanted and not parts[-1]:
-            cause = next(iter(skips.named), f"there are too few {kind} of depth {depth} or more")
+            counted = "".join(f"; {n:,} skipped ({reason})" for reason, n in skips.counts.most_common(2))
+            cause = next(iter(skips.named), f"there are too few {kind} of depth {depth} or more{counted}")
             raise InputError(f"{names}: nothing is left for the {split} split; {cause}")
     for fault in skips.named:
         print(fault, file=sys.stderr)
