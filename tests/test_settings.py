@@ -1,3 +1,7 @@
+import hashlib
+import json
+import os
+
 import pytest
 
 from searcheval.errors import InputError
@@ -64,6 +68,60 @@ def test_a_broken_file_is_named_with_its_line(own_file):
 def test_the_files_revision_is_not_applied_to_another_model(own_file):
     own_file.write_text(shipped().replace("revision =", "revision = abc"))
     assert (load_settings().revision, load_settings(model="gpt2").revision) == ("abc", "")
+
+
+@pytest.mark.parametrize("model", ["gpt2", "control"])
+@pytest.mark.parametrize("profile", ["smoke", "quick", "paper"])
+def test_giving_a_setting_its_own_value_changes_nothing(model, profile):
+    usual = load_settings(model=model, profile=profile)
+    for key in vars(usual).keys() - {"template"}:
+        assert load_settings(**{"model": model, "profile": profile, key: getattr(usual, key)}) == usual, key
+
+
+def test_the_files_model_keeps_its_revision_under_its_short_name(own_file):
+    own_file.write_text(shipped().replace("revision =", "revision = abc"))
+    assert load_settings(model="smollm2-135m").revision == "abc"
+
+
+def test_a_run_in_which_regime_graphs_set_both_bands_goes_on(tmp_path):
+    was = load_settings(regime_graphs=3, complex_graphs=0).recorded()
+    (folder := RunFolder(tmp_path / "old")).open(was, {"identity": "some"})
+    assert resolve(out=folder.path, settings="regime_graphs=3")[0].recorded() == was
+
+
+@pytest.fixture
+def data(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "test.jsonl").write_text(json.dumps({"question": "3 and 4?", "answer": "#### 7"}))
+    return tmp_path / "data"
+
+
+def edit_the_answer(data):
+    status = (file := data / "test.jsonl").stat()
+    file.write_text(file.read_text().replace("7", "8"))
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def test_an_edited_answer_in_a_folder_makes_another_run(data):
+    settings, folder = resolve(data=data)
+    folder.open(settings.recorded(), {"identity": "some"})
+    edit_the_answer(data)
+    assert resolve(data=data)[1].path != folder.path
+    with pytest.raises(InputError, match="holds a run with data"):
+        folder.check_settings(load_settings(data=data).recorded())
+    with pytest.raises(InputError, match="the run used data"):
+        recorded_settings(folder.manifest, {"data": data})
+
+
+def test_a_run_that_knows_its_folder_by_the_listing_goes_on_and_then_notices_an_edit(data, tmp_path):
+    listing = hashlib.sha256(repr([("test.jsonl", (data / "test.jsonl").stat().st_size)]).encode()).hexdigest()
+    settings, folder = resolve(data=data, out=tmp_path / "old")
+    folder.open(settings.recorded() | {"data": [f"data ({listing[:12]})"]}, {"identity": "some"})
+    assert recorded_settings(folder.manifest, {"data": data}) == settings
+    folder.open(settings.recorded(), {"identity": "some"})
+    edit_the_answer(data)
+    with pytest.raises(InputError, match="holds a run with data"):
+        folder.check_settings(settings.recorded())
 
 
 def test_other_settings_get_another_folder():

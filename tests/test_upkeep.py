@@ -23,7 +23,7 @@ from searcheval.store.results import About, Store
 from searcheval.store.upkeep import inventory, prunable
 from searcheval.study.chapters import chapter_pages, executed_notebook
 from searcheval.study.editions import executed
-from searcheval.study.verify import STUDIES, recorded_settings, result_difference, verify
+from searcheval.study.verify import STUDIES, carry_out, recorded_settings, result_difference, verify
 
 
 def three_tokens(model, text):
@@ -145,6 +145,25 @@ def test_a_run_from_before_chapters_kept_their_examples_verifies_and_keeps_its_p
     with executed(copied_run.path) as drawn:
         assert executed_notebook(drawn, "traversal/drift").read_bytes() == page
         assert executed_notebook(drawn, "index").exists()
+
+
+def test_rsa_verifies_from_an_empty_store_in_other_batches(tmp_path, monkeypatch):
+    # At the label, most swaps move the control model's layer 1 only by rounding, which differs from batch to batch.
+    monkeypatch.setattr("searcheval.traversal.rsa.SITES", ("label",), raising=False)
+    run = open_run("control", profile="smoke", out=tmp_path / "run", settings="graphs=1")
+    carry_out(run, "rsa")
+    assert not failures(run.folder, None, sample=0, given={"store": tmp_path / "empty", "batch_size": 1})
+
+
+def test_verify_says_when_an_earlier_method_made_the_tables(tmp_path):
+    run = open_run("control", profile="smoke", out=tmp_path / "run", settings="graphs=2; long_graphs=2")
+    tables = carry_out(run, "behaviour")
+    older = {"traces": tables["traces"].drop(columns="coverage"), "claims": tables["claims"]}
+    run.folder.save("behaviour", older, 0, "cpu")
+    assert not failures(run.folder, None, sample=0)
+    run.folder.save("behaviour", older | {"traces": older["traces"].assign(tokens=0)}, 0, "cpu")
+    (failed,) = (check for check in verify(run.folder, sample=0) if not check.passed)
+    assert "traces changed; an earlier release" in failed.detail
 
 
 def test_verify_finds_a_changed_table_claim_or_result(copied_run, tmp_path):

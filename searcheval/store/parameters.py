@@ -37,7 +37,7 @@ def check_parameters() -> None:
             for name in _ASSIGNED.findall(injected):
                 one_of("notebook parameter", name, _ASSIGNED.findall(declared) or PARAMETERS)
 
-# %% ../../nbs/store/parameters.ipynb #7cc61ee8
+# %% ../../nbs/store/parameters.ipynb #4be202a5
 _QUICK_WAS_AND_IS = {
     "complex_graphs": (0, 4),
     "program_budgets": (4, 2),
@@ -48,8 +48,10 @@ _QUICK_WAS_AND_IS = {
 }
 
 
-def _begun_with(folder: RunFolder, now: Settings) -> dict[str, int]:
+def _begun_with(folder: RunFolder, now: Settings, given: Collection[str] = ()) -> dict[str, int]:
     was = folder.manifest["settings"] if (folder.path / "manifest.json").is_file() else {}
+    if "program_budgets" in was and "complex_graphs" not in was and "regime_graphs" in given:
+        return {"complex_graphs": 0}
     if not was.get("profile") == now.profile == "quick" or IMPLIED.keys() & was.keys():
         return {}
     was = IMPLIED | was
@@ -93,7 +95,7 @@ def resolve(
     given = parse_assignments(settings) | {key: value for key, value in named.items() if value not in (None, "")}
     resolved = load_settings(**given)
     folder = RunFolder(Path(str(out)).expanduser() if out else resolved.runs / folder_name(resolved))
-    if out and (begun := _begun_with(folder, resolved)):
+    if out and (begun := _begun_with(folder, resolved, given)):
         resolved = load_settings(**begun | given)
     return resolved, folder
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['recorded_settings', 'recorded_model', 'result_difference', 'same_table', 'check_model', 'check_claims', 'verify']
 
-# %% ../../nbs/study/verify.ipynb #226e0025
+# %% ../../nbs/study/verify.ipynb #e23f46d3
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,10 +26,10 @@ from ..model.models import Model
 from ..model.run import Run, model_of
 from ..store.folder import RunFolder, Tables
 from ..store.results import Result, Store
-from ..store.settings import IMPLIED, Settings, load_settings
+from ..store.settings import IMPLIED, Settings, load_settings, same_setting
 from .studies import STUDIES, carry_out
 
-# %% ../../nbs/study/verify.ipynb #2acc4bf4
+# %% ../../nbs/study/verify.ipynb #b81d5adb
 _FILES = ("graph", "traces", "data")
 
 
@@ -43,7 +43,8 @@ def recorded_settings(manifest: Mapping[str, Any], given: Mapping[str, object]) 
     plain = {key: value for key, value in was.items() if key not in (*_FILES, "template")}
     settings = replace(load_settings(**dict.fromkeys(_FILES, "") | plain | dict(given)), template=was["template"])
     for key, value in settings.recorded().items():
-        if key != "model" and was.get(key, value) != value:  # a model's folder may have moved; its digest is checked
+        # A model's folder may have moved; its digest is checked.
+        if key != "model" and not same_setting(was.get(key, value), value):
             raise InputError(f"the run used {key} = {was[key]!r}, not {value!r}")
     return settings
 
@@ -85,7 +86,7 @@ def _sample(used: Sequence[_Used], count: int, random: Random) -> list[_Used]:
     turns = zip_longest(*random.sample(list(kinds.values()), len(kinds)))
     return list(islice(filter(None, chain.from_iterable(turns)), count))
 
-# %% ../../nbs/study/verify.ipynb #9aa9ae01
+# %% ../../nbs/study/verify.ipynb #30c52d9d
 def result_difference(found: Any, expected: Any) -> float:
     "The largest difference between two results, as a share of the values' scale. It is 1 if anything else differs."
     if isinstance(expected, dict) and isinstance(found, dict) and found.keys() == expected.keys():
@@ -121,9 +122,12 @@ def _check_tables(chapter: str, found: Tables, folder: RunFolder) -> Check:
         expected = folder.tables(chapter)
     except InputError as error:
         return Check(f"tables of {chapter}", False, str(error))
-    names = list(expected)  # a later release may keep more tables than the run has
-    wrong = [n for n in names if n not in found or not same_table(found[n], expected[n])]
-    return Check(f"tables of {chapter}", not wrong, f"{', '.join(wrong)} changed" if wrong else f"{len(names)} agree")
+    names = list(expected)  # a later release may keep more tables and columns than the run has
+    wrong = [n for n in names if n not in found or not same_table(found[n].filter(list(expected[n])), expected[n])]
+    if not wrong:
+        return Check(f"tables of {chapter}", True, f"{len(names)} agree")
+    earlier = "; an earlier release ran this chapter by another method, so run it again" * (found.keys() > set(names))
+    return Check(f"tables of {chapter}", False, f"{', '.join(wrong)} changed{earlier}")
 
 
 def check_model(model: Model, manifest: Mapping[str, Any]) -> Check:
