@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RUN_FORMAT', 'Tables', 'RunFolder']
 
-# %% ../../nbs/store/folder.ipynb #94625804
+# %% ../../nbs/store/folder.ipynb #19071a50
 import json
 import platform
 import time
@@ -22,9 +22,9 @@ from filelock import FileLock
 from ..errors import InputError
 from ..stats.claims import CLAIMS
 from .results import read_record, write_atomically
-from .settings import IMPLIED
+from .settings import IMPLIED, same_setting
 
-# %% ../../nbs/store/folder.ipynb #deb0c1de
+# %% ../../nbs/store/folder.ipynb #ebbc6f6d
 RUN_FORMAT = 1
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
@@ -81,7 +81,7 @@ class RunFolder:
 
     def _require_same(self, was: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         for key, value in now.items():
-            if was.get(key, value) != value:
+            if not same_setting(was.get(key, value), value):
                 raise InputError(
                     f"{self.path} holds a run with {key} = {was[key]!r}, not {value!r}; use another folder"
                 )
@@ -94,6 +94,8 @@ class RunFolder:
                 was, fixed = self.manifest["model"], ("dtype", "chat_template", "thinking")
                 self._require_same(was, {key: model[key] for key in fixed if key in model})
                 if was["identity"] == model["identity"]:
+                    if (kept := self.manifest["settings"]).get("data") != settings.get("data"):  # it gains a digest
+                        self._write(self.manifest | {"settings": kept | {"data": settings.get("data", [])}})
                     return
                 self._set_aside(was["identity"])
             self._write(
