@@ -80,3 +80,11 @@ def test_the_chance_of_a_legal_prefix_allows_for_a_heavy_short_cut():
     task = Task(tuple("ABC"), (("A", "B", 1), ("B", "C", 1), ("A", "C", 9)), start="A", goal="C")
     walks = [score_path(task, ("A", first, second)).prefix3 for first in "ABC" for second in "ABC"]
     assert label_prefix_chance(task) == sum(walks) / 9
+
+
+def test_no_cut_of_a_right_answer_is_off_course():
+    for graph, _, text in CASES:
+        if score(task := GRAPHS[graph], text).optimal:
+            for cut in range(1, len(text), 3):
+                found = score(task, text[:cut], truncated=True)
+                assert found.path or found.outcome == "out_of_tokens", text[:cut]

@@ -139,6 +139,12 @@ def test_a_running_path_inside_a_step_does_not_stop_the_trace():
     assert attempt.text == running(attempt.trial)
 
 
+def test_an_untrained_networks_garbage_is_a_failure(tiny_model):
+    run = open_run(tiny_model, profile="smoke")
+    cut = [attempt for attempt in attempts(run, "free", trials(run, "base")) if attempt.truncated]
+    assert cut and not any(attempt.censored or attempt.score.outcome == "out_of_tokens" for attempt in cut)
+
+
 def test_trials_that_ran_out_of_tokens_cannot_support_a_claim_of_failure():
     traces = pd.DataFrame({"graph": range(40), "optimal": [0.0] * 30 + [None] * 10, "prefix3": 0.0, "error": None})
     traces = traces.assign(mode="free", nodes=7, legal_optimal=0.5, label_prefix3=0.01)

@@ -16,11 +16,12 @@ from searcheval.errors import InputError
 from searcheval.model.models import wrap_model
 from searcheval.model.run import open_run
 from searcheval.stats.verdicts import judge
+from searcheval.tasks.course import repeats_itself
 from searcheval.tasks.expansions import ORDERS, score_search, write_search
 from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.prompts import write_scratchpad
 from searcheval.tasks.regime_prompts import json_prompt, search_prompt, state_task, write_json, write_program
-from searcheval.tasks.replies import Reply, mark, repeats_itself
+from searcheval.tasks.replies import Reply, mark
 from searcheval.tasks.suites import make_suite
 from searcheval.tasks.task import Task, relabel
 from searcheval.traversal.asking import PROGRAM, Question, replies, self_consistency, standard_regimes
@@ -313,7 +314,7 @@ def test_censored_trials_widen_the_interval_and_leave_the_estimate():
 
 
 @pytest.mark.parametrize(
-    ("settings", "sizes"), [(None, (8, 4)), ("regime_graphs=3", (3, 3)), ("complex_graphs=9", (8, 9))]
+    ("settings", "sizes"), [(None, (8, 4)), ("regime_graphs=3", (3, 4)), ("complex_graphs=9", (8, 9))]
 )
 def test_each_band_gets_its_number_of_graphs(tiny_model, settings, sizes):
     bands = [trial.columns()["band"] for trial in regime_trials(open_run(tiny_model, settings=settings))]

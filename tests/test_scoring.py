@@ -5,11 +5,13 @@ from random import Random
 import pytest
 
 from searcheval.errors import InputError
+from searcheval.model.modes import on_course
 from searcheval.tasks.graphs import make_task
 from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.prompts import write_scratchpad
+from searcheval.tasks.replies import Reply, mark
 from searcheval.tasks.scoring import score, score_path
-from searcheval.tasks.task import Task
+from searcheval.tasks.task import Task, relabel
 from searcheval.tasks.walkers import baseline, label_prefix_chance, label_walk, legal_walk
 
 #  A - B - C - G - H     A B C G is best, A B D E G is longer, and F is a dead end.
@@ -121,6 +123,70 @@ def test_running_out_of_tokens_is_censored_not_wrong():
     assert verdict(steps("AB") + "Current: B\nVisited: H\nFron", truncated=True) == ("state_corruption", 2)
     assert verdict(steps("AB") + "Path: A, B\nAnd so", truncated=True) == ("premature_stop", 2)
     assert verdict("Current: A\nla la\nla la\nla", truncated=True) == ("serialization", 1)
+
+
+TOWNS = ["Sion", "Brig", "Thun", "Biel", "Bern", "Zug", "Chur", "Bernex"]
+ROADS = relabel(TASK, TOWNS)
+BEGUN = "Step 1\nCurrent: Sion\nVisited: None\nFrontier: Brig\nNext: Brig\n\n"
+SALAD = (
+    "Mission administr codified aeration plunder shone Benedwifeinism wobestyles inhibits Tantucky approaches plants"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        ("Step 1: Start at Sion. Step 2: Move to Thun", "hallucinated_edge"),
+        ("Step 1: Start at Sion. Step 2: Move to Bern. Step 3: Mo", "hallucinated_edge"),
+        ("1. Go to Brig.\n2. From Brig, drive to Chur.\n3.", "hallucinated_edge"),
+        ("Step 1: Sion -> Brig\nStep 2: Brig -> Paris\nStep", "hallucinated_edge"),
+        ("The shortest path is Sion, Thun, ", "hallucinated_edge"),
+        ("Path: Sion, Brig, Sion, Br", "state_corruption"),
+        (BEGUN + "Step 2\nCurrent: Brig\nVisited: Sion\nFrontier: Thun, Biel, Zug\nNext: Chur", "hallucinated_edge"),
+        (BEGUN + "Step 2\nCurrent: Brig\nVisited: " + ", ".join([*TOWNS, "Genf", "Basel"]), "state_corruption"),
+        (BEGUN + "Path: Sion, Chur.\n\nThis is the best, since", "premature_stop"),
+        (BEGUN + "It is the best way.\n" * 7, "premature_stop"),
+        ("".join(f"Step {n}: Look for the road that leads on. " for n in range(1, 14)), "serialization"),
+        ("<think>" + "Wait, let me check that again.\n" * 7, "serialization"),
+        ("".join(f"- Room {n}\n" for n in range(40)), "serialization"),
+        ("\n" * 200, "premature_stop"),
+        (SALAD, "serialization"),
+    ],
+    ids=range(15),
+)
+def test_a_cut_off_text_that_has_failed_stays_in_the_denominator(text, outcome):
+    found = score(ROADS, text, truncated=True)
+    assert found.outcome == outcome and not on_course(found)
+    assert mark(ROADS, [Reply("", text, ending="budget")])[1].solved is False
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Step 1: Start at Sion. Step 2: Move to Brig. Step 3: Move to Thun",
+        "Step 1: Start at Sion. Step 2: Move to Brig. Step 3: Move to Biel. Step 4: Move to Bern",
+        "Step 1: Start at Sion. Step 2: Move to Br",
+        "We start at Sion and need to go to Chur. First",
+        "Go from Sion to Chur by the shortest way. Sion has",
+        "Move to Thun. Wait, there is no such road, so",
+        "From Sion we can:\n- move to Brig\n- move to Sion's other",
+        "Move to Brig. Take the bridge across, which ends in Thun. Move to Chur",
+        "We use Dijkstra. Move to Brig. Move to Zug. Move to Biel. Now",
+        "The shortest path is Sion, Brig, Th",
+        "Wir beginnen und suchen zuerst alle Straßen, die von dort wegführen, bevor wir Möglichkeiten vergleichen",
+        "我们从起点出发，先列出所有相邻的城市，再比较每一条路线的长度。" + "然后选择其中最短的一条继续前进",
+        BEGUN + "Step 2\nCurrent: Brig\nVisited: Sion\nFrontier: Thun, Bi",
+    ],
+    ids=range(13),
+)
+def test_a_cut_off_text_that_is_on_course_is_censored(text):
+    found = score(ROADS, text, truncated=True)
+    assert found.outcome == "out_of_tokens" and on_course(found)
+
+
+@pytest.mark.parametrize("rule", ["breadth", "program"])
+def test_gibberish_is_not_censored_in_any_regime(rule):
+    assert mark(ROADS, [Reply("", SALAD, rule, "budget")])[1].solved is False
 
 
 def test_nothing_to_read():

@@ -51,7 +51,7 @@ def result_tokens(result: Result) -> Tokens:
     "The whole context of a stored trace. The answer is its text from `result['start']` on."
     return Tokens(result["context"], tuple(result["ids"].tolist()), tuple(map(tuple, result["offsets"].tolist())))
 
-# %% ../../nbs/model/modes.ipynb #2f9a82f3
+# %% ../../nbs/model/modes.ipynb #fd07234f
 ROOM_FOR_FORKS = 48  # tokens of the context kept free, for a line in progress and a cue after it
 _BUDGETS = 4
 _CLOSING_LINE = re.compile(r"^(Path|Task|Example)\b.*\n\s*\Z", re.M)
@@ -68,10 +68,9 @@ def _answered(task: Task, thought: str, written: str) -> bool:
 
 
 def on_course(found: Score) -> bool:
-    "Whether a trace has made no illegal move, and has not finished."
-    return found.outcome == "out_of_tokens" or (
-        bool(found.steps) and all(s.valid for s in found.steps) and not found.valid
-    )
+    "Whether a trace was cut off with no illegal move made, neither finished nor stuck."
+    legal = bool(found.steps) and all(s.valid for s in found.steps) and not found.valid
+    return found.open_ended and (found.outcome == "out_of_tokens" or legal)
 
 
 def free(model: Model, walk: Walk) -> Program[Result]:

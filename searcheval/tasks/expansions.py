@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ORDERS', 'Search', 'write_search', 'read_search', 'score_search']
 
-# %% ../../nbs/tasks/expansions.ipynb #0214c1c7
+# %% ../../nbs/tasks/expansions.ipynb #ef8a25fb
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from dataclasses import replace
 from ..errors import one_of
 from .parser import Step, Trace, parse
 from .prompts import NONE
-from .scoring import Score, StepScore, score_path, score_trace
+from .scoring import Score, StepScore, is_open_ended, score_path, score_trace
 from .task import Task
 
 # %% ../../nbs/tasks/expansions.ipynb #151ce317
@@ -66,7 +66,7 @@ def write_search(task: Task, order: str, path: Sequence[str]) -> str:
         search.expanded.append(waiting[0])
     return "".join(steps) + f"Path: {', '.join(path)}\n"
 
-# %% ../../nbs/tasks/expansions.ipynb #7ba3de88
+# %% ../../nbs/tasks/expansions.ipynb #92b7274a
 _QUEUE = re.compile(r"\b(?:queue|stack)(?=[*_\"' ]{0,3}[:=|])", re.I)
 _TAKEN = re.compile(r"\b(?:expand|dequeue|pop)(?:ed|d|ped|ing)?(?=[*_\"' ]{0,3}: *[^\n,]*\n)", re.I)
 
@@ -125,7 +125,8 @@ def score_search(task: Task, order: str, text: str, truncated: bool = False) -> 
     if not trace.steps:
         return score_trace(task, trace, blank=not text.strip())
     scores, answer = _judge_steps(trace.steps, search), score_path(task, trace.answer or ())
-    censored = trace.truncated and not trace.answer
+    open_ended = is_open_ended(task, trace)
+    censored = open_ended and not trace.answer
     ending = (None if censored else answer.error, len(scores) + 1)
     error, step = next(((found.error, found.step) for found in scores if found.error), ending)
     # A search that has its goal in the queue may stop there, before a third move.
@@ -139,4 +140,5 @@ def score_search(task: Task, order: str, text: str, truncated: bool = False) -> 
         prefix3=None if legal and not complete and censored else legal and complete,
         coverage=len(set(search.expanded) & set(task.nodes)) / len(task.nodes),
         steps=tuple(scores),
+        open_ended=open_ended,
     )

@@ -5,24 +5,27 @@
 # %% auto #0
 __all__ = ['Step', 'Trace', 'without_thinking', 'parse']
 
-# %% ../../nbs/tasks/parser.ipynb #1646f9b4
+# %% ../../nbs/tasks/parser.ipynb #542e451d
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .answers import denies, final_answer, statements
+from .answers import cut_answer, denies, final_answer, statements
 from .blocks import ROLES, Block, Field, find_blocks, line_start
+from .course import is_stuck, is_whole_label, wrong_turn
 from .labels import MARKUP, Label, labels_of, may_go_on, plain_spaces, read_list
 from .prompts import NONE, Mention
 from .statements import Statement
 from .task import Task
 
-# %% ../../nbs/tasks/parser.ipynb #b5f25c54
+# %% ../../nbs/tasks/parser.ipynb #755f9a89
 @dataclass(frozen=True)
 class Step:
     """One block, `text[start:end]`. A field is None if it cannot be read, and `()` if it says that there is nothing.
 
     `irregularities` counts the departures from the prompt's format that were tolerated. `cut` says that the tokens
-    ran out before the block was complete, and that nothing in it was unreadable until then.
+    ran out before the block was complete, and that nothing in it was unreadable until then. `begun` is the role of the
+    field in which they ran out, and the labels that it had completed.
     """
 
     number: int
@@ -34,6 +37,7 @@ class Step:
     end: int
     irregularities: int = 0
     cut: bool = False
+    begun: tuple[str, tuple[str, ...]] = ("", ())
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ class Trace:
     """What a text says. Mentions include invented labels; those of the answer have the step after the last.
 
     `text[:end]` leaves out any new task that the model went on to invent. `truncated` says that the tokens ran out
-    before that. `denies` says that, in place of steps or an answer, the text says there is no path.
+    before that. `denies` says that, in place of steps or an answer, the text says there is no path. A truncated
+    text is `stuck` if it ends in a loop or in gibberish, and `begun` is as much of a path as it had stated or told.
     """
 
     steps: tuple[Step, ...]
@@ -50,6 +55,8 @@ class Trace:
     end: int = 0
     truncated: bool = False
     denies: bool = False
+    stuck: bool = False
+    begun: tuple[str, ...] = ()
 
 # %% ../../nbs/tasks/parser.ipynb #9b32cc6b
 _THINK = re.compile(
@@ -98,7 +105,7 @@ def _own_end(text: str, task: Task) -> int:
     begun = min([first_step, *(statement.start for statement in statements(text, task))])
     return min([len(text), *(mark for mark in marks if mark > begun), *(mark for mark in again if mark > first_step)])
 
-# %% ../../nbs/tasks/parser.ipynb #2f99fd07
+# %% ../../nbs/tasks/parser.ipynb #c59d78e7
 _NOTHING = re.compile(
     rf"(?:{MARKUP}|\n|- ){{0,20}}?(?:(?:none|null|nil|nothing|empty|n/?a|no|dead[ -]end|stop|done|end|finish(?:ed)?"
     r"|(?:the )?goal (?:is )?reached)(?![^\W_])|\[\s{0,40}\]|\\?\{\s{0,40}\\?\}|\(\)|set\(\)|∅"
@@ -142,13 +149,19 @@ def _is_cut(item: Field, found: list[Label] | None, text: str) -> bool:
     return not re.search(r"[\w?]", value.rpartition("\n")[0])
 
 
+def _completed(found: Sequence[Label], text: str, task: Task) -> tuple[str, ...]:
+    "The labels of a list that is cut off, without a last one that may have gone on, or opened a remark."
+    whole = found and is_whole_label(found[-1], text, task) and (not found[1:] or text.startswith(",", found[-1].end))
+    return tuple(label.node for label in (found if whole else found[:-1]))
+
+
 def _means_nothing(role: str, found: list[Label], number: int, current: str | None, task: Task) -> bool:
     "In a graph with a node called None, whether that word alone stands for the empty list."
     if len(found) != 1 or found[0].node.casefold() != NONE.casefold() or role == "current":
         return False
     return number == 1 if role == "visited" else not task.graph.has_edge(current, found[0].node)
 
-# %% ../../nbs/tasks/parser.ipynb #64e9a5cf
+# %% ../../nbs/tasks/parser.ipynb #87124d65
 def _is_step(block: Block, text: str, task: Task) -> bool:
     roles = [role for role in ROLES if role in block.fields]
     firm = [role for role in roles if block.has_firm(role)]
@@ -209,10 +222,13 @@ def _read_step(block: Block, number: int, end: int, text: str, task: Task, last:
     read: dict[str, list[Label]] = {}
     cut = last and "next" not in block.fields
     current, garbled = None, False
+    begun: tuple[str, tuple[str, ...]] = ("", ())
     for role in (role for role in ROLES if role in block.fields):
         found = _read(block.fields[role], text, task)
         if last and _is_cut(block.fields[role], found, text):
             cut = True
+            if found and not _means_nothing(role, found, number, current, task):
+                begun = role, _completed(found, text, task)
         elif found is not None and (role != "current" or len(found) == 1):
             read[role] = [] if _means_nothing(role, found, number, current, task) else found
             current = found[0].node if role == "current" else current
@@ -221,9 +237,8 @@ def _read_step(block: Block, number: int, end: int, text: str, task: Task, last:
     visited, frontier, chosen = (tuple(x.node for x in read[role]) if role in read else None for role in ROLES[1:])
     irregularities = _irregularities(block, number, read, text, last)
     mentions = [Mention(x.node, x.start, x.end, role, number) for role, found in read.items() for x in found]
-    return Step(
-        number, current, visited, frontier, chosen, block.start, end, irregularities, cut and not garbled
-    ), mentions
+    step = Step(number, current, visited, frontier, chosen, block.start, end, irregularities)
+    return replace(step, cut=cut and not garbled, begun=begun), mentions
 
 
 _PARAGRAPH_END = re.compile(r"\n(?:[ \t\r]*\n)+|\n(?=[*# ]{0,6}(?:final )?(?:path|answer)\b)|\Z", re.I)
@@ -238,6 +253,10 @@ def _runs_out(text: str, block: Block) -> bool:
     "Whether the text ends within this block, and not after lines of something else."
     lines = [line for line in text[block.last.value :].split("\n")[1:-1] if line.strip()]
     return all(re.match(r"\s*(?:[-*•\"\]]|\d+,?$)", line) for line in lines)
+
+
+def _begun_path(text: str, task: Task) -> tuple[str, ...]:
+    return tuple(label.node for label in wrong_turn(text, task)) or _completed(cut_answer(text, task), text, task)
 
 
 def parse(text: str, task: Task, truncated: bool = False) -> Trace:
@@ -260,4 +279,7 @@ def parse(text: str, task: Task, truncated: bool = False) -> Trace:
         mentions += [Mention(x.node, x.start, x.end, "path", len(steps) + 1) for x in answer.labels]
     mentions.sort(key=lambda mention: mention.start)
     denied = not (steps or answer or truncated) and denies(own, task)
-    return Trace(tuple(steps), answer.path if answer else None, tuple(mentions), len(own), truncated, denied)
+    trace = Trace(tuple(steps), answer.path if answer else None, tuple(mentions), len(own), truncated, denied)
+    if not truncated:
+        return trace
+    return replace(trace, stuck=is_stuck(text, task), begun=() if steps or answer else _begun_path(own, task))

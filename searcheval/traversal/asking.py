@@ -7,7 +7,7 @@ __all__ = ['Regime', 'TEMPERATURE', 'CHECK', 'SCRATCHPADS', 'PROGRAM', 'Question
            'few_shot_search', 'algorithm_conditioned', 'json_state', 'self_consistency', 'program_of_thought',
            'tree_of_thought', 'standard_regimes', 'replies', 'behaviour_replies']
 
-# %% ../../nbs/traversal/asking.ipynb #9eff5cf5
+# %% ../../nbs/traversal/asking.ipynb #e2735395
 import re
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -26,6 +26,7 @@ from ..model.run import Run
 from ..model.tokens import Tokens
 from ..store.results import Result
 from ..store.settings import Settings
+from ..tasks.course import repeats_itself
 from ..tasks.expansions import write_search
 from ..tasks.parser import parse
 from ..tasks.planner import optimal_paths
@@ -39,7 +40,7 @@ from searcheval.tasks.regime_prompts import (
     write_json,
     write_program,
 )
-from ..tasks.replies import Reply, code_blocks, is_lost, program_is_whole, repeats_itself, score_by
+from ..tasks.replies import Reply, code_blocks, is_lost, program_is_whole, score_by
 from ..tasks.task import Task
 from .trials import Trial, attempts
 
