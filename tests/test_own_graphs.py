@@ -1,6 +1,7 @@
 """Studies of a user's graph, and of a user's family of graphs."""
 
 import json
+import re
 from dataclasses import replace
 from random import Random
 
@@ -59,10 +60,9 @@ def test_tasks_are_true_pieces_of_the_graph(settings_of, seed):
     settings = settings_of(graph, subgraph_nodes=12, seed=seed)
     suites = {suite: own_suite(settings, suite, 10) for suite in SUITES}
     pairs = {suite: [pair(task) for task in tasks.values()] for suite, tasks in suites.items()}
-    assert all(0 < len(found) == len(set(found)) for found in pairs.values())
-    assert not set(pairs["dev"]) & {*pairs["base"], *pairs["long"]}
+    assert pairs["dev"] and all(0 < len(pairs[suite]) == len(set(pairs[suite])) for suite in ("base", "long"))
     assert own_suite(settings, "long", 3).items() <= suites["long"].items()
-    for task in (task for tasks in suites.values() for task in tasks.values()):
+    for task in (*suites["base"].values(), *suites["long"].values()):
         reachable = nx.descendants(graph, task.start) | {task.start}
         assert set(task.nodes) == reachable if len(reachable) <= 12 else len(task.nodes) <= 12
         assert len(nx.descendants(task.graph, task.start)) == len(task.nodes) - 1
@@ -80,25 +80,48 @@ def test_long_prefers_long_paths_and_few_pairs_give_few_tasks(settings_of):
     assert "A verdict needs 8" in graph_note(small) and "the whole graph" in graph_note(small)
 
 
-def test_dev_keeps_off_the_test_routes_where_it_can_and_the_overlap_is_stated(settings_of):
-    def shared(graph, **given):
-        settings = settings_of(graph, graphs=6, long_graphs=6, dev_graphs=4, **given)
-        base, long, dev = (
-            [
-                frozenset(e)
-                for t in own_suite(settings, s, n).values()
-                for e in nx.utils.pairwise(nx.shortest_path(graph, t.start, t.goal))
-            ]
-            for s, n in zip(SUITES, (6, 6, 4), strict=True)
-        )
-        counts = [f"{sum(edge in dev for edge in edges)} of {len(edges)}" for edges in (base, long)]
-        assert f"have {counts[0]} moves of the base suite and {counts[1]} of the long one" in graph_note(settings)
-        return len(set(dev) & {*base, *long})
+def best_moves(tasks):
+    return {frozenset(move) for task in tasks for path in optimal_paths(task) for move in nx.utils.pairwise(path)}
 
-    lines = {n: nx.relabel_nodes(nx.path_graph(n), str) for n in (10, 120)}
-    assert [shared(lines[120], seed=seed) for seed in range(3)] == [0, 0, 0]
-    assert shared(lines[10]) > 0
-    assert "same labels" not in graph_note(settings_of(lines[10], labels="random"))
+
+@pytest.mark.parametrize(
+    ("graph", "own_labels"),
+    [
+        (nx.path_graph(10), True),
+        (nx.karate_club_graph(), True),
+        (nx.gn_graph(40, seed=0).reverse(), True),
+        (nx.complete_graph([f"{noun} {n}" for noun in ("Room", "Node") for n in "12AB"]), False),
+    ],
+)
+def test_dev_shares_no_move_with_the_test(settings_of, graph, own_labels):
+    settings = settings_of(graph)
+    base, long, dev = (own_suite(settings, suite, 40).values() for suite in SUITES)
+    assert not best_moves(dev) & best_moves([*base, *long])
+    assert all((set(task.nodes) <= set(map(str, graph))) == own_labels for task in dev)
+
+
+def test_dev_shares_no_move_with_other_questions_on_its_graph(tmp_path):
+    edges = ", ".join(f"an edge between node {n} and node {n + 1} with weight 1" for n in range(9))
+    asked = [f"numbered from 0 to 9: {edges}. Give the shortest path from node 0 to node {n}." for n in range(2, 10)]
+    (tmp_path / "q.json").write_text(json.dumps({i: {"question": question} for i, question in enumerate(asked)}))
+    long, dev = (own_suite(load_settings(graph=tmp_path / "q.json"), suite, 20).values() for suite in ("long", "dev"))
+    assert dev and not best_moves(dev) & best_moves(long)
+
+
+def test_pages_on_one_graph_count_start_goal_pairs(tmp_path):
+    (tmp_path / "roads.csv").write_text("source,target\n" + "".join(f"Room {n},Room {n + 1}\n" for n in range(1, 10)))
+    given = {"model": "control", "profile": "smoke", "settings": "graphs=3; long_graphs=3; dev_graphs=1"}
+
+    def said(kernel, **more):
+        chapter = book_root() / "nbs" / "traversal" / "behaviour.ipynb"
+        done = papermill.execute_notebook(chapter, None, given | more, progress_bar=False, km=kernel)
+        shown = [output.get("data", {}) for cell in done.cells for output in cell.get("outputs", ())]
+        return " ".join(data.get("text/markdown", "") + data.get("text/html", "") for data in shown)
+
+    with shared_kernel() as kernel:
+        own, generated = said(kernel, graph=str(tmp_path / "roads.csv")), said(kernel)
+    assert "3 start-goal pairs" in own and not re.findall(r"\d (?:usable )?graphs?\b", own)
+    assert "3 graphs" in generated and "start-goal" not in generated
 
 
 def test_a_given_start_and_goal_hold_in_a_sampled_subgraph(settings_of):
@@ -106,7 +129,7 @@ def test_a_given_start_and_goal_hold_in_a_sampled_subgraph(settings_of):
     settings = settings_of(grid, start="(0, 0)", goal="(3, 4)")
     (task,) = own_suite(settings, "long", 9).values()
     assert (task.start, task.goal, moves(task), len(task.nodes)) == ("(0, 0)", "(3, 4)", 7, 15)
-    assert pair(task) not in map(pair, own_suite(settings, "dev", 9).values())
+    assert not best_moves([task]) & best_moves(own_suite(settings, "dev", 9).values())
     assert "connected subgraph" in graph_note(settings)
     into = own_suite(settings_of(nx.path_graph(6, nx.DiGraph), goal="3"), "base", 9).values()
     assert sorted(map(pair, into)) == [("0", "3"), ("1", "3"), ("2", "3")]
@@ -144,7 +167,10 @@ def test_each_question_is_its_own_task(tmp_path):
     asked += "with weight 1. Give the shortest path from node 0 to node 2."
     (tmp_path / "q.json").write_text(json.dumps({i: {"question": asked.format(i + 1)} for i in range(8)}))
     settings = load_settings(graph=tmp_path / "q.json")
-    long, dev = ([-path_value(t, "012") for t in own_suite(settings, suite, 20).values()] for suite in ("long", "dev"))
+    long, dev = (
+        [-path_value(t, optimal_paths(t)[0]) for t in own_suite(settings, suite, 20).values()]
+        for suite in ("long", "dev")
+    )
     assert sorted(long + dev) == list(range(2, 10)) and len(dev) == 2
 
 

@@ -6,7 +6,7 @@
 __all__ = ['Queues', 'LABELS_COULD_PASS', 'label_problem', 'own_suite', 'suite_tasks', 'graph_file', 'graph_note', 'labels_recur',
            'fresh_labels']
 
-# %% ../../nbs/store/own_graph.ipynb #fd0fa1d9
+# %% ../../nbs/store/own_graph.ipynb #86040286
 import hashlib
 import re
 import unicodedata
@@ -30,15 +30,15 @@ from .settings import OWN_GRAPH, Settings
 from ..tasks.graph_files import NETWORKX_FILE, GraphFile, as_json, first_edges, headline, read_graph
 from ..tasks.graph_listing import shown
 from ..tasks.graphs import NOUNS, disguise, reorder, with_objective
-from ..tasks.pairs import Network
+from ..tasks.pairs import Network, label_order
 from ..tasks.planner import Path as Route
 from ..tasks.planner import optimal_paths
 from ..tasks.prompts import NONE, write_scratchpad
 from ..tasks.scoring import score
 from ..tasks.suites import make_suite
-from ..tasks.task import Task
+from ..tasks.task import Task, relabel
 
-# %% ../../nbs/store/own_graph.ipynb #ded91f49
+# %% ../../nbs/store/own_graph.ipynb #3aece2ed
 Queues = dict[str, list[Route]]
 _AVOIDED = 64  # routes at the head of each test suite; not its count, on which no queue depends
 
@@ -48,7 +48,7 @@ class _Wish:
     "All that decides the queues. `stamp` changes when the file does."
 
     path: Path
-    stamp: tuple[int, int]
+    stamp: tuple[int, ...]
     directed: bool | None
     format: str
     weight: str
@@ -69,7 +69,7 @@ def _wish(settings: Settings) -> _Wish:
         unicodedata.normalize("NFC", label) for label in (settings.start, settings.goal)
     )  # as the file's are
     given = (settings.format, settings.weight, start, goal, settings.subgraph_nodes, moves, settings.seed)
-    return _Wish(settings.graph, (status.st_mtime_ns, status.st_size), directed, *given)
+    return _Wish(settings.graph, (status.st_mtime_ns, status.st_ctime_ns, status.st_size), directed, *given)
 
 
 def _check_end(role: str, label: str, file: GraphFile, network: Network) -> None:
@@ -185,7 +185,35 @@ def label_problem(task: Task) -> str:
         return f"a correct scratchpad is misread at the labels {labels}"
     return ""
 
-# %% ../../nbs/store/own_graph.ipynb #82357e0e
+# %% ../../nbs/store/own_graph.ipynb #01763d2c
+_DEALS = 200
+
+
+def _edge_set(task: Task) -> set[Route]:
+    return {move for u, v, _ in task.edges for move in _moves((u, v), task.directed)}
+
+
+def _recurs(task: Task, file: GraphFile) -> bool:
+    "Whether other trials are set in the same graph."
+    edges = _edge_set(task)
+    return (
+        not file.tasks or sum(_edge_set(other) == edges for other in file.tasks if len(other.edges) == len(edges)) > 1
+    )
+
+
+def _dealt_afresh(task: Task, graph: Network, rng: Random) -> Task:
+    "`task` under other labels of `graph`, so that no move of a best path is an edge of it."
+    moves = {move for path in optimal_paths(task) for move in pairwise(path)}
+    for _ in range(_DEALS):
+        new = dict(zip(task.nodes, rng.sample(graph.nodes, len(task.nodes)), strict=True))
+        if not any(graph.joins(new[u], new[v]) for u, v in moves):
+            # In the order of the labels, as a test task's nodes are.
+            dealt = replace(relabel(task, list(new.values())), nodes=tuple(sorted(new.values(), key=label_order)))
+            if not label_problem(dealt):
+                return dealt
+    return disguise(task, next((noun for noun in NOUNS if not any(noun in n for n in graph.nodes)), "Place"), rng)
+
+
 def _task(settings: Settings, suite: str, index: int) -> Task:
     file, network, queues = _plan(_wish(settings))
     route = queues[suite][index]
@@ -194,6 +222,8 @@ def _task(settings: Settings, suite: str, index: int) -> Task:
     task = reorder(replace(task, topology=OWN_GRAPH), rng)
     if settings.labels == "random":
         task = disguise(task, rng.choice(NOUNS), rng)
+    elif suite == "dev" and _recurs(task, file):
+        task = _dealt_afresh(task, Network(task.edges, task.directed, task.nodes) if file.tasks else network, rng)
     elif problem := label_problem(task):
         raise InputError(f"{file.name}: {problem}; rename it, or use the setting labels=random")
     if suite != "base" or "shortest" in settings.objectives:
@@ -226,7 +256,7 @@ def graph_file(graph: nx.Graph, store: Path) -> Path:
         write_atomically(path, content)
     return path
 
-# %% ../../nbs/store/own_graph.ipynb #46d7c772
+# %% ../../nbs/store/own_graph.ipynb #5f904b72
 def _span(values: Sequence[int]) -> str:
     return " to ".join(map(str, sorted({min(values), max(values)})))
 
@@ -243,25 +273,12 @@ def _about_pieces(settings: Settings, file: GraphFile, tasks: Sequence[Task]) ->
     )
 
 
-def _about_overlap(base: Sequence[Task], long: Sequence[Task], dev: Sequence[Task]) -> str:
-    in_base, in_long, in_dev = (
-        [move for task in tasks for move in _moves(optimal_paths(task)[0], task.directed)]
-        for tasks in (base, long, dev)
-    )
-    seen = set(in_dev)
-    a, b = (f"{sum(move in seen for move in moves)} of {len(moves)}" for moves in (in_base, in_long))
-    return (
-        f"Choices are made on other pairs, but their best paths have {a} moves of the base suite and {b} of the long "
-        "one, under the same labels."
-    )
-
-
 def graph_note(settings: Settings) -> str:
     "What a study of `settings.graph` is about, and what was sampled or dropped, as plain text. Empty with no graph."
     if settings.graph is None:
         return ""
     file = _plan(_wish(settings))[0]
-    base, long, dev = (list(suite_tasks(settings, suite).values()) for suite in ("base", "long", "dev"))
+    base, long = (list(suite_tasks(settings, suite).values()) for suite in ("base", "long"))
     moves = _span([len(optimal_paths(task)[0]) - 1 for task in base + long])
     given = f" from {shown(settings.start)}" * bool(settings.start) + f" to {shown(settings.goal)}" * bool(
         settings.goal
@@ -270,14 +287,14 @@ def graph_note(settings: Settings) -> str:
     sentences = [
         f"These results are about the graph{'s' * bool(file.tasks)} in {settings.graph.name} ({headline(file)}).",
         f"The first edges read are {'; '.join(edge.replace('  ', ' at ') for edge in first_edges(file, 3))}.",
-        f"Where a page counts graphs, it counts {unit}s{given}: {len(base)} in the base suite and {len(long)} in the "
+        f"Trials are {unit}s{given}: {len(base)} in the base suite and {len(long)} in the "
         f"long one, with best paths of {moves} move{'s' * (moves != '1')}.",
         f"A verdict needs {MIN_GRAPHS}." * (min(len(base), len(long)) < MIN_GRAPHS),
         "" if file.tasks else _about_pieces(settings, file, base + long),
         "Weights are lengths." * file.weighted,
         "Rewards are drawn at random." * ("shortest" not in settings.objectives),
         "Labels are random, and new for each pair." if settings.labels == "random" else "Labels are the file's own.",
-        _about_overlap(base, long, dev) if labels_recur(settings) else "",
+        "Choices are made on other pairs, relabelled so that they share no move with these." * labels_recur(settings),
         *file.notes,
     ]
     return " ".join(filter(None, sentences))

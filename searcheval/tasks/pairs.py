@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import dijkstra
 from .planner import Path
 from .task import Edge, Task
 
-# %% ../../nbs/tasks/pairs.ipynb #9e5012dd
+# %% ../../nbs/tasks/pairs.ipynb #d8989e9c
 EDGES_PER_NODE = 3  # of a piece, on average; a dense one would not fit a small model's context
 _ROUTES_PER_LENGTH = 600
 
@@ -31,8 +31,8 @@ def label_order(label: str) -> tuple[list[str | int], str]:
 class Network:
     "A graph with no loops, repeats or negative weights. Nothing drawn from it depends on the order of its edges."
 
-    def __init__(self, edges: Sequence[Edge], directed: bool) -> None:
-        self.nodes = sorted({end for edge in edges for end in edge[:2]})
+    def __init__(self, edges: Sequence[Edge], directed: bool, nodes: Sequence[str] = ()) -> None:
+        self.nodes = sorted({*nodes, *(end for edge in edges for end in edge[:2])})
         self.index, self.directed = {node: at for at, node in enumerate(self.nodes)}, directed
         u, v = (np.array([self.index[str(edge[end])] for edge in edges], np.int32) for end in (0, 1))
         weights = np.array([edge[2] for edge in edges], float)
@@ -76,6 +76,11 @@ class Network:
         each = -(-_ROUTES_PER_LENGTH // len(starts))
         found = {self.pair(route): route for start in starts for route in self.routes_of(start, most, rng, each=each)}
         return [route if self.directed or rng.random() < 0.5 else route[::-1] for route in found.values()]
+
+    def joins(self, u: str, v: str) -> bool:
+        "Whether an edge runs between them, either way."
+        ends = self.index[u], self.index[v]
+        return any(b in self.arcs.indices[self.arcs.indptr[a] : self.arcs.indptr[a + 1]] for a, b in (ends, ends[::-1]))
 
     def pair(self, route: Path) -> tuple[str, ...]:
         return (route[0], route[-1]) if self.directed else tuple(sorted((route[0], route[-1])))

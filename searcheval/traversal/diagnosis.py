@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['sign_table', 'diagnosis_study']
 
-# %% ../../nbs/traversal/diagnosis.ipynb #751b8c32
+# %% ../../nbs/traversal/diagnosis.ipynb #109521d2
 import pandas as pd
 
 from ..model.run import Run, outside_training

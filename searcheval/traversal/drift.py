@@ -7,7 +7,7 @@ __all__ = ['drift_example', 'estimate_row', 'sweep_row', 'read_trials', 'step_ta
            'crossing_rates', 'regression_tables', 'without_size', 'drift_claims', 'drift_tables', 'late_crossings',
            'drift_study', 'drift_finding']
 
-# %% ../../nbs/traversal/drift.ipynb #f527b47e
+# %% ../../nbs/traversal/drift.ipynb #1bb88a17
 from collections.abc import Iterable, Mapping
 from typing import Any
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAPPED', 'patching_evidence', 'mended_and_spoiled', 'patching_study', 'patching_finding']
 
-# %% ../../nbs/traversal/patching.ipynb #5c92481d
+# %% ../../nbs/traversal/patching.ipynb #a3955160
 import pandas as pd
 
 from ..model.run import Run

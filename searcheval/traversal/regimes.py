@@ -6,7 +6,7 @@
 __all__ = ['BANDS', 'ZERO_SHOT', 'regime_trials', 'trial_row', 'ask_in', 'bounded_rate', 'regimes_evidence', 'regimes_study',
            'regimes_finding', 'table_one']
 
-# %% ../../nbs/traversal/regimes.ipynb #45de9b96
+# %% ../../nbs/traversal/regimes.ipynb #e9e77aa7
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

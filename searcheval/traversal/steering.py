@@ -6,7 +6,7 @@
 __all__ = ['RANDOM', 'NEGATED', 'NO_VECTOR', 'steering_evidence', 'steered_steps', 'steering_study', 'steering_finding',
            'in_points']
 
-# %% ../../nbs/traversal/steering.ipynb #b343b2d3
+# %% ../../nbs/traversal/steering.ipynb #1edf8e25
 from collections.abc import Sequence
 
 import numpy as np
