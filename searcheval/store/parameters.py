@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PARAMETERS', 'Overrides', 'check_parameters', 'resolve', 'frozen_settings', 'notebook_parameters', 'folder_name']
 
-# %% ../../nbs/store/parameters.ipynb #0f35d31d
+# %% ../../nbs/store/parameters.ipynb #61423fd4
 import re
 import sys
 from collections.abc import Mapping, Sequence

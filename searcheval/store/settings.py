@@ -4,17 +4,19 @@
 
 # %% auto #0
 __all__ = ['Count', 'Phrasings', 'Dtype', 'DTYPES', 'OWN_GRAPH', 'VARIABLES', 'Settings', 'with_unsaid', 'recorded_values',
-           'trained_for', 'load_settings', 'parse_assignments']
+           'same_setting', 'trained_for', 'load_settings', 'parse_assignments']
 
-# %% ../../nbs/store/settings.ipynb #b9707ca9
+# %% ../../nbs/store/settings.ipynb #a23c7867
 import hashlib
 import json
 import os
+import re
+import time
 from collections.abc import Collection, Mapping
 from configparser import ConfigParser
 from configparser import Error as ConfigError
 from dataclasses import MISSING, dataclass, fields, make_dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -27,6 +29,7 @@ from ..errors import InputError, one_of
 from ..tasks.files import read_text
 from ..tasks.graphs import FAMILIES
 from ..tasks.prompts import PHRASINGS, TEMPLATE, check_template
+from ..tasks.proof_files import files_in
 from ..tasks.task import OBJECTIVES
 
 # %% ../../nbs/store/settings.ipynb #8c65b955
@@ -160,25 +163,47 @@ def recorded_values(manifest: Mapping[str, Any]) -> dict[str, Any]:
         values |= entry.get("settings", {})
     return {key: value for key, value in values.items() if key in known}
 
-# %% ../../nbs/store/settings.ipynb #adda6c13
+# %% ../../nbs/store/settings.ipynb #ee355d37
 def _as_json(value: Any) -> Any:
-    "A file is recorded by name and content, so that a run moves between machines and an edited file is another run."
     if isinstance(value, tuple):
         return [_as_json(item) for item in value]
-    return f"{value.name} ({_content(value)[:12]})" if isinstance(value, Path) else value
+    if not isinstance(value, Path):
+        return value
+    return f"{value.name} ({_folder_digests(value) if value.is_dir() else _content(value)})"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
 
 
 def _content(path: Path) -> str:
-    if path.is_dir():  # a data set's release can be gigabytes
-        listing = [
-            (file.relative_to(path).as_posix(), file.stat().st_size) for file in path.rglob("*") if file.is_file()
-        ]
-        return hashlib.sha256(repr(sorted(listing)).encode()).hexdigest()
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()[:12]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+@lru_cache(maxsize=8)
+def _read_content(folder: Path, stamp: str) -> str:
+    "`stamp` changes when any file in the folder does."
+    return _digest([_content(file) for chosen in files_in(folder).values() for file in chosen])
+
+
+def _folder_digests(folder: Path) -> str:
+    found = {file.relative_to(folder).as_posix(): file.stat() for file in folder.rglob("*") if file.is_file()}
+    listing = _digest(sorted((name, status.st_size) for name, status in found.items()))
+    times = [(status.st_mtime, status.st_ctime) for status in found.values()]
+    # File clocks are coarse: a file that changed just now could change again and keep its times.
+    fresh = any(time.time() - changed < 2 for _, changed in times)
+    return f"{listing}, {_read_content(folder, _digest([listing, times, fresh and time.time_ns()]))}"
+
+
+def same_setting(was: Any, now: Any) -> bool:
+    "Whether a manifest's value is the one recorded now. A manifest may know a folder by its listing alone."
+    if isinstance(was, list) and isinstance(now, list):
+        return len(was) == len(now) and all(map(same_setting, was, now))
+    return was == now or (isinstance(now, str) and was == re.sub(r", [0-9a-f]{12}\)$", ")", now))
 
 # %% ../../nbs/store/settings.ipynb #34e514ab
 def _read_ini(path: Path) -> ConfigParser:
@@ -193,7 +218,7 @@ def _read_ini(path: Path) -> ConfigParser:
         section.update({key: value.strip("\"'") for key, value in section.items()})  # quotes, as other formats have
     return ini
 
-# %% ../../nbs/store/settings.ipynb #ad4843a1
+# %% ../../nbs/store/settings.ipynb #1a092ccd
 _NAMES: dict[str, tuple[str, Collection[str]]] = {
     "topologies": ("topology", FAMILIES),  # not a copy: a notebook may add a family
     "objectives": ("objective", OBJECTIVES),
@@ -275,7 +300,7 @@ def trained_for(folder: str | Path) -> dict[str, Any]:
         raise InputError(f"{card} is damaged: {error}") from None
     return found.get("trained_for", {}) if isinstance(found, dict) else {}
 
-# %% ../../nbs/store/settings.ipynb #4ea4b7d1
+# %% ../../nbs/store/settings.ipynb #64fe7b80
 def _from_file(ini: ConfigParser, chosen: Mapping[str, str]) -> dict[str, str]:
     "The values for the chosen profile and model, the more particular section winning."
     study = dict(ini["study"])
@@ -283,10 +308,10 @@ def _from_file(ini: ConfigParser, chosen: Mapping[str, str]) -> dict[str, str]:
     profile = one_of("profile", chosen.get("profile", study.get("profile", "")).lower(), profiles)
     values = {setting.name: str(setting.at(profile)) for setting in _chapter_settings()}
     values |= study | dict(ini[f"profile {profile}"])
-    if chosen.get("model", values.get("model")) != values.get("model"):
+    usual = values.get("model", "")
+    usual, name = (ini.get("models", short, fallback=short) for short in (usual, chosen.get("model", usual)))
+    if name != usual:
         values["revision"] = ""  # the file's revision belongs to the file's model
-    name = chosen.get("model", values.get("model", ""))
-    name = ini.get("models", name, fallback=name)
     short_names = ini.items("models") if ini.has_section("models") else []
     spellings = ["control"] * bool(trained_for(name))  # a copy, or one trained again, is studied as the original is
     spellings += [name, *(short for short, full in short_names if full == name)]

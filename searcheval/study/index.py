@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['PAPERS_OWN', 'answer', 'tally', 'standing', 'show_standing', 'show_key', 'links', 'provenance']
 
-# %% ../../nbs/index.ipynb #239d4c95
+# %% ../../nbs/index.ipynb #1d3321e0
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any

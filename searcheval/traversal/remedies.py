@@ -6,7 +6,7 @@
 __all__ = ['FORCING', 'SMALLEST_EFFECT', 'Comparisons', 'FLOORS', 'CHAPTER', 'compare_aids', 'outcomes', 'forced_table',
            'remedies_study', 'remedies_finding', 'remedies_cost']
 
-# %% ../../nbs/traversal/remedies.ipynb #4a7a6877
+# %% ../../nbs/traversal/remedies.ipynb #bbaacfe2
 from collections.abc import Sequence
 from math import ceil, isnan, nan
 from typing import Any
