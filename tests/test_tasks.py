@@ -1,9 +1,10 @@
 import json
 import re
+import sys
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
-from itertools import combinations, pairwise, permutations
+from itertools import combinations, count, pairwise, permutations
 from pathlib import Path
 from random import Random
 
@@ -75,6 +76,25 @@ def test_an_exponential_graph_is_refused(monkeypatch):
         optimal_paths(dense)
     assert len(optimal_paths(replace(dense, objective="horizon", moves=2))) == 28
     assert optimal_paths(replace(dense, objective="shortest")) == (("0", "1"),)
+
+
+@pytest.mark.parametrize(("nodes", "objective"), [(300, "reward"), (600, "reward"), (300, "shortest")])
+def test_the_denser_a_graph_the_fewer_paths_are_tried_before_it_is_refused(nodes, objective):
+    labels = tuple(map(str, range(nodes)))
+    clique = Task(labels, tuple((u, v, 0) for u, v in combinations(labels, 2)), "0", "1", objective, (1,) * nodes)
+    paths = count()
+
+    def watch(frame, event, _):
+        if event == "call" and "simple_paths" in frame.f_code.co_name:  # a search is resumed for each path
+            assert next(paths) * (nodes - 1) < 5_100_000, "each path costs a look at every neighbour of its end"
+
+    sys.setprofile(watch)
+    try:
+        with pytest.raises(InputError, match="smaller or sparser"):
+            optimal_paths(clique)
+    finally:
+        sys.setprofile(None)
+    assert next(paths) > 0
 
 
 @pytest.mark.parametrize(

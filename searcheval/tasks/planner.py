@@ -32,7 +32,7 @@ def path_value(task: Task, path: Sequence[str]) -> Fraction | int:
     reward = dict(zip(task.nodes, task.rewards, strict=True))
     return sum(_exact(reward[node]) for node in set(path))
 
-# %% ../../nbs/tasks/planner.ipynb #3524d1b4
+# %% ../../nbs/tasks/planner.ipynb #59b4c38e
 Onward = Mapping[str, set[str]]
 
 
@@ -70,10 +70,12 @@ def _candidates(task: Task) -> Iterator[Path]:
     shortest = task.objective == "shortest"
     onward = _tight_edges(task) if shortest else {node: set(near) for node, near in task.graph.adj.items()}
     most_moves = task.moves if task.objective == "horizon" and task.moves else len(task.nodes)
-    counted = 0
-    for steps, (_, ended) in enumerate(_simple_paths(task.start, onward, most_moves)):
+    counted = tried = 0
+    for path, ended in _simple_paths(task.start, onward, most_moves):
         counted += ended or not shortest
-        if counted > MAX_PATHS or steps > MAX_MOVES:
+        # A move to a visited node counts too: in a dense graph those are nearly all of the work.
+        tried += len(onward[path[-1]]) if len(path) <= most_moves else 0
+        if counted > MAX_PATHS or tried > MAX_MOVES:
             raise InputError(
                 f"the objective {task.objective!r} has over {MAX_PATHS:,} paths to compare on this graph of "
                 f"{len(task.nodes)} nodes, or {MAX_MOVES:,} moves to try; use a smaller or sparser graph"
