@@ -5,27 +5,74 @@
 # %% auto #0
 __all__ = ['RUN_FORMAT', 'Tables', 'RunFolder']
 
-# %% ../../nbs/store/folder.ipynb #94625804
+# %% ../../nbs/store/folder.ipynb #5d608db6
 import json
 import platform
 import time
 import warnings
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import fastjsonschema
 import pandas as pd
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from ..errors import InputError
 from ..stats.claims import CLAIMS
 from .results import read_record, write_atomically
-from .settings import IMPLIED
+from .settings import IMPLIED, Settings
 
-# %% ../../nbs/store/folder.ipynb #deb0c1de
+# %% ../../nbs/store/folder.ipynb #e52c60c3
 RUN_FORMAT = 1
+_TEXT, _NUMBER, _SWITCH = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
+_TEXTS, _SIZE = {"type": "array", "items": _TEXT}, {"type": ["number", "null"]}
+_BY_TYPE: dict[Any, Any] = {str: _TEXT, int: _NUMBER, float: _NUMBER, bool: _SWITCH, tuple[str, ...]: _TEXTS}
+_BY_TYPE |= {tuple[Path, ...]: _TEXTS, Path | None: {"type": ["string", "null"]}}
+
+
+def _object(*required: str, each: object = True, **known: object) -> dict[str, object]:
+    return {"type": "object", "required": list(required), "properties": known, "additionalProperties": each}
+
+
+_PARTS = {
+    "settings": _object(**{field.name: _BY_TYPE.get(field.type, {}) for field in fields(Settings)}),
+    "model": _object(name=_TEXT, revision=_TEXT, identity=_TEXT, dtype=_TEXT, layers=_SIZE, parameters=_SIZE),
+    "chapters": _object(each=_object("tables", "seconds", "device", tables=_TEXTS, seconds=_NUMBER, device=_TEXT)),
+}
+_check_manifest = fastjsonschema.compile(_object(*_PARTS, **_PARTS, graph=_TEXT, versions=_object()))
+
+
+class _Recorded(dict[str, Any]):
+    "A part of a manifest. Which keys it needs depends on the kind of run, so one is missed only when it is asked for."
+
+    def __init__(self, values: Mapping[str, Any], file: Path) -> None:
+        super().__init__(values)
+        self._file = file
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise _damaged(self._file, f"it has no {key}")
+
+    def __ror__(self, defaults: Any) -> Any:
+        return _Recorded({**defaults, **self}, self._file)
+
+
+def _damaged(file: Path, cause: str) -> InputError:
+    return InputError(f"{file} is damaged ({cause}); run again into another folder, which reuses the store")
+
+
+def _read_manifest(file: Path) -> dict[str, Any]:
+    manifest = read_record(file, RUN_FORMAT)
+    try:
+        _check_manifest(manifest, name_prefix="manifest")
+    except fastjsonschema.JsonSchemaValueException as error:
+        raise _damaged(file, error.message) from None
+    return _Recorded(manifest | {part: _Recorded(manifest[part], file) for part in ("settings", "model")}, file)
+
+# %% ../../nbs/store/folder.ipynb #8066a9e5
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
 _UNSAID = {"treated_phrasings": "all", "examples": "data", **IMPLIED}  # recorded only where they take effect
@@ -45,7 +92,7 @@ class RunFolder:
         if not file.is_file():
             inside = "".join(f"; {run.parent} is one" for run in sorted(self.path.glob("*/manifest.json"))[:1])
             raise InputError(f"{self.path} is not a run's folder: it has no manifest.json{inside}")
-        return read_record(file, RUN_FORMAT)
+        return _read_manifest(file)
 
     @property
     def frozen(self) -> bool:
@@ -99,6 +146,24 @@ class RunFolder:
             self._write(
                 {"format": RUN_FORMAT, "settings": dict(settings), "model": dict(model), "graph": graph, "chapters": {}}
             )
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        "Keep other commands from running chapters here, for the body or until this process dies."
+        lock = FileLock(self.path / ".running", blocking=False, fallback_to_soft=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"another run is writing to {self.path}; wait for it, or use another --out") from None
+        except (OSError, NotImplementedError):
+            pass  # not every file system has locks; one that cannot be written to is refused at the first write
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                Path(lock.lock_file).unlink()
+                self.path.rmdir()  # a run that was refused leaves nothing
+            lock.release()
 
     def _locked(self) -> AbstractContextManager[Any]:
         "The workers of a sweep write their chapters into one folder at the same time."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['lay_out', 'render', 'writable', 'render_any', 'show_book', 'offer_book']
 
-# %% ../../nbs/study/book.ipynb #26e6708c
+# %% ../../nbs/study/book.ipynb #ac43758c
 import re
 import shutil
 import subprocess
@@ -15,20 +15,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import nbformat
 import yaml
 from plotly.offline import get_plotlyjs
 
-from ..errors import InputError
+from ..errors import InputError, lack_of_room
 from ..store.folder import RunFolder
 from ..store.settings import book_root, load_settings, shipped_root
-from .chapters import COMPARE, INDEX, book_config, chapter_pages, executed_notebook
+from .chapters import COMPARE, INDEX, book_config, chapter_pages, executed_notebook, read_notebook
 from .collection import reference_folder
 from .editions import executed, is_one_run
 from .pages import to_page
 from .quarto import MISSING, find_quarto
 
-# %% ../../nbs/study/book.ipynb #099b3565
+# %% ../../nbs/study/book.ipynb #3a753b43
 def _keep(entries: Sequence[Any], pages: Collection[str]) -> list[Any]:
     "The entries of a table of contents that have a page, and the parts that still have a chapter."
     kept = [
@@ -44,7 +43,7 @@ def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> None:
         raise InputError(f"{folder.path} holds no finished run; finish it with `searcheval run --out {folder.path}`")
     for page in pages:
         (source / page).parent.mkdir(parents=True, exist_ok=True)
-        text = to_page(nbformat.read(executed_notebook(folder, page), as_version=4))
+        text = to_page(read_notebook(executed_notebook(folder, page)))
         (source / f"{page}.qmd").write_text(text, encoding="utf-8")
     config = book_config()
     config["book"]["chapters"] = _keep(config["book"]["chapters"], [f"{page}.qmd" for page in pages])
@@ -55,7 +54,7 @@ def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> None:
     (source / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     shutil.copy(book_root() / "book.scss", source)
 
-# %% ../../nbs/study/book.ipynb #e922f4f5
+# %% ../../nbs/study/book.ipynb #ead05911
 def _as_plain_script(module: Path) -> str:
     "A module's code, with each `import * as name` replaced by an object of what that module exports."
 
@@ -107,7 +106,9 @@ def _build(quarto: list[str], folder: RunFolder, target: Path, manual: bool = Fa
         try:
             shutil.copytree(built, target, dirs_exist_ok=True)
         except OSError as error:
-            raise InputError(f"cannot write to {target}: {error.strerror}") from None
+            raise InputError(
+                f"cannot write to {target}: {error.strerror or lack_of_room(str(error)) or error}"
+            ) from None
     return target / "index.html"
 
 

@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ['app', 'run', 'check', 'score', 'tasks', 'graph', 'proofs', 'train_control', 'install_quarto', 'main']
 
-# %% ../../nbs/study/cli.ipynb #7ca72410
+# %% ../../nbs/study/cli.ipynb #657e50d9
 import json
+import os
 import sys
 import textwrap
+from contextlib import suppress
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..errors import InputError
+from ..errors import InputError, lack_of_room
 from searcheval.study.options import (
     ChaptersOption,
     DataOption,
@@ -39,9 +41,9 @@ from searcheval.study.options import (
     given_settings,
 )
 from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
-from .scale_commands import commands, show_checks
+from .scale_commands import commands, resumable, show_checks
 
-# %% ../../nbs/study/cli.ipynb #75d2105e
+# %% ../../nbs/study/cli.ipynb #8fca4471
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -97,13 +99,14 @@ def run(
 
         print(forecast_text(settings, names, render))
         return
-    with simulating_ahead(settings, names):
-        run_chapters(names, folder, notebook_parameters(settings, given), chapter_weights(settings, names))
-    for part, text in diagnosis(folder) if "diagnosis" in names else ():
-        print(f"\n{textwrap.fill(f'{part}. {text}', 100)}")
-    print(f"\nResults: {folder.path}")
-    if render:
-        offer_book(folder)
+    with resumable(folder):
+        with simulating_ahead(settings, names):
+            run_chapters(names, folder, notebook_parameters(settings, given), chapter_weights(settings, names))
+        for part, text in diagnosis(folder) if "diagnosis" in names else ():
+            print(f"\n{textwrap.fill(f'{part}. {text}', 100)}")
+        print(f"\nResults: {folder.path}")
+        if render:
+            offer_book(folder)
 
 
 @app.command()
@@ -214,11 +217,28 @@ app.add_typer(reader_commands)
 app.add_typer(commands)
 
 
+def _complaint(error: Exception) -> str:
+    "One line on an error that the user can mend. Empty for a fault in SearchEval."
+    text = " ".join(str(error).splitlines())
+    if cause := lack_of_room(text):
+        where = text if isinstance(error, InputError | OSError) else cause
+        return f"{where}; free some space, and run the same command again to resume"
+    return text if isinstance(error, InputError | PermissionError) else ""
+
+
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):  # a label need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
-    except InputError as error:
-        print(f"searcheval: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        try:
+            app()
+        finally:
+            with suppress(BrokenPipeError):
+                sys.stdout.flush()  # the output may be what the disk has no room for
+    except Exception as error:
+        if not (line := _complaint(error)):
+            raise
+        print(f"searcheval: {line}", file=sys.stderr)
+        if isinstance(error, OSError):  # or Python would try to write what is left of the output, and complain again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.exit(2)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_one_run', 'executed']
 
-# %% ../../nbs/study/editions.ipynb #4d8366f8
+# %% ../../nbs/study/editions.ipynb #f7f38d31
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,11 +17,11 @@ from tqdm import tqdm
 from ..errors import InputError
 from ..store.folder import RunFolder
 from ..store.results import write_atomically
-from .chapters import COMPARE, INDEX, chapter_pages, execute, executed_notebook
+from .chapters import COMPARE, INDEX, chapter_pages, execute, executed_notebook, read_notebook
 from .collection import find_runs
 from .kernel import Kernel, shared_kernel
 
-# %% ../../nbs/study/editions.ipynb #cfd0d415
+# %% ../../nbs/study/editions.ipynb #22e46f57
 _OVERVIEW = "study/overview"
 
 
@@ -38,6 +38,7 @@ def _chapters_from_tables(source: RunFolder, scratch: Path, kernel: Kernel) -> R
         )
     for page in tqdm(pages, desc="Drawing the chapters", unit="page", ncols=80, file=sys.stderr):
         if (own := executed_notebook(source, page)).exists():  # the user may have edited that chapter
+            read_notebook(own)  # so that a damaged one is named, and not its copy
             write_atomically(executed_notebook(folder, page), own.read_bytes())
         else:
             execute(page, folder, {}, kernel)

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['LATEX_ROWS', 'export_tables', 'export_figures']
 
-# %% ../../nbs/study/export.ipynb #90398275
-import json
+# %% ../../nbs/study/export.ipynb #31ae5b7d
 import re
 from collections.abc import Iterator
 from html import unescape
@@ -20,6 +19,7 @@ from ..errors import InputError
 from ..store.folder import RunFolder
 from ..store.results import write_atomically
 from .across import across_tables
+from .chapters import read_notebook
 from .collection import find_runs
 from .editions import executed, is_one_run
 from .findings import at_a_glance, findings
@@ -56,10 +56,10 @@ def export_tables(path: Path, out: Path) -> int:
         written += 1
     return written
 
-# %% ../../nbs/study/export.ipynb #913fd4f3
+# %% ../../nbs/study/export.ipynb #234df76f
 def _figures(notebook: Path) -> Iterator[tuple[dict[str, Any], str]]:
     "Each figure, and the caption after it."
-    for cell in json.loads(notebook.read_bytes())["cells"]:
+    for cell in read_notebook(notebook)["cells"]:
         shown: list[dict[str, Any]] = [output.get("data", {}) for output in cell.get("outputs", ())]
         for data, following in pairwise([*shown, {}]):
             if PLOTLY in data:

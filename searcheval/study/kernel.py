@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Kernel', 'shared_kernel']
 
-# %% ../../nbs/study/kernel.ipynb #180da93a
+# %% ../../nbs/study/kernel.ipynb #94680ff0
+import asyncio
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,9 +14,9 @@ from typing import Any
 
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
-from jupyter_core.utils import run_sync
+from jupyter_core.utils import ensure_event_loop, run_sync
 
-# %% ../../nbs/study/kernel.ipynb #568d245f
+# %% ../../nbs/study/kernel.ipynb #68c7f93a
 class Kernel(AsyncKernelManager):
     "A kernel in this very Python. The user's kernel named python3 may belong to another environment."
 
@@ -56,11 +57,23 @@ class Kernel(AsyncKernelManager):
             run_sync(self.shutdown_kernel)(now=True)
 
 
+def _drop_waiting_tasks() -> None:
+    "Ctrl-C leaves papermill's tasks in the loop. They would wake as the kernel closes, and each report its death."
+    loop = ensure_event_loop()
+    if not loop.is_running():  # in Jupyter the loop is not ours
+        loop.set_exception_handler(lambda *_: None)
+        for task in asyncio.all_tasks(loop):
+            task.cancel()
+
+
 @contextmanager
 def shared_kernel() -> Iterator[Kernel]:
     "A kernel for papermill's `km`. It starts with the first notebook."
     kernel = Kernel()
     try:
         yield kernel
+    except KeyboardInterrupt:
+        _drop_waiting_tasks()
+        raise
     finally:
         kernel.close()

@@ -53,7 +53,7 @@ def _connected(scheduler: str | None, workers: int) -> Iterator[Client]:
         client.run(ignore_interrupts)
         yield client
 
-# %% ../../../nbs/study/sweep/cluster.ipynb #5a7cc793
+# %% ../../../nbs/study/sweep/cluster.ipynb #7aa37635
 def _say(text: str) -> None:
     tqdm.write(text, file=sys.stderr)
 
@@ -115,9 +115,6 @@ def run_cells(
     with _connected(scheduler, workers or len(gpus) or min(2, CPU_COUNT)) as client:
         try:
             _drain(client, queue, site, weight)
-        except KeyboardInterrupt:
-            _say("Stopped; run the sweep again to resume")
-            raise
         except OSError as error:
             raise InputError(f"lost touch with the Dask scheduler ({error}); run the sweep again to resume") from None
         finally:
