@@ -14,9 +14,9 @@ import chardet
 
 from ..errors import InputError
 
-# %% ../../nbs/tasks/files.ipynb #1b7cd71a
+# %% ../../nbs/tasks/files.ipynb #3ed91c68
 SIZE_LIMIT = 64 * 2**20
-_WESTERN = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_IN_USE, _ALIKE = chardet.EncodingEra.MODERN_WEB, ("cp1250", "cp1257")
 
 
 def file_name(path: Path | str) -> str:
@@ -45,14 +45,16 @@ def read_bytes(path: Path | str, limit: int = SIZE_LIMIT) -> bytes:
 
 def as_text(data: bytes, name: str) -> str:
     "The text in the bytes of the file `name`, with `\\n` for every line end."
-    among = None if re.search(rb"[\x80-\xff]{4}", data) else _WESTERN
-    found = chardet.detect(data, include_encodings=among, max_bytes=len(data) + 1, prefer_superset=True)
+    found = chardet.detect(
+        data, encoding_era=_IN_USE, exclude_encodings=_ALIKE, max_bytes=len(data) + 1, prefer_superset=True
+    )
     try:
-        text = data.decode(found["encoding"] or "utf-8").rstrip("\x1a")  # the end-of-file mark of old Windows tools
+        text = data.decode(found["encoding"]) if found["encoding"] else None
     except UnicodeDecodeError as error:
         raise InputError(f"{name}: not text, or damaged at byte {error.start:,}; save it as UTF-8") from None
-    if re.search(r"[\x00-\x08]", text):
+    if text is None or re.search(r"[\x00-\x08]", text):
         raise InputError(f"{name}: not a text file; unpack it, or save it as UTF-8 text")
+    text = text.rstrip("\x1a")  # the end-of-file mark of old Windows tools
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

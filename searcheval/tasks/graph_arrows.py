@@ -5,18 +5,17 @@
 # %% auto #0
 __all__ = ['Step', 'read_arrows', 'read_colons', 'read_hyphens']
 
-# %% ../../nbs/tasks/graph_arrows.ipynb #4c43d6fe
+# %% ../../nbs/tasks/graph_arrows.ipynb #b0d6a61c
 import re
 from itertools import islice
 
-from ..errors import InputError
 from .graph_entries import COMMA, NOBODY, SPACE, adjacency_list, bare, entries, pieces_of, with_weight
 from .graph_headers import end_columns, is_header, lists_neighbours
 from .graph_lines import ARROW, QUOTED, TITLE_LINES, Table, words
-from .graph_listing import NUMBER, Listing, shown
+from .graph_listing import NUMBER, Listing, refuse, shown
 from .graph_matrices import Row, is_mutual
 
-# %% ../../nbs/tasks/graph_arrows.ipynb #d39242a1
+# %% ../../nbs/tasks/graph_arrows.ipynb #53712f18
 Step = tuple[int, str, str, str]  # a line, a node, an arrow, and the text after it
 
 
@@ -37,17 +36,15 @@ def _steps(rows: list[Row], table: Table) -> list[Step]:
         table.notes.append("Each line was read as a node and its neighbours, not as a path.")
         return [(line, p[0], p[1], ", ".join(p[2 : -1 if ended else None : 2])) for line, p in rows if p[1:]]
     plain = not any(entries(nodes[0], COMMA)[1:] for _, nodes in chains)
-    if listed := [line for line, nodes in chains if plain and any(entries(node, COMMA)[1:] for node in nodes[1:-1])]:
-        raise InputError(f"line {listed[0]}: a list between two arrows can be read in two ways; give each edge a line")
+    listed = (line for line, nodes in chains if plain and any(entries(node, COMMA)[1:] for node in nodes[1:-1]))
+    refuse(listed, "a list between two arrows can be read in two ways; give each edge a line")
     return [(line, p[at], p[at + 1], p[at + 2]) for line, p in rows for at in range(0, len(p) - 1, 2)]
 
 
 def _separator(steps: list[Step], table: Table) -> re.Pattern[str] | None:
     "What parts the nodes after an arrow. None if there is only one."
-    lefts, rights = (
-        [step[1] for step in steps],
-        [step[3] for step in steps if step[3] and not NOBODY.fullmatch(step[3])],
-    )
+    lefts = [left for _, left, _, _ in steps]
+    rights = [right for *_, right in steps if right and not NOBODY.fullmatch(right)]
     parts = [with_weight(right) for right in rights]
     weighted = all(part and not entries(part[0], COMMA)[1:] and part[0][0] not in "([{" for part in parts)
     if any(entries(left, COMMA)[1:] or left.startswith("[") for left in lefts):  # New York, NY
@@ -60,9 +57,7 @@ def _separator(steps: list[Step], table: Table) -> re.Pattern[str] | None:
     if weighted and is_mutual([(line, [left, *entries(right, SPACE)]) for line, left, _, right in steps]):
         table.notes.append("Each line was read as a node and its neighbours. Put a colon before a weight.")
         return SPACE
-    groups = [
-        entries(part[0] if part and weighted else right, SPACE) for part, right in zip(parts, rights, strict=True)
-    ]
+    groups = [entries(part[0], SPACE) for part in parts if part] if weighted else [entries(r, SPACE) for r in rights]
     if not (spaced := [group for group in groups if group[1:]]):
         return COMMA
     known = {*map(bare, lefts), *(group[0] for group in groups if len(group) == 1)}
@@ -90,7 +85,7 @@ def read_arrows(table: Table) -> Listing:
     listing.set_directions([back != forth for back, forth in heads])
     return listing
 
-# %% ../../nbs/tasks/graph_arrows.ipynb #1f91fe14
+# %% ../../nbs/tasks/graph_arrows.ipynb #e1f52ce4
 _HYPHENATED = re.compile(rf"([^\s,–-]+) ?[-–] ?([^\s,:=(\[–-]+)(?:(?: ?[:=] ?| ?[(\[]| )({NUMBER.pattern})[)\]]?)?")
 
 
@@ -115,16 +110,12 @@ def read_hyphens(table: Table) -> Listing | None:
         return None
     lines, sources, targets, weights = zip(*found, strict=True)
     titles = [row for row, match in parsed if not match]
-    if odd := [line for line, cells in titles if line > lines[0] or re.search(r"-.* [\d.]{1,3}$", " ".join(cells))]:
-        raise InputError(
-            f"line {odd[0]}: not an edge like line {lines[0]}; if that is none, add the header source, target"
-        )
+    odd = (line for line, cells in titles if line > lines[0] or re.search(r"-.* [\d.]{1,3}$", " ".join(cells)))
+    example, fix = shown(f"{sources[0]}-{targets[0]}"), "add the header source, target"
+    refuse(odd, f"not an edge like line {lines[0]}; if that is none, {fix}")
     if not set(sources) & set(targets):  # as in `item-1,5`
-        raise InputError(
-            f"line {lines[0]}: {shown(f'{sources[0]}-{targets[0]}')} may be an edge or a label; write an edge as "
-            "A -- B, or add the header source, target"
-        )
+        refuse(lines, f"{example} may be an edge or a label; write an edge as A -- B, or {fix}")
     table.skip(titles, "a title")
-    table.notes.append(f"{shown(f'{sources[0]}-{targets[0]}')} was read as an edge, and the number as its weight.")
+    table.notes.append(f"{example} was read as an edge, and the number as its weight.")
     edges = list(zip(sources, targets, strict=True))
     return Listing("edge list", edges, {"weight": weights}, lines, notes=table.notes, mark=table.mark)

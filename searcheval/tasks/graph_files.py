@@ -6,14 +6,16 @@
 __all__ = ['NETWORKX_FILE', 'FORMATS', 'GraphFile', 'read_graph', 'as_json', 'summary', 'headline', 'first_edges',
            'describe_file']
 
-# %% ../../nbs/tasks/graph_files.ipynb #31d7d8c2
+# %% ../../nbs/tasks/graph_files.ipynb #bec7f42e
 import json
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -23,14 +25,14 @@ import networkx as nx
 from ..errors import InputError, one_of
 from .files import SIZE_LIMIT, as_text, file_name, read_bytes
 from .graph_headers import end_columns
-from .graph_json import decode, read_questions, read_value
+from .graph_json import read_json
 from .graph_listing import MAX_EDGES, Listing, check_size, read_weights, several, shown, weights_of
 from .graph_markup import read_dot, read_gml, read_xml
 from .graph_numbered import read_dimacs, read_matrix_market, read_pajek
 from .graph_tables import read_rows
 from .task import Edge, Task
 
-# %% ../../nbs/tasks/graph_files.ipynb #d405ea25
+# %% ../../nbs/tasks/graph_files.ipynb #0ed59a33
 _XML = re.compile(r"^\s*<(?:\?xml|!--|!DOCTYPE|(?:\w+:)?(?:graphml|gexf)\b)", re.I | re.M)
 _DOT = re.compile(
     r'(?:^|(?<=\*/))[ \t]*(?:strict\s+)?(?:di)?graph\s*+(?:"[^"\n]*"|[\w.]*+)\s*+\{(?![\'}]\S*$)', re.I | re.M
@@ -40,17 +42,17 @@ _JSON = re.compile(
     r"""^[ \t]*(?:\w+ *= *)?(?=\{\s*(?:["'}]|\d+\s*:)|\[\s*[\[{(\]]|\[\s*["\d][^\n]*\]\s*\n\s*\[)""", re.M
 )
 _READERS = {
-    "graphml": (_XML, lambda text, start: read_xml(text)),
-    "gexf": (_XML, lambda text, start: read_xml(text)),
+    **dict.fromkeys(("graphml", "gexf"), (_XML, lambda text, start: read_xml(text))),
     "dot": (_DOT, read_dot),
     "gml": (_GML, read_gml),
     "pajek": (re.compile(r"^[ \t]*\*(?:vertices|network)\b", re.I | re.M), read_pajek),
     "mtx": (re.compile(r"^%%?MatrixMarket", re.I | re.M), read_matrix_market),
     "dimacs": (re.compile(r"^p[ \t]+[a-z]{2,5}[ \t]+\d+[ \t]+\d+[ \t]*$", re.I | re.M), read_dimacs),
+    "json": (_JSON, read_json),
 }
 NETWORKX_FILE = "networkx.json"  # where a study keeps a NetworkX graph
 _TABLES = ("edgelist", "adjlist", "matrix", "sif")
-FORMATS = (*_TABLES, *_READERS, "json", "excel")
+FORMATS = (*_TABLES, *_READERS, "excel")
 _OTHERS = {
     "GDF": r"^nodedef>",
     "Trivial Graph Format": r"\A(?:\d+ [^\W\d].*\n)+#\n\d+ \d+",
@@ -79,7 +81,7 @@ def _sheet(data: bytes) -> str:
     return sheets[chosen[0]].to_csv(sep="\t", header=False, index=False, lineterminator="\n")
 
 
-def _listings(text: str, format: str | None, suffix: str) -> list[Listing]:
+def _listing(text: str, format: str | None, suffix: str) -> Listing:
     text = unicodedata.normalize("NFC", text.replace("\ufeff", ""))
     opening = text[:_OPENING]
     for name, pattern in _OTHERS.items():
@@ -87,19 +89,15 @@ def _listings(text: str, format: str | None, suffix: str) -> list[Listing]:
             raise InputError(f"this is {name}, which is not read; save the graph as an edge list, GraphML or GML")
     if re.fullmatch(r"\s*\[\[[\[\]\d\s.e+-]+", text):  # as NumPy prints an array
         text = opening = re.sub(r"[\[\]]", " ", text)
-    signs = {name: sign for name, (sign, _) in _READERS.items()} | {"json": _JSON}
-    found = {name: match for name, sign in signs.items() if (match := sign.search(opening))}
-    if format in signs and format not in found or format in _TABLES and found:
+    found = {name: match.start() for name, (sign, _) in _READERS.items() if (match := sign.search(opening))}
+    if format in _READERS and format not in found or format in _TABLES and found:
         raise InputError(f"is not in the format {format}; leave out --format")
     if not found:
-        return [read_rows(text, format if format in _TABLES else {".adjlist": "adjlist", ".sif": "sif"}.get(suffix))]
-    kind = format if format in found else min(found, key=lambda name: found[name].start())
-    if kind != "json":
-        return [_READERS[kind][1](text, found[kind].start())]
-    value = decode(text, found[kind].end())
-    return read_questions(value) or [read_value(value)]
+        return read_rows(text, format if format in _TABLES else {".adjlist": "adjlist", ".sif": "sif"}.get(suffix))
+    kind = format if format in found else min(found, key=found.__getitem__)
+    return _READERS[kind][1](text, found[kind])
 
-# %% ../../nbs/tasks/graph_files.ipynb #29473e52
+# %% ../../nbs/tasks/graph_files.ipynb #988e0238
 @dataclass(frozen=True)
 class GraphFile:
     """What was read. `edges` have no loops and no repeats. `notes` say what was dropped or had to be decided.
@@ -143,61 +141,44 @@ def _lookalikes(nodes: tuple[str, ...]) -> list[str]:
     return []
 
 
-def _dropped(weighted: bool, loops: int, repeats: int, reversed_: int, guessed: bool) -> list[str]:
-    notes = [f"Dropped {several(loops, 'self-loop')}."] if loops else []
-    if repeats:
-        notes.append(f"Dropped {several(repeats, 'repeated edge')}" + (", keeping the lightest." if weighted else "."))
-    if reversed_ and guessed:
-        notes.append(
-            "The file does not say that it is directed, so it was read as undirected, though it lists "
-            f"{several(reversed_, 'edge')} in both directions and others in one. The setting directed changes that."
-        )
-    return notes
+def _lightest(edges: Iterable[Edge], directed: bool) -> dict[tuple[str, str], float]:
+    "Each edge once, where and as it first came, with its lightest weight."
+    kept: dict[tuple[str, str], float] = {}
+    for u, v, weight in edges:
+        edge = (v, u) if not directed and (v, u) in kept else (u, v)
+        kept[edge] = min(weight, kept.get(edge, weight))
+    return kept
 
 
 def _settle(name: str, listing: Listing, directed: bool | None, column: str | None) -> GraphFile:
     check_size(len(listing.edges))
-    weights = weights_of(listing, column)
-    one_way = bool(listing.directed) if directed is None else directed
-    arcs: dict[tuple[str, str], float] = {}
-    loops = 0
-    for edge, weight in zip(listing.edges, weights or [1] * len(listing.edges), strict=True):
-        if edge[0] == edge[1]:
-            loops += 1
-        elif edge not in arcs or weight < arcs[edge]:
-            arcs[edge] = weight
-    listed, kept = len(arcs), arcs if one_way else {}
-    for (u, v), weight in () if one_way else arcs.items():
-        edge = (v, u) if (v, u) in kept else (u, v)
-        kept[edge] = min(weight, kept.get(edge, weight))
+    if directed and listing.questions:
+        raise InputError("NLGraph's questions state undirected graphs, so they cannot be read as directed")
+    weights, one_way = weights_of(listing, column), bool(listing.directed) if directed is None else directed
+    listed = [(u, v, weight) for (u, v), weight in zip(listing.edges, weights or repeat(1), strict=False) if u != v]
+    arcs, kept, loops = _lightest(listed, True), _lightest(listed, one_way), len(listing.edges) - len(listed)
     # A symmetric matrix or a full adjacency list gives every edge from both ends, and repeats nothing.
     mirrored = "adjacency" in listing.format and all(arcs.get((v, u)) == weight for (u, v), weight in arcs.items())
-    reversed_ = listed - len(kept)
-    repeats = len(listing.edges) - loops - (listed if mirrored else len(kept))
-    guessed = directed is None and listing.directed is None and reversed_ < len(kept)
-    for u, v in (listing.edges[index] for index in sorted(listing.both_ways) if one_way):
-        if u != v:
-            kept[v, u] = min(kept[u, v], kept.get((v, u), kept[u, v]))
+    repeats, both = len(listed) - len(arcs if mirrored else kept), len(arcs) - len(kept)
+    notes = listing.notes + ([f"Dropped {several(loops, 'self-loop')}."] if loops else [])
+    if repeats:
+        notes.append(f"Dropped {several(repeats, 'repeated edge')}" + (", keeping the lightest." if weights else "."))
+    if directed is None and listing.directed is None and 0 < both < len(kept):
+        notes.append(
+            "The file does not say that it is directed, so it was read as undirected, though it lists "
+            f"{several(both, 'edge')} in both directions and others in one. The setting directed changes that."
+        )
+    back = [(v, u, arcs[u, v]) for u, v in map(listing.edges.__getitem__, sorted(listing.both_ways)) if u != v]
+    edges = tuple((u, v, weight) for (u, v), weight in (_lightest(listed + back, one_way) if back else kept).items())
     nodes = tuple(dict.fromkeys([*listing.nodes, *(end for edge in listing.edges for end in edge)]))
-    if not kept:
+    if not edges:
         raise InputError("has no edge between two different nodes")
     if "" in nodes:
         raise InputError("a node has an empty name")
-    notes = (*listing.notes, *_dropped(bool(weights), loops, repeats, reversed_, guessed), *_lookalikes(nodes))
-    edges = tuple((u, v, weight) for (u, v), weight in kept.items())
-    return GraphFile(name, listing.format, nodes, edges, one_way, loops, repeats, notes, ends=listing.ends)
-
-
-def _questions(name: str, listings: list[Listing], directed: bool | None, column: str | None) -> GraphFile:
-    if directed:
-        raise InputError("NLGraph's questions state undirected graphs, so they cannot be read as directed")
-    parts = [(_settle(name, listing, None, column), listing.ends) for listing in listings if listing.ends]
-    tasks = tuple(Task(part.nodes, part.edges, *ends) for part, ends in parts)
-    loops, repeats = sum(part.self_loops for part, _ in parts), sum(part.repeated_edges for part, _ in parts)
-    nodes = tuple(f"{i}/{node}" for i, task in enumerate(tasks) for node in task.nodes)
-    edges = tuple((f"{i}/{u}", f"{i}/{v}", weight) for i, task in enumerate(tasks) for u, v, weight in task.edges)
-    notes = tuple(_dropped(True, loops, repeats, 0, False))
-    return GraphFile(name, listings[0].format, nodes, edges, False, loops, repeats, notes, tasks)
+    parts = [_settle(name, question, None, column) for question in listing.questions]
+    tasks = tuple(Task(part.nodes, part.edges, *part.ends) for part in parts if part.ends)
+    notes += _lookalikes(nodes)
+    return GraphFile(name, listing.format, nodes, edges, one_way, loops, repeats, tuple(notes), tasks, listing.ends)
 
 
 def read_graph(
@@ -211,12 +192,10 @@ def read_graph(
     format = one_of("format", format.lower(), FORMATS) if format else None
     text = None if data.startswith(b"PK\x03\x04") else as_text(data, name)
     try:
-        listings = _listings(_sheet(data) if text is None else text, format, Path(path).suffix.lower())
+        listing = _listing(_sheet(data) if text is None else text, format, Path(path).suffix.lower())
         if Path(path).name == NETWORKX_FILE:
-            listings[0].default_to_one()
-        if listings[0].format == "NLGraph":
-            return _questions(name, listings, directed, weight)
-        return _settle(name, listings[0], directed, weight)
+            listing.default_to_one()
+        return _settle(name, listing, directed, weight)
     except InputError as error:
         raise InputError(f"{name}{',' if str(error).startswith('line') else ':'} {error}") from None
     except RecursionError:
@@ -240,17 +219,13 @@ def as_json(graph: nx.Graph) -> str:
         link |= {} if edge[2] is None else {"weight": str(weight)}
     return json.dumps({"directed": graph.is_directed(), "nodes": list(labels.values()), "edges": links})
 
-# %% ../../nbs/tasks/graph_files.ipynb #099a3690
-_SHOWN_EDGES = 5
-
-
+# %% ../../nbs/tasks/graph_files.ipynb #41a0e1a5
 def summary(file: GraphFile) -> dict[str, Any]:
     "What `searcheval graph --json` prints. For a file of questions, `nodes` and `edges` are totals."
-    counts: dict[str, Any] = {"nodes": len(file.nodes), "edges": len(file.edges)}
-    counts |= {"directed": file.directed, "weighted": file.weighted}
+    counts = {"nodes": len(file.nodes), "edges": len(file.edges), "directed": file.directed, "weighted": file.weighted}
+    ends = dict(zip(("start", "goal"), file.ends or (), strict=False))
     dropped = {"self_loops": file.self_loops, "repeated_edges": file.repeated_edges}
-    counts |= dict(zip(("start", "goal"), file.ends or (), strict=False))
-    return counts | {"format": file.format, "graphs": len(file.tasks) or 1, **dropped, "notes": list(file.notes)}
+    return {**counts, **ends, "format": file.format, "graphs": len(file.tasks) or 1, **dropped, "notes": [*file.notes]}
 
 
 def headline(file: GraphFile) -> str:
@@ -274,10 +249,8 @@ def describe_file(file: Path | str, as_json: bool = False, directed: bool | None
     found = read_graph(file, directed, **options)
     if as_json:
         return json.dumps(summary(found))
-    edges, lines = (
-        found.tasks[0].edges if found.tasks else found.edges,
-        [f"  {e}" for e in first_edges(found, _SHOWN_EDGES)],
-    )
+    edges = (found.tasks[0] if found.tasks else found).edges
+    lines = [f"  {edge}" for edge in first_edges(found, 5)]
     more = [f"  and {len(edges) - len(lines):,} more"] if len(edges) > len(lines) else []
     opening = [f"The first asks for {found.tasks[0].start!r} to {found.tasks[0].goal!r}:"] if found.tasks else []
     return "\n".join([f"{found.format}: {headline(found)}", *opening, *lines, *more, *found.notes])

@@ -139,7 +139,7 @@ def find_separator(lines: Sequence[str]) -> str:
             return " " if sum(has) == 1 and first > 1 else name
     return " "
 
-# %% ../../nbs/tasks/graph_lines.ipynb #87a3767b
+# %% ../../nbs/tasks/graph_lines.ipynb #f0813993
 @dataclass
 class Table:
     "The rows that hold anything, with trimmed cells. `remarks` are the comments above the first."
@@ -208,12 +208,9 @@ def _unwrapped(rows: list[Row]) -> list[Row]:
     if quoted or any(cell.startswith('="') for _, cells in rows[:100] for cell in cells):
         guard = re.compile(r"""^="(.*)"$|^'(.*)'$""" if quoted else r'^="(.*)"$()')
         rows = [(line, [guard.sub(r"\1\2", cell) for cell in cells]) for line, cells in rows]
-    while rows and not any(cells[0] for _, cells in rows):
-        rows = [(line, cells[1:]) for line, cells in rows]
-    used = max((len(cells) for _, cells in rows), default=0)
-    while used and not any(len(cells) >= used and cells[used - 1] for _, cells in rows):
-        used -= 1
-    return [(line, cells[:used]) if len(cells) > used else (line, cells) for line, cells in rows]
+    used = {at for _, cells in rows for at, cell in enumerate(cells) if cell}
+    first, last = min(used, default=0), max(used, default=-1)
+    return [(line, cells[first : last + 1]) for line, cells in rows if cells[first : last + 1]]
 
 
 def read_table(text: str) -> Table:
@@ -239,8 +236,7 @@ def read_table(text: str) -> Table:
     else:
         between = separator.replace("pairs", "\t" if not re.search(r"\d \S+[,:]\d", text) and "\t" in text else " ")
         split = _spaced_rows(lines) if between == " " else _separated_rows(lines, between)
-        rows = [row for row in split if any(row[1])]
-        rows = _unwrapped(rows) if rows else rows
+        rows = _unwrapped([row for row in split if any(row[1])])
     first = rows[0][0] if rows else 0
     later = [line for line, comment in comments if line > first and comment.strip("-=+|:` ")]
     notes += [f"Skipped among the rows: {several(len(later), 'comment')} (first at line {later[0]})."] if later else []

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from ..errors import InputError
 from .graph_listing import NO_VALUE, NUMBER, Listing, check_size, read_weights, shown
 
-# %% ../../nbs/tasks/graph_matrices.ipynb #86f9cb6b
+# %% ../../nbs/tasks/graph_matrices.ipynb #8934be25
 Row = tuple[int, list[str]]  # a line's number, and its cells
 _NO_EDGE = NO_VALUE | {"0", "inf", "infinity", "∞", "false", "."}
 _MARKS = {"true": "1", "x": "1"}
@@ -56,18 +56,11 @@ def is_mutual(rows: Sequence[Row]) -> bool:
 
 def _listing(names: Sequence[str], columns: Sequence[str], rows: Sequence[Row], notes: list[str], mark: str) -> Listing:
     "`names` are those of the rows, and `rows` hold only values."
-    edges: list[tuple[str, str]] = []
-    values, lines = [], []
-    for name, (line, cells) in zip(names, rows, strict=True):
-        if len(cells) > len(columns):
-            raise InputError(f"line {line}: this row of the matrix has {len(cells)} values, not {len(columns)}")
-        empty = set(filter(_is_empty, set(cells)))
-        found = [at for at, cell in enumerate(cells) if cell not in empty]
-        edges += [(name, columns[at]) for at in found]
-        values += [_MARKS.get(cells[at].lower(), cells[at]) for at in found]
-        lines += [line] * len(found)
-        check_size(len(edges))
-    weights = read_weights(values, lines, "line", notes, mark)
+    empty = set(filter(_is_empty, set().union(*(cells for _, cells in rows))))
+    check_size(sum(cell not in empty for _, cells in rows for cell in cells))
+    found = [(u, v, cell) for u, (_, cells) in enumerate(rows) for v, cell in enumerate(cells) if cell not in empty]
+    edges, lines = [(names[u], columns[v]) for u, v, _ in found], [rows[u][0] for u, _, _ in found]
+    weights = read_weights([_MARKS.get(cell.lower(), cell) for *_, cell in found], lines, "line", notes, mark)
     weight = dict(zip(edges, weights, strict=True))
     directed = any(weight.get((v, u)) != own for (u, v), own in weight.items())
     notes += ["The matrix is not symmetric; each entry is an edge from its row to its column."] if directed else []

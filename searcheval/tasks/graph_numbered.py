@@ -5,16 +5,19 @@
 # %% auto #0
 __all__ = ['read_dimacs', 'read_matrix_market', 'read_pajek']
 
-# %% ../../nbs/tasks/graph_numbered.ipynb #d7ac94c0
+# %% ../../nbs/tasks/graph_numbered.ipynb #6da29fdb
 import re
+import shlex
 from io import BytesIO
+
+import networkx as nx
 
 from ..errors import InputError
 from .graph_lines import words
-from .graph_listing import NUMBER, Link, Listing, check_size, from_attributes, shown
+from .graph_listing import NUMBER, Listing, check_size, from_attributes, refuse, shown
 from .graph_matrices import Row
 
-# %% ../../nbs/tasks/graph_numbered.ipynb #d872bdaa
+# %% ../../nbs/tasks/graph_numbered.ipynb #11cd1dea
 def _rows(text: str, start: int, comment: str) -> list[Row]:
     lines = enumerate(map(words, text[start:].split("\n")), text.count("\n", 0, start) + 1)
     return [(line, cells) for line, cells in lines if cells and not cells[0].lower().startswith((comment, "#"))]
@@ -48,8 +51,8 @@ def read_matrix_market(text: str, start: int = 0) -> Listing:
     banner, rows = text[start:].partition("\n")[0].lower().split()[1:], _rows(text, start, "%")
     width = 1 if "array" in banner else 2 if "pattern" in banner else 3
     # SciPy reads a number as far as it can, so 1,5 would be 1.
-    if odd := [line for line, cells in rows[1:] if len(cells) != width or re.search(r"[^-+.\deE]", "".join(cells))]:
-        raise InputError(f"line {odd[0]}: expected {width} plain numbers, as the file's first line says")
+    odd = (line for line, cells in rows[1:] if len(cells) != width or re.search(r"[^-+.\deE]", "".join(cells)))
+    refuse(odd, f"expected {width} plain numbers, as the file's first line says")
     if not rows or rows[0][1][:1] != rows[0][1][1:2]:
         raise InputError("the matrix must be square")
     nodes, head = _numbers(rows[0][1][0], rows[0][0]), " ".join(["%%MatrixMarket", *banner]).replace("integer", "real")
@@ -63,36 +66,36 @@ def read_matrix_market(text: str, start: int = 0) -> Listing:
     edges, directed = [(nodes[u], nodes[v]) for u, v in zip(*matrix.coords, strict=True)], (matrix != matrix.T).nnz > 0
     return Listing("Matrix Market adjacency", edges, {"weight": matrix.data.tolist()}, (), nodes, bool(directed))
 
-# %% ../../nbs/tasks/graph_numbered.ipynb #d23faaff
+# %% ../../nbs/tasks/graph_numbered.ipynb #55101919
+def _as_arcs(section: str, place: int, cells: list[str]) -> list[list[str]]:
+    "The row at `place` in a section, as rows of two nodes, a weight and any attributes."
+    if section == "*matrix":
+        return [[str(place), str(at), weight] for at, weight in enumerate(cells, 1) if weight.strip("0.")]
+    if section in ("*arcslist", "*edgeslist"):
+        return [[cells[0], node, "1"] for node in cells[1:]]
+    return [cells if len(cells) == 3 or cells[3:] and NUMBER.match(cells[2]) else [*cells[:2], "1", *cells[2:]]]
+
+
 def read_pajek(text: str, start: int = 0) -> Listing:
     nodes: dict[str, dict[str, object]] = {}
-    links: list[Link] = []
-    section, opened, lines, one_way = "", 0, [], []
+    section, opened, arcs, lines, one_way = "", 0, ["*vertices 0", "*arcs"], [], []
     for index, (line, cells) in enumerate(_rows(text, start, "%")):
         if cells[0].startswith("*"):
             section, opened = cells[0].lower(), index
             if section == "*vertices" and not nodes:
                 nodes = {node: {} for node in _numbers("".join(cells[1:2]), line)}
-        elif section == "*vertices" and cells[0] in nodes and not links:
+        elif section == "*vertices" and cells[0] in nodes and not lines:
             nodes[cells[0]] |= {"label": "".join(cells[1:2])}
-        elif section not in ("*partition", "*vector") and not (section == "*vertices" and links):
-            if section == "*matrix":
-                found = [(str(index - opened), str(at), w) for at, w in enumerate(cells, 1) if w.strip("0.")]
-            elif section in ("*arcslist", "*edgeslist"):
-                found = [(cells[0], node, "1") for node in cells[1:]]
-            else:
-                found = [
-                    (
-                        cells[0],
-                        "".join(cells[1:2]),
-                        cells[2] if cells[3:] and NUMBER.match(cells[2]) or len(cells) == 3 else "1",
-                    )
-                ]
-            if not all(u in nodes and v in nodes for u, v, _ in found):
-                raise InputError(f"line {line}: expected nodes from 1 to {len(nodes)}, as *Vertices says")
-            links += [(u, v, {"weight": weight}) for u, v, weight in found]
-            lines += [line] * len(found)
-            one_way += [not section.startswith("*edges")] * len(found)
+        elif section not in ("*partition", "*vector") and not (section == "*vertices" and lines):
+            for arc in _as_arcs(section, index - opened, cells):
+                if not arc[2:] or not nodes.keys() >= set(arc[:2]):
+                    raise InputError(f"line {line}: expected nodes from 1 to {len(nodes)}, as *Vertices says")
+                # As an attribute the weight stays text. NetworkX would drop one that is no number.
+                arcs.append(shlex.join([*arc[:3], "weight", arc[2], "in file", str(len(lines)), *arc[3:]]))
+                lines.append(line)
+                one_way.append(not section.startswith("*edges"))
+    check_size(len(lines))
+    links = sorted(nx.parse_pajek(arcs).edges(data=True), key=lambda link: int(link[2].pop("in file")))
     listing = from_attributes("Pajek", nodes, links)
     listing.lines = lines
     listing.set_directions(one_way)

@@ -5,50 +5,24 @@
 # %% auto #0
 __all__ = ['read_rows']
 
-# %% ../../nbs/tasks/graph_tables.ipynb #03b81b3c
+# %% ../../nbs/tasks/graph_tables.ipynb #cc73d4ba
 import re
 from collections.abc import Sequence
 
 from ..errors import InputError
+from . import graph_headers as headers
 from .graph_arrows import read_arrows, read_colons, read_hyphens
 from .graph_entries import adjacency_list, check_labels, entries
-from searcheval.tasks.graph_headers import (
-    SAMPLE,
-    Top,
-    choose_ends,
-    end_columns,
-    filled,
-    is_numeric,
-    is_superior,
-    lists_neighbours,
-    spare_columns,
-    split_top,
-)
-from searcheval.tasks.graph_lines import (
-    SHEET_ERRORS,
-    TITLE_LINES,
-    Table,
-    read_table,
-    stated_direction,
-)
-from .graph_listing import NO_VALUE, NUMBER, Listing, check_size, several, shown
+from .graph_headers import SAMPLE, column, end_columns, filled, is_numeric
+from .graph_lines import SHEET_ERRORS, TITLE_LINES, Table, read_table, stated_direction
+from .graph_listing import NO_VALUE, NUMBER, ONE_WAY, Listing, check_size, refuse, several, shown
 from .graph_matrices import Row, is_mutual, labelled_matrix, read_matrix
 
-# %% ../../nbs/tasks/graph_tables.ipynb #5feb567d
-_ONE_WAY = {
-    "type": {"directed": True, "undirected": False, "mutual": False},
-    "directed": {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
-}
-
-
-def _column(rows: Sequence[Row], at: int) -> list[str]:
-    return [cells[at] if at < len(cells) else "" for _, cells in rows]
-
-
+# %% ../../nbs/tasks/graph_tables.ipynb #8fc70ba8
 def _without_footer(rows: list[Row], ends: tuple[int, int], table: Table) -> list[Row]:
     "A last line is a footer if it lacks an end, and is a phrase or a total."
     for kept in range(len(rows), max(len(rows) - 4, 0), -1):
-        named = [label for at in ends for label in _column(rows[kept - 1 : kept], at)]
+        named = [label for at in ends for label in column(rows[kept - 1 : kept], at)]
         lone = "".join(named)
         if all(named) or not re.search(r"\w\W* +\W*\w|^(?:total|sum|count|end|$)", lone, re.I):
             break
@@ -59,7 +33,7 @@ def _without_footer(rows: list[Row], ends: tuple[int, int], table: Table) -> lis
 
 
 def _edge_list(rows: list[Row], ends: tuple[int, int], others: dict[str, int], table: Table) -> Listing:
-    sources, targets = (_column(rows, at) for at in ends)
+    sources, targets = (column(rows, at) for at in ends)
     for name, labels in (("source", sources), ("target", targets)):
         if "" in labels:
             line, cells = rows[labels.index("")]
@@ -72,70 +46,54 @@ def _edge_list(rows: list[Row], ends: tuple[int, int], others: dict[str, int], t
             own[:] = [label[:-2] for label in own]
         elif all(re.fullmatch(r"\d\.\d{18}e\+0\d", label) and float(label).is_integer() for label in own):
             own[:] = [str(int(float(label))) for label in own]  # as NumPy saves whole numbers
-    edges, columns = list(zip(sources, targets, strict=True)), {name: _column(rows, at) for name, at in others.items()}
+    edges, columns = list(zip(sources, targets, strict=True)), {name: column(rows, at) for name, at in others.items()}
     return Listing("edge list", edges, columns, [line for line, _ in rows], notes=table.notes, mark=table.mark)
-
-
-def _roots(header: list[str], rows: list[Row], ends: tuple[int, int]) -> dict[int, str]:
-    "The nodes that have no parent or manager, by line."
-    for own, above in (ends, ends[::-1]):
-        if above < len(header) and is_superior(header[above]):
-            nodes = _column(rows, own)
-            known, found = set(nodes), zip(rows, nodes, _column(rows, above), strict=True)
-            return {row[0]: node for row, node, up in found if node and up.lower() in NO_VALUE and up not in known}
-    return {}
 
 
 def _under_header(header: list[str], rows: list[Row], table: Table) -> Listing:
     rows = [row for row in rows if row[1] != header]  # files that were joined repeat it
-    if all(len(cells) == len(header) + 1 for _, cells in rows) and _is_index(_column(rows, 0)):
+    counted = all(map(str.isdecimal, column(rows, 0))) and len(set(column(rows, 0))) == len(rows)
+    if counted and all(len(cells) == len(header) + 1 for _, cells in rows):
         header = ["", *header]  # R gives the row names no heading
-    indexed = len(header) > 2 and _is_index(_column(rows, 0)) and re.match(r"$|unnamed|id$|index$|#", header[0], re.I)
-    ends = choose_ends(header, rows, (1, 2) if indexed else (0, 1))
+    indexed = len(header) > 2 and counted and re.match(r"$|unnamed|id$|index$|#", header[0], re.I)
+    ends = headers.choose_ends(header, rows, (1, 2) if indexed else (0, 1))
     if weights := [header[at] for at in ends if header[at].lower() == "weight"]:
         raise InputError(f"needs two columns of nodes before {shown(weights[0])}, or columns called source and target")
-    if rows[1:] and {*_column(rows[:1], ends[0]), *_column(rows[:1], ends[1])} <= {"", "-"}:
+    if rows[1:] and {*column(rows[:1], ends[0]), *column(rows[:1], ends[1])} <= {"", "-"}:
         units = not any(map(NUMBER.fullmatch, rows[0][1]))
         table.skip(rows[:units], "a row of units")
         rows = rows[units:]
     rows = _without_footer(rows, ends, table)
     for line, cells in rows:
         if any(cells[len(header) :]):
-            raise InputError(
-                f"line {line}: {len(cells)} cells under a header of {len(header)}; put quotes around a label or a "
-                f"number that contains {shown(table.separator)}"
-            )
+            fix = f"put quotes around a label or a number that contains {shown(table.separator)}"
+            raise InputError(f"line {line}: {len(cells)} cells under a header of {len(header)}; {fix}")
     if [name.lower() for name in header[ends[0] : ends[1] + 1]] != ["source", "target"]:
         table.notes.append(f"Edges run from the column {shown(header[ends[0]])} to {shown(header[ends[1]])}.")
-    if roots := _roots(header, rows, ends):
-        table.notes.append(
-            f"Read as a node with none above it: {several(len(roots), 'row')} (first at line {min(roots)})."
-        )
+    if roots := headers.roots(header, rows, ends):
+        count = several(len(roots), "row")
+        table.notes.append(f"Read as a node with none above it: {count} (first at line {min(roots)}).")
     rows = [row for row in rows if row[0] not in roots]
     others = {name: at for at, name in enumerate(header) if name and at not in ends}
     one_way = []
-    for name in [name for name in others if name.lower() in _ONE_WAY]:
-        if None not in (said := [_ONE_WAY[name.lower()].get(cell.lower()) for cell in _column(rows, others[name])]):
-            one_way = list(map(bool, said))
-            del others[name]
+    for name in list(others):
+        words = {"directed": ONE_WAY, "type": ("directed", "undirected", "mutual")}.get(name.lower())
+        if words and all(cell.lower() in words for cell in column(rows, others[name])):
+            one_way = [ONE_WAY[cell.lower()] for cell in column(rows, others.pop(name))]
     listing = _edge_list(rows, ends, others, table)
     listing.nodes, table.certain = list(roots.values()), True
-    listing.spare = [header[at] for at in spare_columns(header, rows, ends) if header[at] in others]
+    listing.spare = [header[at] for at in headers.spare_columns(header, rows, ends) if header[at] in others]
     listing.set_directions(one_way)
     return listing
 
-
-def _is_index(cells: Sequence[str]) -> bool:
-    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
-
-# %% ../../nbs/tasks/graph_tables.ipynb #f2f5f5c4
+# %% ../../nbs/tasks/graph_tables.ipynb #cbcae736
 _ARROWED = re.compile(r"\w ?(?:-+>|[→↔]|--) ?\w")
 
 
 def _lists_nodes(rows: list[Row], table: Table) -> bool:
     "Whether rows with no header are an adjacency list."
-    firsts, widths = set(_column(rows, 0)), {filled(cells) for _, cells in rows}
-    seconds, later = set(_column(rows, 1)) - {""}, {cell for _, cells in rows for cell in cells[2:] if cell}
+    firsts, widths = set(column(rows, 0)), {filled(cells) for _, cells in rows}
+    seconds, later = set(column(rows, 1)) - {""}, {cell for _, cells in rows for cell in cells[2:] if cell}
     if len(firsts) < len(rows):
         return False
     if widths <= {1, 2}:
@@ -150,11 +108,9 @@ def _lists_nodes(rows: list[Row], table: Table) -> bool:
     else:
         return linked and not widths <= {2, 3}
     if chosen and doubtful:
-        line = next(line for line, cells in rows if filled(cells) > 2)
-        raise InputError(
-            f"line {line}: this may be a node and its neighbours, or one edge; give --format adjlist, or else give "
-            "every edge a weight and put quotes around a label with the separator in it"
-        )
+        wide = (line for line, cells in rows if filled(cells) > 2)
+        fix = "or else give every edge a weight and put quotes around a label with the separator in it"
+        refuse(wide, f"this may be a node and its neighbours, or one edge; give --format adjlist, {fix}")
     if widths <= {2, 3} and is_numeric(rows, 2):
         reading, other = ("a node and its neighbours", "edgelist") if chosen else ("an edge and its weight", "adjlist")
         table.notes.append(f"Each line was read as {reading}. If it is not, give --format {other}.")
@@ -164,18 +120,16 @@ def _lists_nodes(rows: list[Row], table: Table) -> bool:
 def _edge_rows(rows: list[Row], table: Table) -> Listing:
     "Edges with no header. The columns are named by their numbers."
     rows, ends = _without_footer(rows, (0, 1), table), (0, 2) if _has_relations(rows) else (0, 1)
-    ragged = not is_numeric(rows, 2) and set(_column(rows, 2)) - NO_VALUE
+    ragged = not is_numeric(rows, 2) and set(column(rows, 2)) - NO_VALUE
     usual = filled(rows[0][1])
-    if odd := [line for line, cells in rows if filled(cells) != usual and (ragged or filled(cells) > max(usual, 3))]:
-        raise InputError(
-            f"line {odd[0]}: not as many cells as line {rows[0][0]}; put quotes around a value that contains "
-            f"{shown(table.separator)}, or give --format adjlist if each line is a node and its neighbours"
-        )
+    odd = (line for line, cells in rows if filled(cells) != usual and (ragged or filled(cells) > max(usual, 3)))
+    fix = f"put quotes around a value that contains {shown(table.separator)}, or give --format adjlist"
+    refuse(odd, f"not as many cells as line {rows[0][0]}; {fix} if each line is a node and its neighbours")
     if table.separator == " " and not table.certain and ragged and rows[0][1][0] in rows[0][1][2:]:  # Room 1 Room 2
         raise InputError(f"line {rows[0][0]}: put quotes around a label with spaces, or give --format edgelist")
     others = {str(at + 1): at for at in range(max(len(cells) for _, cells in rows)) if at not in ends}
     listing = _edge_list(rows, ends, others, table)
-    timed = [name for name in others if all(re.fullmatch(r"1\d{9}(?:\.\d*)?", c) for c in _column(rows, others[name]))]
+    timed = [name for name in others if all(re.fullmatch(r"1\d{9}(?:\.\d*)?", c) for c in column(rows, others[name]))]
     listing.spare = [name for name, at in others.items() if is_numeric(rows, at) and name not in timed]
     if rows[2:] and not listing.spare and not any(set(listing.edges[0]) & set(edge) for edge in listing.edges[1:]):
         table.notes.append(
@@ -187,34 +141,34 @@ def _edge_rows(rows: list[Row], table: Table) -> Listing:
 
 def _has_relations(rows: Sequence[Row]) -> bool:
     "Whether the rows are like `A likes B`."
-    firsts, seconds, thirds = (set(_column(rows, at)) - {""} for at in range(3))
+    firsts, seconds, thirds = (set(column(rows, at)) - {""} for at in range(3))
     named = not (is_numeric(rows, 1) and is_numeric(rows, 2)) and not seconds & (firsts | thirds)
     return named and (bool(thirds & firsts) or seconds <= {"pp", "pd"} and bool(thirds))
 
 
 def _sif(rows: list[Row], table: Table) -> Listing:
     "Cytoscape's SIF: a node alone, or a node, a relation and its targets."
-    if short := [line for line, cells in rows if filled(cells) == 2 or not cells[0]]:
-        raise InputError(f"line {short[0]}: a line of SIF is a node alone, or a node, a relation and its targets")
+    short = (line for line, cells in rows if filled(cells) == 2 or not cells[0])
+    refuse(short, "a line of SIF is a node alone, or a node, a relation and its targets")
     edges = [(cells[0], node) for _, cells in rows for node in cells[2:] if node]
     return Listing("SIF", edges, nodes=[cells[0] for _, cells in rows if filled(cells) == 1], notes=table.notes)
 
 
 def _without_header(rows: list[Row], table: Table) -> Listing:
-    if chained := [line for line, cells in rows[:SAMPLE] if cells[1:] and all(map(_ARROWED.search, cells[:2]))]:
-        raise InputError(f"line {chained[0]}: several edges; give each a line, or add the header source, target")
-    counted = _column(rows, 0) in ([str(i + first) for i in range(len(rows))] for first in (0, 1))
+    chained = (line for line, cells in rows[:SAMPLE] if cells[1:] and all(map(_ARROWED.search, cells[:2])))
+    refuse(chained, "several edges; give each a line, or add the header source, target")
+    counted = column(rows, 0) in ([str(i + first) for i in range(len(rows))] for first in (0, 1))
     if counted and all(filled(cells) > 2 and not any(map(NUMBER.fullmatch, cells[1:3])) for _, cells in rows[:SAMPLE]):
         table.notes.append("The first column was taken for row numbers.")
         rows = [(line, cells[1:]) for line, cells in rows]
     widths = {filled(cells) for _, cells in rows}
-    is_sif = widths <= {1, 3} or set(_column(rows, 1)) <= {"pp", "pd", ""} and not is_numeric(rows, 3)
+    is_sif = widths <= {1, 3} or set(column(rows, 1)) <= {"pp", "pd", ""} and not is_numeric(rows, 3)
     if _has_relations(rows) and (is_sif or len(widths) == 1):
         table.notes.append("Edges run from column 1 to column 3.")
         return (_sif if is_sif and not is_numeric(rows, 1) else _edge_rows)(rows, table)
     return adjacency_list(rows, table) if _lists_nodes(rows, table) else _edge_rows(rows, table)
 
-# %% ../../nbs/tasks/graph_tables.ipynb #f4151c11
+# %% ../../nbs/tasks/graph_tables.ipynb #758dc6b7
 def _counted(table: Table) -> Listing | None:
     "The graph, if the numbers above it fit the rows."
     first = next((at for at, (_, cells) in enumerate(table.rows[:TITLE_LINES]) if cells[0].isdecimal()), 0)
@@ -231,16 +185,10 @@ def _counted(table: Table) -> Listing | None:
         return None
     plain = len(labels) == n and counts[0] not in labels or counts[1] not in labels and (m > n or len(labels) == n)
     if len(top[0][1]) == width and labels & set(counts) and (width == 3 or not plain):
-        if (
-            width == 3
-            or "0" in labels
-            and counts[0] in labels
-            or not all(c.isdecimal() and int(c) <= n for c in labels)
-        ):
+        in_range = all(c.isdecimal() and int(c) <= n for c in labels) and not {"0", counts[0]} <= labels
+        if width == 3 or not in_range:
             return None
-        raise InputError(
-            f"line {top[0][0]}: an edge, or the counts of nodes and edges? Delete it, or give --format edgelist"
-        )
+        refuse([top[0][0]], "an edge, or the counts of nodes and edges? Delete it, or give --format edgelist")
     table.skip(table.rows[:first], "a title")
     table.skip(top, "the numbers of nodes and edges")
     listing = _edge_rows(edges, table)
@@ -252,7 +200,7 @@ def _counted(table: Table) -> Listing | None:
     listing.ends = (rest[0][1][0], rest[0][1][1]) if len(rest) == 1 and rest[0][1][1:] else None
     return listing
 
-# %% ../../nbs/tasks/graph_tables.ipynb #5f368994
+# %% ../../nbs/tasks/graph_tables.ipynb #1320b711
 def _as_matrix(table: Table, sure: bool) -> Listing | None:
     "The matrix, perhaps below a title."
     rows = table.rows
@@ -270,9 +218,9 @@ def _as_matrix(table: Table, sure: bool) -> Listing | None:
     titles, rows = rows[:first], rows[first:]
     header = end_columns(rows[0][1], by_pairing=len(rows[0][1]) < 3)
     found = found or (None if header else read_matrix(rows, table.notes, table.mark, sure))
-    if found and (numbers := [line for line, cells in titles if cells[1:] and all(map(NUMBER.fullmatch, cells))]):
-        raise InputError(f"line {numbers[0]}: this row of the matrix is not as long as the others")
     if found:
+        short = (line for line, cells in titles if cells[1:] and all(map(NUMBER.fullmatch, cells)))
+        refuse(short, "this row of the matrix is not as long as the others")
         table.skip(titles, "a title")
     return found
 
@@ -283,30 +231,24 @@ def _commented_header(table: Table) -> list[str]:
     return cells if end_columns(cells) and {len(row) for _, row in table.rows} == {len(cells)} else []
 
 
-_LINKING = re.compile(r"\s(?:is|are|has|and|with|from|to|between)(?=\s)")
-
-
 def _check_prose(table: Table) -> None:
-    sample = table.rows[:SAMPLE]
+    sample, linking = table.rows[:SAMPLE], re.compile(r"\s(?:is|are|has|and|with|from|to|between)(?=\s)")
     texts = [[" ".join(cells)] if table.separator == " " else cells[:2] for _, cells in sample]
-    wordy = [row for row, own in zip(sample, texts, strict=True) if any(_LINKING.findall(text)[1:] for text in own)]
+    wordy = [row for row, own in zip(sample, texts, strict=True) if any(linking.findall(text)[1:] for text in own)]
     if 2 * len(wordy) > len(sample) or not wordy[1:] and len(wordy) == len(sample):
         fix = "write each edge as A,B or A,B,weight, or if these are labels add the header source, target"
         raise InputError(f"line {wordy[0][0]}: this is a sentence, and prose is not read; {fix}")
 
 
-def _typed(table: Table) -> Listing | None:
-    "The graph, if its lines are no table's."
-    if table.separator in ("arrow", "dash"):
-        return read_arrows(table)
-    return read_hyphens(table) or (read_colons(table) if table.separator in (":", "tight colon") else None)
-
-
 def _from_rows(table: Table, format: str | None) -> Listing:
     if not format and not any(end_columns(cells) for _, cells in table.rows[:TITLE_LINES] if table.separator != " "):
         _check_prose(table)
-    if (not format or len(table.separator) > 1 or table.separator == ":") and (found := _typed(table)):
+    if table.separator in ("arrow", "dash"):
+        return read_arrows(table)
+    if (not format or table.separator in (":", "tight colon", "pairs")) and (found := read_hyphens(table)):
         return found
+    if table.separator in (":", "tight colon"):
+        return read_colons(table)
     named = _commented_header(table)
     if not format and (found := _counted(table)):
         return found
@@ -314,21 +256,22 @@ def _from_rows(table: Table, format: str | None) -> Listing:
         return found
     if format == "matrix":
         raise InputError("is no square matrix of numbers")
-    top = split_top(table.rows, ragged=format in ("adjlist", "sif") or table.separator == "pairs")
-    top = Top([], named, table.rows) if named and not top.header else top
-    table.skip(top.titles, "a title")
-    table.remarks += [" ".join(cells) for _, cells in top.titles]
-    if not top.body:
+    titles, header, body = headers.split_top(table.rows, format in ("adjlist", "sif") or table.separator == "pairs")
+    if named and not header:
+        titles, header, body = [], named, table.rows
+    table.skip(titles, "a title")
+    table.remarks += [" ".join(cells) for _, cells in titles]
+    if not body:
         raise InputError("has a header and no edges")
-    if not top.header and (format or table.separator == "pairs"):
-        return {"edgelist": _edge_rows, "sif": _sif}.get(format or "", adjacency_list)(top.body, table)
-    if not top.header:
-        return _without_header(top.body, table)
-    if not lists_neighbours(top.header) and format != "adjlist":
-        return _under_header(top.header, top.body, table)
-    spaced = not any(" " in cells[0] or len(cells) > 2 for _, cells in top.body)
-    separator = re.compile("[,;|]" if not spaced or any(re.search("[,;|]", c[-1]) for _, c in top.body) else r"\s+")
-    rows = [(line, [cells[0], *(n for c in cells[1:] for n in entries(c, separator))]) for line, cells in top.body]
+    if not header and (format or table.separator == "pairs"):
+        return {"edgelist": _edge_rows, "sif": _sif}.get(format or "", adjacency_list)(body, table)
+    if not header:
+        return _without_header(body, table)
+    if not headers.lists_neighbours(header) and format != "adjlist":
+        return _under_header(header, body, table)
+    spaced = not any(" " in cells[0] or len(cells) > 2 for _, cells in body)
+    separator = re.compile("[,;|]" if not spaced or any(re.search("[,;|]", c[-1]) for _, c in body) else r"\s+")
+    rows = [(line, [cells[0], *(n for c in cells[1:] for n in entries(c, separator))]) for line, cells in body]
     return adjacency_list(rows, table)
 
 
