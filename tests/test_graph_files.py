@@ -116,6 +116,8 @@ PLAIN = [
 ]
 WEIGHTED = [
     "A,B,1.5\nB,C,2\nC,D,1250",
+    "A,B,1.5\nB,C,2\nC,D,1250\x1a",
+    "from,to,weight\nA,B,１．５\nB,C,２\nC,D,1250",
     "Von;Nach;Gewicht\nA;B;1,5\nB;C;2\nC;D;1.250",
     'source,target,weight\nA,B,1.5\nB,C,2\nC,D,"1,250"',
     "A B 1,5\nB C 2\nC D 1250",
@@ -193,6 +195,8 @@ def test_one_weighted_graph_in_many_forms(read, text):
         ("0,1,2\n0,1,0\n0,0,1\n0,0,0", "0|1 / 1|2"),
         (",0,1\n0,0,1\n1,0,0", "0|1"),
         ("digraph{a->b[dir=both];b->c}", "a|b / b|a / b|c"),
+        ('DiGraph { a, "b" + "c":p:n -> subgraph { <<b>d</b>> -> e } }\nDrawn by me', "a|d / a|e / bc|d / bc|e / d|e"),
+        ('*Vertices 3\n1 "a b"\n*Arcs\n1 2 1,5 c Blue\n*Edges\n2 3 c Red', "a b|2|1.5 / 2|3 / 3|2"),
     ],
 )
 def test_directed_forms(read, text, spec):

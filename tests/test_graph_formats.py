@@ -218,6 +218,9 @@ def test_markup_keeps_the_order_of_edges_repeats_and_mixed_directions(read, text
     ("encoding", "labels"),
     [
         ("cp1252", "Århus Éire Zoë"),
+        ("cp1252", "Málaga Logroño Cádiz"),
+        ("cp1252", "Orléans Besançon Nîmes"),
+        ("cp1252", "Tromsø Bodø Ålesund"),
         ("cp1251", "Москва Тверь Псков"),
         ("cp932", "東京 大阪 京都"),
         ("utf-16-be", "a b ë"),

@@ -145,11 +145,12 @@ def test_every_command_names_a_damaged_manifest(copied, command, tmp_path, damag
 
 
 @pytest.mark.parametrize(("part", "key"), [("model", "name"), ("settings", "profile")])
-def test_a_key_that_a_manifest_has_lost_is_named(copied, part, key):
+def test_a_key_that_a_manifest_has_lost_is_named(copied, command, part, key):
     manifest = json.loads((copied / "manifest.json").read_text())
     del manifest[part][key]
     (copied / "manifest.json").write_text(json.dumps(manifest))
-    assert_one_line(call("export", copied.parent, "--figures", "none"), f"is damaged (it has no {key})")
+    with pytest.raises(InputError, match=f"is damaged .it has no {key}"):
+        command("export", copied.parent, "--figures", "none")
 
 
 def test_a_verdict_line_gives_the_null_that_it_speaks_of():

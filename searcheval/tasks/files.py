@@ -14,7 +14,7 @@ import chardet
 
 from ..errors import InputError
 
-# %% ../../nbs/tasks/files.ipynb #3ed91c68
+# %% ../../nbs/tasks/files.ipynb #bcadd2fa
 SIZE_LIMIT = 64 * 2**20
 _IN_USE, _ALIKE = chardet.EncodingEra.MODERN_WEB, ("cp1250", "cp1257")
 
@@ -45,6 +45,7 @@ def read_bytes(path: Path | str, limit: int = SIZE_LIMIT) -> bytes:
 
 def as_text(data: bytes, name: str) -> str:
     "The text in the bytes of the file `name`, with `\\n` for every line end."
+    data = data.removesuffix(b"\x1a")  # the end-of-file mark of old Windows tools
     found = chardet.detect(
         data, encoding_era=_IN_USE, exclude_encodings=_ALIKE, max_bytes=len(data) + 1, prefer_superset=True
     )
@@ -53,8 +54,7 @@ def as_text(data: bytes, name: str) -> str:
     except UnicodeDecodeError as error:
         raise InputError(f"{name}: not text, or damaged at byte {error.start:,}; save it as UTF-8") from None
     if text is None or re.search(r"[\x00-\x08]", text):
-        raise InputError(f"{name}: not a text file; unpack it, or save it as UTF-8 text")
-    text = text.rstrip("\x1a")  # the end-of-file mark of old Windows tools
+        raise InputError(f"{name}: not a text file, or it has control characters; unpack it, or save it as plain UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -80,12 +80,13 @@ def name_parts(name: str) -> list[str]:
     "`FromNodeId` as from, node, id."
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
-# %% ../../nbs/tasks/graph_listing.ipynb #098f6c8d
+# %% ../../nbs/tasks/graph_listing.ipynb #969a7e8a
 NUMBER = re.compile(r"[-+−]?(?:[0-9]+(?:[.,][0-9]+|[ '’\u00a0\u202f][0-9]{3})*\.?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
 WEIGHT_NAMES = ("weight", "weights", "length", "len", "cost", "distance", "dist", "value", "w", "wt")
 NO_VALUE = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-"))
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+(?:[^\d{mark}]\d+)?") for mark in ",."}
 _WITH_UNIT = re.compile(rf"{NUMBER.pattern}(\s?(?:[a-z]{{1,7}}|[%€$£]))")
+_NARROW = str.maketrans("０１２３４５６７８９．，－", "0123456789.,-")  # as East Asian keyboards type them
 _PLAIN = str.maketrans("−", "-", " '’\u00a0\u202f")
 
 
@@ -109,7 +110,7 @@ def read_weights(
     cells: Sequence[object], places: Sequence[int], unit: str, notes: list[str], usual: str = "."
 ) -> list[float]:
     "A column of weights, or nothing if it is empty. A message names the `unit`, such as the line, from `places`."
-    texts = ["" if cell is None else str(cell).strip() for cell in cells]
+    texts = ["" if cell is None else str(cell).strip().translate(_NARROW) for cell in cells]
     units = {found[1] if (found := _WITH_UNIT.fullmatch(text)) else "" for text in set(texts) if text}
     if len(units) == 1 and (suffix := units.pop()):
         texts = [text.removesuffix(suffix) for text in texts]
