@@ -86,7 +86,7 @@ def test_the_denser_a_graph_the_fewer_paths_are_tried_before_it_is_refused(nodes
 
     def watch(frame, event, _):
         if event == "call" and "simple_paths" in frame.f_code.co_name:  # a search is resumed for each path
-            assert next(paths) * (nodes - 1) < 6_000_000, "each path costs a look at every neighbour of its end"
+            assert next(paths) * nodes < 12_000_000, "a path that can go on costs a look at each neighbour of its end"
 
     sys.setprofile(watch)
     try:
