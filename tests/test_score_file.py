@@ -191,3 +191,13 @@ def test_a_finish_reason_says_whether_the_tokens_ran_out():
 def test_scoring_does_not_import_torch():
     code = "import sys, searcheval.tasks.records, searcheval.tasks.walkers; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_table_in_a_fence_a_question_with_no_break_spaces_and_a_missing_node(saved):
+    fenced = '```csv\nedges,start,goal,text\n"[[1, 2]]",1,2,"Path: 1, 2"\n```\n'
+    asked = "Nodes numbered from 0 to 1: an edge between node 0 and node 1 with weight 4. "
+    asked += "Give the shortest path from node 0 to node 1."
+    copied = json.dumps({"question": asked.replace(" ", "\u00a0"), "output": "Path: 0, 1"})
+    assert [found["optimal"] for text in (fenced, copied) for found in score_file(saved(text))] == [True, True]
+    with pytest.raises(InputError, match="name or number, not NaN"):
+        score_file(saved(json.dumps(GOOD | {"edges": [["Zoë", 2], [float("nan"), 2]]})))

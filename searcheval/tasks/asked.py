@@ -14,7 +14,7 @@ from ..errors import InputError
 from .graph_json import read_question
 from .prompts import PHRASINGS, Phrasing
 
-# %% ../../nbs/tasks/asked.ipynb #bb38962d
+# %% ../../nbs/tasks/asked.ipynb #5828d13a
 _FIELDS = {
     "cost": r"(?: with length (?P<cost>[-+.e\d]+))?",
     "value": r"(?P<value>[-+.e\d]+)",
@@ -47,9 +47,9 @@ def _in_words(lines: list[str], words: Phrasing) -> dict[str, Any]:
 
 def task_in(prompt: str) -> dict[str, Any]:
     "The fields of a record, for the last task that `prompt` states."
-    if "numbered from" in prompt.lower():
+    if "numbered from" in (spaced := " ".join(prompt.lower().split())):  # a copied text may have no-break spaces
         try:
-            listing = read_question("", prompt[prompt.lower().rfind("numbered from") :])
+            listing = read_question("", spaced[spaced.rfind("numbered from") :])
         except InputError:
             return {}
         edges = [[*ends, weight] for ends, weight in zip(listing.edges, listing.columns["weight"], strict=True)]

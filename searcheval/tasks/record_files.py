@@ -67,7 +67,7 @@ def _json_records(text: str) -> Records:
     if in_array:
         raise InputError(f"line {line}: the array of records is not closed; the file may be cut off")
 
-# %% ../../nbs/tasks/record_files.ipynb #657bd484
+# %% ../../nbs/tasks/record_files.ipynb #130dda5c
 _HEADER = re.compile(
     r'\A(?P<title>(?:[^\n{]*\n){0,8}?)\ufeff?(?=(?:[^\n{]*(?P<before>[,;\t|]))? *"?(?:edges|question|prompt)"? *'
     r"(?P<after>[,;\t|]|$))",
@@ -84,7 +84,7 @@ def _table_records(text: str, start: int, separator: str) -> Records:
         header = [name.strip() for name in next(rows)]
         line += 1
         for cells in rows:
-            is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
+            is_comment = bool(cells) and cells[0].startswith(("#", "```")) and not any(cells[1:])
             if any(map(str.strip, cells)) and not is_comment and [cell.strip() for cell in cells] != header:
                 if any(cells[len(header) :]) or any(header[len(cells) :]):
                     raise InputError(f"line {line}: {len(cells)} cells under a header of {len(header)}")

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
     Source: TypeAlias = str | Path | Iterable[Mapping[str, Any]] | pd.DataFrame
 
-# %% ../../nbs/tasks/records.ipynb #dc22c61b
+# %% ../../nbs/tasks/records.ipynb #ca076140
 _OBJECTIVES = {
     "shortest": r"(weighted_)?shortest(_path|_route)?|min(imum|imi[sz]e)?_(cost|weight|length|distance)",
     "reward": r"((max(imum|imi[sz]e)?|most|highest|best)_)?(reward|value)s?(_path|_based|_maximi[sz]ation)?",
@@ -49,7 +49,8 @@ def _shown(value: Any) -> str:
 
 
 def _label(value: Any, what: str) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
+    missing = isinstance(value, float) and not math.isfinite(value)  # as data frames write an empty cell
+    if missing or isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
         raise InputError(f"{what} must be a node's name or number, not {_shown(value)}")
     # Data frames turn the node 3 into 3.0 when they share a column with weights.
     label = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
