@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['app', 'run', 'check', 'score', 'tasks', 'graph', 'proofs', 'train_control', 'install_quarto', 'main']
 
-# %% ../../nbs/study/cli.ipynb #657e50d9
+# %% ../../nbs/study/cli.ipynb #85693658
 import json
 import os
+import re
 import sys
 import textwrap
 from contextlib import suppress
@@ -43,7 +44,7 @@ from searcheval.study.options import (
 from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
 from .scale_commands import commands, resumable, show_checks
 
-# %% ../../nbs/study/cli.ipynb #8fca4471
+# %% ../../nbs/study/cli.ipynb #0e10c2d9
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -219,7 +220,7 @@ app.add_typer(commands)
 
 def _complaint(error: Exception) -> str:
     "One line on an error that the user can mend. Empty for a fault in SearchEval."
-    text = " ".join(str(error).splitlines())
+    text = re.sub(r"\[Errno \d+\] ", "", " ".join(str(error).splitlines()))
     if cause := lack_of_room(text):
         where = text if isinstance(error, InputError | OSError) else cause
         return f"{where}; free some space, and run the same command again to resume"

@@ -66,7 +66,7 @@ def read_matrix_market(text: str, start: int = 0) -> Listing:
     edges, directed = [(nodes[u], nodes[v]) for u, v in zip(*matrix.coords, strict=True)], (matrix != matrix.T).nnz > 0
     return Listing("Matrix Market adjacency", edges, {"weight": matrix.data.tolist()}, (), nodes, bool(directed))
 
-# %% ../../nbs/tasks/graph_numbered.ipynb #55101919
+# %% ../../nbs/tasks/graph_numbered.ipynb #961fb6cb
 def _as_arcs(section: str, place: int, cells: list[str]) -> list[list[str]]:
     "The row at `place` in a section, as rows of two nodes, a weight and any attributes."
     if section == "*matrix":
@@ -78,7 +78,8 @@ def _as_arcs(section: str, place: int, cells: list[str]) -> list[list[str]]:
 
 def read_pajek(text: str, start: int = 0) -> Listing:
     nodes: dict[str, dict[str, object]] = {}
-    section, opened, arcs, lines, one_way = "", 0, ["*vertices 0", "*arcs"], [], []
+    lines: list[int] = []
+    section, opened, arcs, one_way = "", 0, ["*vertices 0", "*arcs"], []
     for index, (line, cells) in enumerate(_rows(text, start, "%")):
         if cells[0].startswith("*"):
             section, opened = cells[0].lower(), index
