@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['lay_out', 'render', 'writable', 'render_any', 'show_book', 'offer_book']
 
-# %% ../../nbs/study/book.ipynb #2b813aa7
+# %% ../../nbs/study/book.ipynb #053b066e
 import re
 import shutil
 import subprocess
@@ -15,22 +15,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import nbformat
 import yaml
 from plotly.offline import get_plotlyjs
 
 from ..contents.chapter import Chapter
 from ..contents.registry import book_root, chapters, page_of, shipped_root
-from ..errors import InputError
+from ..errors import InputError, lack_of_room
 from ..store.folder import RunFolder
 from ..store.settings import load_settings
-from .chapters import COMPARE, INDEX, executed_notebook, executed_pages
+from .chapters import COMPARE, INDEX, executed_notebook, executed_pages, read_notebook
 from .collection import reference_folder
 from .editions import executed, is_one_run
 from .pages import to_page
 from .quarto import MISSING, find_quarto
 
-# %% ../../nbs/study/book.ipynb #2259f664
+# %% ../../nbs/study/book.ipynb #2b989636
 def _config() -> dict[str, Any]:
     return yaml.safe_load((book_root() / "_quarto.yml").read_text(encoding="utf-8"))
 
@@ -53,7 +52,7 @@ def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> None:
         raise InputError(f"{folder.path} holds no finished run; finish it with `searcheval run --out {folder.path}`")
     for page in pages:
         (source / page).parent.mkdir(parents=True, exist_ok=True)
-        text = to_page(nbformat.read(executed_notebook(folder, page), as_version=4))
+        text = to_page(read_notebook(executed_notebook(folder, page)))
         (source / f"{page}.qmd").write_text(text, encoding="utf-8")
     config = _config()
     config["book"]["chapters"] = _contents(pages)
@@ -64,7 +63,7 @@ def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> None:
     (source / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     shutil.copy(book_root() / "book.scss", source)
 
-# %% ../../nbs/study/book.ipynb #b0593bfe
+# %% ../../nbs/study/book.ipynb #33996fe3
 def _as_plain_script(module: Path) -> str:
     "A module's code, with each `import * as name` replaced by an object of what that module exports."
 
@@ -116,7 +115,9 @@ def _build(quarto: list[str], folder: RunFolder, target: Path, manual: bool = Fa
         try:
             shutil.copytree(built, target, dirs_exist_ok=True)
         except OSError as error:
-            raise InputError(f"cannot write to {target}: {error.strerror}") from None
+            raise InputError(
+                f"cannot write to {target}: {error.strerror or lack_of_room(str(error)) or error}"
+            ) from None
     return target / "index.html"
 
 

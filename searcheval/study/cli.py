@@ -5,17 +5,20 @@
 # %% auto #0
 __all__ = ['app', 'run', 'check', 'score', 'tasks', 'graph', 'proofs', 'train_control', 'install_quarto', 'main']
 
-# %% ../../nbs/study/cli.ipynb #efbb6025
+# %% ../../nbs/study/cli.ipynb #4ca44ed8
 import json
+import os
+import re
 import sys
 import textwrap
+from contextlib import suppress
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..errors import InputError
+from ..errors import InputError, lack_of_room
 from searcheval.study.options import (
     ChaptersOption,
     DataOption,
@@ -38,10 +41,10 @@ from searcheval.study.options import (
     WeightOption,
     given_settings,
 )
-from .reader_commands import reader_commands
-from .scale_commands import commands, show_checks
+from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
+from .scale_commands import commands, resumable, show_checks
 
-# %% ../../nbs/study/cli.ipynb #650bfd22
+# %% ../../nbs/study/cli.ipynb #08533b80
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -95,12 +98,13 @@ def run(
 
         print(forecast_text(settings, chosen, render))
         return
-    run_chapters(chosen, settings, folder, notebook_parameters(settings, given))
-    for part, text in diagnosis(folder) if any(chapter.name == "diagnosis" for chapter in chosen) else ():
-        print(f"\n{textwrap.fill(f'{part}. {text}', 100)}")
-    print(f"\nResults: {folder.path}")
-    if render:
-        offer_book(folder)
+    with resumable(folder):
+        run_chapters(chosen, settings, folder, notebook_parameters(settings, given))
+        for part, text in diagnosis(folder) if any(chapter.name == "diagnosis" for chapter in chosen) else ():
+            print(f"\n{textwrap.fill(f'{part}. {text}', 100)}")
+        print(f"\nResults: {folder.path}")
+        if render:
+            offer_book(folder)
 
 
 @app.command()
@@ -211,11 +215,28 @@ app.add_typer(reader_commands)
 app.add_typer(commands)
 
 
+def _complaint(error: Exception) -> str:
+    "One line on an error that the user can mend. Empty for a fault in SearchEval."
+    text = re.sub(r"\[Errno \d+\] ", "", " ".join(str(error).splitlines()))
+    if cause := lack_of_room(text):
+        where = text if isinstance(error, InputError | OSError) else cause
+        return f"{where}; free some space, and run the same command again to resume"
+    return text if isinstance(error, InputError | PermissionError) else ""
+
+
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):  # a label need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
-    except InputError as error:
-        print(f"searcheval: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        try:
+            app()
+        finally:
+            with suppress(BrokenPipeError):
+                sys.stdout.flush()  # the output may be what the disk has no room for
+    except Exception as error:
+        if not (line := _complaint(error)):
+            raise
+        print(f"searcheval: {line}", file=sys.stderr)
+        if isinstance(error, OSError):  # or Python would try to write what is left of the output, and complain again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.exit(2)

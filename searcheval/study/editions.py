@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_one_run', 'executed']
 
-# %% ../../nbs/study/editions.ipynb #e6bd059a
+# %% ../../nbs/study/editions.ipynb #caf6f8f5
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,11 +18,11 @@ from ..contents.registry import chapters, page_of
 from ..errors import InputError
 from ..store.folder import RunFolder
 from ..store.results import write_atomically
-from .chapters import COMPARE, INDEX, execute, executed_notebook
+from .chapters import COMPARE, INDEX, execute, executed_notebook, read_notebook
 from .collection import find_runs
 from .kernel import Kernel, shared_kernel
 
-# %% ../../nbs/study/editions.ipynb #808570aa
+# %% ../../nbs/study/editions.ipynb #9f0607ba
 _OVERVIEW = "study/overview"
 
 
@@ -43,6 +43,7 @@ def _chapters_from_tables(source: RunFolder, scratch: Path, kernel: Kernel) -> R
         )
     for page in tqdm(pages, desc="Drawing the chapters", unit="page", ncols=80, file=sys.stderr):
         if (own := executed_notebook(source, page)).exists():  # the user may have edited that chapter
+            read_notebook(own)  # so that a damaged one is named, and not its copy
             write_atomically(executed_notebook(folder, page), own.read_bytes())
         else:
             execute(page, folder, {}, kernel)
