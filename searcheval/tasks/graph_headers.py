@@ -17,7 +17,7 @@ from .graph_lines import TITLE_LINES
 from .graph_listing import NO_VALUE, NUMBER, WEIGHT_WORDS, name_parts
 from .graph_matrices import Row
 
-# %% ../../nbs/tasks/graph_headers.ipynb #23df41bd
+# %% ../../nbs/tasks/graph_headers.ipynb #45debe5e
 _SOURCE = re.compile(r"source|src|from|start|origin|tail|parent|sender|departure|von|quelle|origen|origine|depart|de")
 _TARGET = re.compile(
     r"target|tgt|dst|dest|destination|to|end|head|child|receiver|recipient|arrival|nach|ziel|destino|cible"
@@ -35,7 +35,7 @@ _PAIRS = ("u v", "i j", "ego alter", "subject object", "0 1", "a b", "x y")
 _KINDS = {"node", "vertex", "name", "person", "friend", "user", "follower", "followee", "author", "coauthor", "city"}
 _KINDS |= {"station", "airport", "page", "link", "gene", "protein", "employee", "manager", "neighbor", "neighbour"}
 _KINDS |= {"parent", "boss", "supervisor"}
-_WEIGHT = re.compile("|".join(WEIGHT_WORDS))
+_WEIGHT = re.compile("|".join(sorted(WEIGHT_WORDS)))  # a set's order would change keys from run to run
 _NO_WEIGHT = re.compile(r"|id|key|index|unnamed|no|nr|row|edge|label|type|sign|year|date|time|timestamp|timeset|layer")
 SAMPLE = 1000  # rows that decide what kind a column is
 
