@@ -5,12 +5,13 @@ import shutil
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 from tiny import save_model
 
 from searcheval.errors import InputError
 from searcheval.model import models
-from searcheval.model.models import load_model
+from searcheval.model.models import load_model, wrap_model
 from searcheval.model.run import open_run
 from searcheval.traversal.trials import attempts, trials
 
@@ -98,6 +99,22 @@ def test_a_model_too_large_for_memory_is_refused_before_loading(copy):
     edit_config(copy, intermediate_size=10**10)
     with pytest.raises(InputError, match=r"needs about \d+.* GB.*dtype=bfloat16"):
         load_model(copy, device="cpu").engine  # noqa: B018
+
+
+def test_an_offloaded_network_is_refused_in_a_line(tiny_folder, tokenizer, tmp_path):
+    places = dict.fromkeys(["model.embed_tokens", "model.layers.0", "model.norm", "model.rotary_emb", "lm_head"], "cpu")
+    network = transformers.AutoModelForCausalLM.from_pretrained(
+        tiny_folder, device_map=places | {"model.layers.1": "disk"}, offload_folder=tmp_path
+    )
+    with pytest.raises(InputError, match="offloaded.*one device"):
+        open_run(wrap_model(network, tokenizer))
+
+
+@pytest.mark.skipif(transformers.utils.is_bitsandbytes_available(), reason="this is about its absence")
+def test_a_quantized_checkpoint_names_the_library_that_it_needs(copy):
+    edit_config(copy, quantization_config={"quant_method": "bitsandbytes", "load_in_4bit": True})
+    with pytest.raises(InputError, match="pip install.*bitsandbytes"):
+        load_model(copy).engine  # noqa: B018
 
 
 def test_a_prompt_past_the_context(tmp_path):

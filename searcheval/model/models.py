@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #0ed0d4e9
+# %% ../../nbs/model/models.ipynb #d8ad9e50
 import copy
 import hashlib
 import json
@@ -26,13 +26,17 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from transformers.utils import cached_file
 
 from ..errors import InputError
+from .alterations import Held, code_homes, code_versions, is_patched, runs_own_code, tensor_bytes
 from .engine import Engine
 from .shelf import Shelf, shelf_tokens
 from .tokens import Tokenizer
-from .weights import check_fits, is_hooked, memory, pick_device, pick_dtype
-from ..store.fingerprint import fingerprint
+from .weights import check_fits, memory, pick_device, pick_dtype
+from ..store.fingerprint import Unkeyable, fingerprint, library_version
 
-# %% ../../nbs/model/models.ipynb #8c629423
+# %% ../../nbs/model/models.ipynb #300af0df
+_LIBRARIES = ("numpy", "scipy", "tokenizers", "torch", "transformer_lens", "transformers")
+
+
 @dataclass
 class Model:
     "Make one with `load_model` or `wrap_model`."
@@ -47,22 +51,46 @@ class Model:
     digest: Callable[[], str] = field(repr=False)
     load: Callable[[], Any] = field(repr=False)
     route: str | None = None
+    held: Held | None = field(default=None, repr=False)
+    _patched: Held | None = field(default=None, init=False, repr=False)
     _identity: str = field(default="", init=False, repr=False)
 
     def identity(self) -> str:
         "A digest of all in the model that decides a result. If it has changed, the engine is built afresh."
-        identity = fingerprint(self.digest(), str(self.dtype), sorted(self.stop_ids))
+        held = self._changeable()
+        extras = filter(None, [held and held.state(), self.tokenizer.date])
+        identity = fingerprint(self.digest(), str(self.dtype), sorted(self.stop_ids), *extras)
         if self._identity not in ("", identity):
             self.unload()
         self._identity = identity
         return identity
 
+    def _changeable(self) -> Held | None:
+        "The network, if the user can change it: by holding it, or by patching its classes."
+        if self.held or not is_patched(code_homes(self._classes)):
+            self._patched = None
+        else:
+            self._patched = self._patched or Held(self.load())
+        return self.held or self._patched
+
+    def software(self) -> list[tuple[str, str]]:
+        "The versions of the libraries that compute the model's results. Raises `Unkeyable` if other code has a part."
+        if (held := self._changeable()) and runs_own_code(held.network):
+            self.shelf = Shelf(0)  # a hook may act differently from one measure to the next
+            raise Unkeyable("the hooks or patched code of a network")
+        homes = code_homes(map(type, held.network.modules()) if held else self._classes)
+        return sorted(code_versions(homes) | {(name, library_version(name)) for name in _LIBRARIES})
+
+    @cached_property
+    def _classes(self) -> set[type]:
+        with suppress(ValueError):  # loading will say what is wrong
+            return set(map(type, self.skeleton().modules()))
+        return set()
+
     @cached_property
     def engine(self) -> Engine:
-        network = self.load()
-        if any(map(is_hooked, network.modules())):  # a hook may act differently from one measure to the next
-            self.shelf = Shelf(0)
-        return Engine(network, self.route)
+        self.identity()  # so that a later change to the network is seen as one
+        return Engine(self._patched.network if self._patched else self.load(), self.route)
 
     @cached_property
     def shelf(self) -> Shelf:
@@ -112,6 +140,7 @@ class Model:
             "dtype": str(self.dtype).removeprefix("torch."),
             "chat_template": self.tokenizer.chat,
             "thinking": self.tokenizer.thinking,
+            "date": self.tokenizer.date,
         }
 
     def skeleton(self) -> Any:
@@ -130,7 +159,7 @@ class Model:
                 return _from_config(self.config, self.dtype).to(self.device)
 
         digest = fingerprint("untrained", self.digest(), seed, torch.__version__, transformers.__version__)
-        blank = replace(self, name=f"{self.name} (untrained)", digest=lambda: digest, load=initialise)
+        blank = replace(self, name=f"{self.name} (untrained)", digest=lambda: digest, load=initialise, held=None)
         blank.shelf = Shelf(0)  # it reads each context once
         return blank
 
@@ -151,7 +180,7 @@ def _stop_ids(tokenizer: Any, *configs: Any) -> frozenset[int]:
     found = [getattr(source, "eos_token_id", None) for source in (tokenizer, *configs)]
     return frozenset(token for ids in found if ids is not None for token in (ids if isinstance(ids, list) else [ids]))
 
-# %% ../../nbs/model/models.ipynb #2af3e0b1
+# %% ../../nbs/model/models.ipynb #708fe815
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
@@ -164,6 +193,8 @@ def _advice(name: str, revision: str | None, error: Exception) -> str:
         return f"it is gated; accept its terms at huggingface.co/{name}, then run `hf auth login` or set HF_TOKEN"
     if any(isinstance(cause, RevisionNotFoundError) for cause in _causes(error)):
         return f"it has no revision {revision!r}; give a branch, a tag or a commit from its page on the hub"
+    if isinstance(error, ImportError):  # as for a quantized checkpoint
+        return f"it needs a library that is not installed. {said[:300]}"
     if "trust_remote_code" in said:
         return "it needs to run code from its repository; if you trust that code, set trust_remote_code=yes"
     if "model.safetensors" in said:
@@ -177,7 +208,7 @@ def _explained(name: str, revision: str | None) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
         raise InputError(f"cannot load the model {name}: {_advice(name, revision, error)}") from None
 
 
@@ -268,11 +299,11 @@ def load_model(
     wrapped = Tokenizer(tokenizer, chat_template, thinking)
     return Model(name, "" if local else digest, config, wrapped, stops, place, kind, lambda: digest, load)
 
-# %% ../../nbs/model/models.ipynb #5459a94d
+# %% ../../nbs/model/models.ipynb #8a2097fe
 def _network_digest(network: Any) -> str:
     digest = hashlib.sha256(json.dumps(network.config.to_diff_dict(), sort_keys=True, default=str).encode())
     for tensor in network.state_dict().values():
-        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(tensor_bytes(tensor))
     return digest.hexdigest()
 
 
@@ -280,8 +311,8 @@ def wrap_model(
     network: Any, tokenizer: Any, name: str = "", *, chat_template: bool = True, thinking: bool = False
 ) -> Model:
     "A transformers model and its tokenizer, on the device and in the dtype that they already have."
-    wrapped = Tokenizer(tokenizer, chat_template, thinking)
-    vocabulary = fingerprint(wrapped.backend.to_str(), tokenizer.chat_template)
+    held, wrapped = Held(network), Tokenizer(tokenizer, chat_template, thinking)
+    vocabulary = wrapped.backend.to_str()
     return Model(
         name=name or network.name_or_path or type(network).__name__,
         revision="",
@@ -290,6 +321,7 @@ def wrap_model(
         stop_ids=_stop_ids(tokenizer, network.config, network.generation_config),
         device=network.device,
         dtype=network.dtype,
-        digest=lambda: vocabulary + _network_digest(network),
+        digest=lambda: fingerprint(vocabulary, tokenizer.chat_template) + _network_digest(network),
         load=lambda: network,
+        held=held,
     )

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['PACKED', 'Tap', 'layer_windows', 'Piece', 'plain_pass', 'masked_pass', 'Taps', 'packed_attention', 'packed_pass']
 
-# %% ../../nbs/model/passes.ipynb #0296c3c6
+# %% ../../nbs/model/passes.ipynb #394fb1e2
+import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -20,11 +21,21 @@ from transformers import AttentionInterface, DynamicCache
 
 from .tree import Tree
 
-# %% ../../nbs/model/passes.ipynb #143d4bb1
+# %% ../../nbs/model/passes.ipynb #3ea4b3ce
+@cache
+def _declared(kind: type) -> set[str]:
+    return {name for base in kind.__mro__ for name in (*vars(base), *inspect.signature(base.__init__).parameters)}  # type: ignore[misc]
+
+
+def _setting(config: Any, name: str) -> Any:
+    "A configuration keeps any key that its file has, but a network heeds only those of its own architecture."
+    return getattr(config, name, None) if name in _declared(type(config)) else None  # type: ignore[arg-type]
+
+
 def layer_windows(config: Any) -> list[int | None]:
     "The sliding window of each layer, or None where attention is unlimited."
-    window = getattr(config, "sliding_window", None)
-    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
+    window = _setting(config, "sliding_window")
+    kinds = _setting(config, "layer_types") or ["sliding_attention"] * config.num_hidden_layers
     return [window if kind == "sliding_attention" else None for kind in kinds]
 
 
@@ -73,12 +84,21 @@ class Piece:
 def _logits(network: Any, ids: Sequence[int], wanted: Sequence[int], **inputs: Any) -> Float[Tensor, "wanted vocab"]:
     "Logits at the indices `wanted` alone: the unembedding is a fifth of a small model's work."
     index = torch.tensor(wanted, dtype=torch.long, device=network.device)
-    handle = network.get_output_embeddings().register_forward_pre_hook(lambda _, args: (args[0][:, index],))
+    narrowed = False
+
+    def narrow(_: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
+        nonlocal narrowed
+        narrowed = True
+        return (inputs[0][:, index],)
+
+    handle = network.get_output_embeddings().register_forward_pre_hook(narrow)
     try:
         output = network(input_ids=torch.tensor([ids], device=network.device), **inputs)
     finally:
         handle.remove()
-    return output.logits[0].float()
+    return (
+        output.logits[0] if narrowed else output.logits[0, index]
+    ).float()  # a patched forward may go round our head
 
 
 def _inputs(network: Any, pieces: Sequence[Piece]) -> tuple[list[int], Tensor]:
@@ -113,7 +133,7 @@ def masked_pass(network: Any, piece: Piece, wanted: Sequence[int]) -> Float[Tens
     mask = masks if len(masks) > 1 else masks.popitem()[1]
     return _logits(network, ids, wanted, position_ids=positions, attention_mask=mask, past_key_values=_TreeCache(piece))
 
-# %% ../../nbs/model/passes.ipynb #0fc54a3e
+# %% ../../nbs/model/passes.ipynb #d17b25c2
 # transformers has one registry a process. Under one name, running this notebook would replace the package's function.
 PACKED = f"packed_{__name__.replace('.', '_')}"
 Tap = Callable[[Tensor], Tensor]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'FrozenRun', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #48afffcb
+# %% ../../nbs/model/run.ipynb #9c5752bc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from typing import Any, NoReturn, cast
 import networkx as nx
 
 from ..errors import InputError
-from .measures import Job, Measure, stored
+from .measures import Job, Measure, model_key, stored
 from .models import CONTROL, CONTROL_FOLDER, Model, is_current, load_model
 from ..stats.preconditions import gate
-from ..store.fingerprint import fingerprint
+from ..store.fingerprint import Unkeyable, fingerprint
 from ..store.folder import RunFolder, Tables
 from ..store.own_graph import graph_note
 from ..store.parameters import Overrides, frozen_settings, resolve
@@ -26,7 +26,7 @@ from ..store.results import About, Result, Store
 from ..store.settings import OWN_GRAPH, Settings, parse_assignments, trained_for
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #b0596bbb
+# %% ../../nbs/model/run.ipynb #0d5bfc19
 _OTHER_PROMPTS = ("regimes", "hybrid", "dags")
 
 
@@ -58,6 +58,10 @@ class Run:
 
     def derive(self, key: str, compute: Callable[[], Result], label: str) -> Result:
         "A result that is worked out from measures, such as trained probes: from the store, or else from `compute`."
+        try:
+            key = model_key(self.model)(key)
+        except Unkeyable:
+            return compute()
         if (found := self.store.get(key)) is None:
             started, found = time.perf_counter(), compute()
             self.store.put(key, found, About(self.model.name, label, seconds=time.perf_counter() - started))

@@ -70,7 +70,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
     return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
-# %% ../../nbs/model/weights.ipynb #d4ccfb6a
+# %% ../../nbs/model/weights.ipynb #3888bfb0
 def find_blocks(network: Any) -> torch.nn.ModuleList | None:
     "The network's transformer blocks, if it is plain which they are."
     layers = network.config.get_text_config().num_hidden_layers
@@ -78,19 +78,27 @@ def find_blocks(network: Any) -> torch.nn.ModuleList | None:
     return lists[0] if len(lists) == 1 else None
 
 
+def _hooks(part: Any) -> list[Any]:
+    return [*part._forward_pre_hooks.values(), *part._forward_hooks.values()]
+
+
 def is_hooked(part: Any) -> bool:
     "Whether someone has attached code of their own to this module."
-    return bool(part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
+    # transformers leaves hooks that only watch on any network that was once asked for its states.
+    own = [hook for hook in _hooks(part) if not str(getattr(hook, "__module__", "")).startswith("transformers.")]
+    return bool(own or "forward" in vars(part))
 
 
 def shared_copy(network: Any, attention: str) -> Any:
     "New modules over the same tensors, in evaluation mode, with that attention implementation."
-    tensors = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
-    twin = copy.deepcopy(network, tensors).eval()
+    hooks = [hook for part in network.modules() for hook in _hooks(part)]  # a copy would not follow their state
+    loose = [value for part in network.modules() for value in vars(part).values() if isinstance(value, torch.Tensor)]
+    shared = {id(each): each for each in (*network.parameters(), *network.buffers(), *loose, *hooks)}
+    twin = copy.deepcopy(network, shared).eval()
     twin.config._attn_implementation = attention
     return twin
 
-# %% ../../nbs/model/weights.ipynb #c921d5ab
+# %% ../../nbs/model/weights.ipynb #1ce13d3d
 _WORTH_PACKING = 2**16
 
 
@@ -103,7 +111,8 @@ def pack_linears(network: Any, packed: dict[object, Any]) -> None:
     "Switch the large linear layers of `network` to packed weights. Copies share them through `packed`."
     for module in network.modules():
         transposed = type(module).__name__ == "Conv1D"  # GPT-2's linear layer
-        if (transposed or type(module) is torch.nn.Linear) and module.weight.numel() >= _WORTH_PACKING:
+        is_stock = (transposed or type(module) is torch.nn.Linear) and not is_hooked(module)
+        if is_stock and module.weight.numel() >= _WORTH_PACKING:
             weight = module.weight.detach().T if transposed else module.weight.detach()
             # A slice can start where its whole does, and layers that share a weight need not share a bias.
             key = (weight.data_ptr(), weight.shape, weight.stride(), id(module.bias))

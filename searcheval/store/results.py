@@ -5,11 +5,14 @@
 # %% auto #0
 __all__ = ['STORE_FORMAT', 'Result', 'DAMAGE', 'write_atomically', 'read_record', 'About', 'Store']
 
-# %% ../../nbs/store/results.ipynb #f9a5927d
+# %% ../../nbs/store/results.ipynb #44281624
 import json
 import os
+import shutil
+import tempfile
 import uuid
 import warnings
+import weakref
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -52,7 +55,7 @@ def read_record(path: Path, newest_format: int) -> dict[str, Any]:
         raise InputError(f"{path} has format {found}, and this release reads up to {newest_format}; upgrade SearchEval")
     return record
 
-# %% ../../nbs/store/results.ipynb #3ce534ad
+# %% ../../nbs/store/results.ipynb #14dfee5f
 STORE_FORMAT = 2
 Result = dict[str, Any]
 DAMAGE = (SafetensorError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
@@ -92,6 +95,13 @@ class Store:
         if not marker.exists():
             write_atomically(marker, json.dumps({"format": STORE_FORMAT}).encode())
         self.format = int(read_record(marker, STORE_FORMAT)["format"])
+
+    @classmethod
+    def scratch(cls) -> "Store":
+        "An empty store, which is removed when nothing refers to it."
+        store = cls(Path(tempfile.mkdtemp(prefix="searcheval-")))
+        weakref.finalize(store, shutil.rmtree, store.folder, ignore_errors=True)
+        return store
 
     def path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.safetensors"
