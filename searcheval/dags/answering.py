@@ -28,7 +28,7 @@ from ..tasks.dag import Proof
 from ..tasks.parser import without_thinking
 from ..tasks.prompts import Text
 
-# %% ../../nbs/dags/answering.ipynb #9f6476e6
+# %% ../../nbs/dags/answering.ipynb #329f8641
 PROMPT = """{theory}
 
 Given these facts and rules, is the following statement true or false? {query}
@@ -46,7 +46,7 @@ def read_answer(text: str) -> bool | None:
     found = re.search(_TAG, _ECHO.sub("", without_thinking(text)), re.I)
     return found[1].lower() == "true" if found else None
 
-# %% ../../nbs/dags/answering.ipynb #055f8b64
+# %% ../../nbs/dags/answering.ipynb #90a79409
 @dataclass(frozen=True)
 class Asking:
     text: str
@@ -61,7 +61,7 @@ def _answered(opening: str, written: str) -> bool:
 def answer_query(model: Model, job: Asking) -> Program[Result]:
     "The measure."
     prompt = model.tokenizer.prompt(Text(job.text))
-    opening, room = "<think>" * prompt.open_thought, model.context - len(prompt.tokens.ids)
+    opening, room = prompt.open_thought, model.context - len(prompt.tokens.ids)
     forced = model.tokenizer.extend(answer_start(model, prompt), "<answer>")
     true, false = yield from likelihoods(model, forced, [" true", " false"])
     stop = partial(_answered, opening)
@@ -76,7 +76,7 @@ def outcome(said: bool | None, truth: bool) -> str:
 def answer_table(run: Run, proofs: Sequence[Proof]) -> pd.DataFrame:
     "A row for each proof. `log_odds` is that of the forced *true* over *false*."
     settings = run.settings
-    budget = settings.answer_tokens + settings.thinking_tokens * settings.thinking
+    budget = settings.answer_tokens + settings.thinking_tokens * run.model.tokenizer.thinking
     prompts = [PROMPT.format(theory=proof.theory, query=proof.query) for proof in proofs]
     jobs = [Asking(text, budget, zlib.crc32(f"{settings.seed}/{text}".encode())) for text in prompts]
     rows = []

@@ -7,7 +7,7 @@ __all__ = ['ROOM_FOR_FORKS', 'Walk', 'answer_start', 'result_tokens', 'on_course
            'pick_list', 'guided', 'correct_context', 'label_scores', 'replay_frontier', 'replay_next', 'replay_step',
            'replay_contexts', 'replay']
 
-# %% ../../nbs/model/modes.ipynb #79a1bc53
+# %% ../../nbs/model/modes.ipynb #69be6890
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ from scipy.special import logsumexp
 from .decoding import choose, likelihoods, write
 from .models import Model
 from .programs import Program, together
-from .tokens import Prompt, Tokens
+from .tokens import THOUGHT_TAGS, Prompt, Tokens
 from ..store.results import Result
 from ..tasks.parser import parse
 from ..tasks.prompts import NONE, STEP_END, step_opening, write_scratchpad
 from ..tasks.scoring import Score, score
 from ..tasks.task import Task
 
-# %% ../../nbs/model/modes.ipynb #06ab214c
+# %% ../../nbs/model/modes.ipynb #7bf009dc
 @dataclass(frozen=True)
 class Walk:
     "A job for any of the modes. `path` is an optimal path, and `budget` the tokens that an answer gone wrong may take."
@@ -39,7 +39,8 @@ class Walk:
 
 def answer_start(model: Model, prompt: Prompt) -> Tokens:
     "The context that supplied text follows. If the chat template opened a thought, it is closed empty."
-    return model.tokenizer.extend(prompt.tokens, "\n</think>\n\n") if prompt.open_thought else prompt.tokens
+    tag = prompt.open_thought
+    return model.tokenizer.extend(prompt.tokens, f"\n{THOUGHT_TAGS[tag]}\n\n") if tag else prompt.tokens
 
 
 def _result(tokens: Tokens, start: int, truncated: bool) -> Result:
@@ -51,7 +52,7 @@ def result_tokens(result: Result) -> Tokens:
     "The whole context of a stored trace. The answer is its text from `result['start']` on."
     return Tokens(result["context"], tuple(result["ids"].tolist()), tuple(map(tuple, result["offsets"].tolist())))
 
-# %% ../../nbs/model/modes.ipynb #2f9a82f3
+# %% ../../nbs/model/modes.ipynb #3d8171fc
 ROOM_FOR_FORKS = 48  # tokens of the context kept free, for a line in progress and a cue after it
 _BUDGETS = 4
 _CLOSING_LINE = re.compile(r"^(Path|Task|Example)\b.*\n\s*\Z", re.M)
@@ -77,7 +78,7 @@ def on_course(found: Score) -> bool:
 def free(model: Model, walk: Walk) -> Program[Result]:
     tokens, room = walk.prompt.tokens, model.context - ROOM_FOR_FORKS
     # An opening <think> from the template goes with the answer, so that the parser knows a thought when it sees one.
-    start = tokens.text.rindex("<think>") if walk.prompt.open_thought else len(tokens.text)
+    start = tokens.text.rindex(walk.prompt.open_thought) if walk.prompt.open_thought else len(tokens.text)
     for _ in range(_BUDGETS):
         stop = partial(_answered, walk.task, tokens.text[start:])
         tokens, truncated = yield from write(model, tokens, min(walk.budget, room - len(tokens.ids)), stop)

@@ -77,7 +77,7 @@ def question_of(run: Run, trial: Trial) -> Question:
     limits = given.token_factor, thinking, given.stop_at_error, given.program_budgets
     return Question(trial.task, trial.phrasing, seed, given.shots, given.template, *limits)
 
-# %% ../../nbs/traversal/asking.ipynb #03883b50
+# %% ../../nbs/traversal/asking.ipynb #169027b8
 _BUDGETS = 4
 _STRETCH = 32  # tokens between two looks at a line that does not end
 _LAST_LINE = re.compile(r"^\W*(?:path|task|example)\b.*\n\s*\Z", re.I | re.M)
@@ -123,7 +123,7 @@ def reply(
     "The model's reply to `prompt`, to be read by `rule`. `correct` is a right answer; by default the scratchpad."
     asked = model.tokenizer.prompt(Text(prompt))
     tokens, budget, cut = asked.tokens, _budget(model, question, correct), True
-    start = tokens.text.rindex("<think>") if asked.open_thought else len(tokens.text)
+    start = tokens.text.rindex(asked.open_thought) if asked.open_thought else len(tokens.text)
 
     def should_end(before: str, written: str) -> bool:
         return bool(_ending(question, rule, before + written))

@@ -41,7 +41,7 @@ from .trials import Trial, attempts, tasks_of, treated_trials
 from ..views.figures import edge_table
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/traversal/hybrid.ipynb #60778954
+# %% ../../nbs/traversal/hybrid.ipynb #9ceb2a4c
 @dataclass(frozen=True)
 class Question:
     "A job: a prompt that lists `options` paths, and the tokens that the answer may take."
@@ -58,7 +58,7 @@ def choice(model: Model, job: Question) -> Program[Result]:
     numbers = [f" {number}" for number in range(1, job.options + 1)]
     programs: list[Program] = [write(model, tokens, job.budget), likelihoods(model, cued, numbers)]
     (written, truncated), scores = yield from together(programs)
-    text = "<think>" * job.prompt.open_thought + written.text[len(tokens.text) :]
+    text = job.prompt.open_thought + written.text[len(tokens.text) :]
     return {"text": text, "truncated": truncated, "scores": scores}
 
 
