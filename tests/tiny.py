@@ -30,6 +30,11 @@ ARCHITECTURES = {
     "gptj": {"n_embd": 32, "n_layer": 2, "n_head": 4, "rotary_dim": 4},  # its own attention: the masked pass
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},  # refuses a 4-D mask: the plain pass
 }
+# These run under a faster pass with no complaint, and give wrong numbers.
+UNUSUAL = {
+    "xglm": {"d_model": 32, "ffn_dim": 48, "num_layers": 2, "attention_heads": 4, "init_std": 0.1},
+    "mpt": {"d_model": 32, "n_layers": 2, "n_heads": 4},
+}
 
 
 def make_tokenizer(style="bytes", chat=True):
@@ -65,7 +70,7 @@ def make_network(kind, tokenizer, seed=0, **changes):
         "pad_token_id": 0,
         "initializer_range": 0.2,
     }
-    config = transformers.AutoConfig.for_model(kind, **shared | ARCHITECTURES[kind] | changes)
+    config = transformers.AutoConfig.for_model(kind, **shared | (ARCHITECTURES | UNUSUAL)[kind] | changes)
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 
 

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['ROUTES', 'Reads', 'Ask', 'require_finite', 'relative_error', 'Engine']
 
-# %% ../../nbs/model/engine.ipynb #1762e7c0
+# %% ../../nbs/model/engine.ipynb #1a77eb7e
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -19,10 +19,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ..errors import InputError, one_of
+from .alterations import runs_own_code
 from .edits import Edits
 from .fused import can_fuse, fuse_blocks
 from .hooks import Hook, chained, edit_hooks, hook_name, hooked
 from .passes import PACKED, Piece, masked_pass, packed_pass, plain_pass
+from .precision import in_float32
 from .tokens import Ids, shared_length
 from .tree import Tree
 from searcheval.model.weights import (
@@ -97,7 +99,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../nbs/model/engine.ipynb #1bb975b1
+# %% ../../nbs/model/engine.ipynb #1d7bc8f0
 ROUTES = ("packed", "masked", "plain")
 Reads = Mapping[str, Hook]
 
@@ -105,6 +107,28 @@ Reads = Mapping[str, Hook]
 def _fits_a_tree(config: Any) -> bool:
     kinds = {*(getattr(config, "layer_types", None) or ()), *(getattr(config, "attention_layers", None) or ())}
     return kinds <= {"full_attention", "sliding_attention", "global"}
+
+
+_SHORT_WINDOW, _LONG_STEM = 5, 500  # tokens
+
+
+@contextmanager
+def _short_window(*configs: Any) -> Iterator[None]:
+    windows = [(config, config.sliding_window) for config in configs if getattr(config, "sliding_window", None)]
+    try:
+        for config, window in windows:
+            config.sliding_window = min(window, _SHORT_WINDOW)
+        yield
+    finally:
+        for config, window in windows:
+            config.sliding_window = window
+
+
+def _agree(found: Tensor, expected: Tensor) -> bool:
+    "Centred, since the level of log-probabilities says little and would hide a difference."
+    kept = expected.cpu() > -1e4  # some networks rule tokens out
+    found, expected = found.cpu()[kept], expected.cpu()[kept]
+    return relative_error(found - found.mean(), expected - expected.mean()) < 2e-4
 
 
 class Engine:
@@ -119,12 +143,13 @@ class Engine:
         self._editable: set[str] = set()
         self.budget = 512 if network.device.type == "cpu" else 4096  # tokens in a pass
         self._strands = 1  # the separate texts that the last answers were for
+        self.altered = runs_own_code(network)
         packs = lay_out and can_pack(network.device, network.dtype, network.num_parameters())
         self._packed_weights: dict[object, Any] | None = {} if packs else None
         candidates = ROUTES if _fits_a_tree(self.config) else ROUTES[-1:]
         for self.route in [one_of("route", route, ROUTES)] if route else candidates:
             self.network = shared_copy(network, PACKED if self.route == "packed" else "eager")
-            self.fused = packs and self.route == "packed" and can_fuse(self.network)
+            self.fused = packs and self.route == "packed" and not self.altered and can_fuse(self.network)
             if self.fused:
                 fuse_blocks(self.network)
             self._speed_up(self.network.get_output_embeddings() if self.fused else self.network)
@@ -141,29 +166,36 @@ class Engine:
         "How likely a drafted token must be to pay. Reading the weights costs as much as a twentieth of a full pass."
         return 1.0 if self.route == "plain" else self._strands / (self._strands + self.budget / 20)
 
-    def _samples(self) -> list[Ids]:
-        ids = tuple(torch.randint(self.config.vocab_size, (30,), generator=torch.Generator().manual_seed(0)).tolist())
-        return [ids[:24], ids[:4] + ids[24:27], ids[:2] + ids[27:]]
+    def _random_ids(self, count: int) -> Ids:
+        return tuple(
+            torch.randint(self.config.vocab_size, (count,), generator=torch.Generator().manual_seed(0)).tolist()
+        )
+
+    def _rounds(self) -> list[list[tuple[int, Ids]]]:
+        "Sequences, each with its tree: two trees in one pass, then siblings, then forks far from their stems."
+        room = getattr(self.config, "max_position_embeddings", None) or _LONG_STEM
+        length = min(_LONG_STEM, room - 8) if self.altered else 24  # a hook may act only at a late position
+        ids = self._random_ids(length + 24)
+        stem, new = ids[:length], ids[length:]
+        other, forks = new[:3], [stem + new[3:9], stem + new[9:15], stem[:4] + new[15:18]]
+        later = [(0, forks[1] + new[18:19]), (1, other + new[19:])]
+        return [[(0, stem), (1, other)], [(0, fork) for fork in forks], later]
 
     @torch.inference_mode()
     def _works(self) -> bool:
         if self.route == "packed" and find_blocks(self.network) is None:
             return False
-        long, fork, other = self._samples()
-        expected = [Ask(ids).answer(plain_pass(self.reference, ids)) for ids in (fork, other)]
-        first, second = Tree(), Tree()
-        try:
-            self.answer([(first, Ask(long)), (second, Ask(other[:3]))])
-            found = self.answer([(first, Ask(fork)), (second, Ask(other))])
-        except Exception as error:  # a network refuses in its own way, with any kind of exception
-            if is_out_of_memory(error):
-                raise
-            return False
-        # Centred, since the level of log-probabilities says little and would hide a difference.
-        return all(
-            relative_error(a - a.mean(), b - b.mean()) < 10 * self.tolerance
-            for a, b in zip(found, expected, strict=True)
-        )
+        trees, found, rounds = [Tree(), Tree()], [], self._rounds()
+        with in_float32(self.reference.dtype), _short_window(self.config, self.network.config.get_text_config()):
+            try:
+                for asks in rounds:
+                    found += self.answer([(trees[tree], Ask(ids)) for tree, ids in asks])
+                expected = (plain_pass(self.reference, ids) for asks in rounds for _, ids in asks)
+                return all(map(_agree, found, expected))
+            except Exception as error:  # a network refuses in its own way, with any kind of exception
+                if is_out_of_memory(error):
+                    raise
+                return False
 
     @torch.inference_mode()
     def answer(self, asks: Sequence[tuple[Tree, Ask]], donors: Sequence[Tree] = ()) -> list[Tensor]:
@@ -243,7 +275,7 @@ class Engine:
     @torch.inference_mode()
     def _require_editable(self, site: str) -> None:
         "On some architectures a hook sees its values only after they were used, and an edit would be lost."
-        network, ids = self.bridge.original_model, self._samples()[0]
+        network, ids = self.bridge.original_model, self._random_ids(24)
         names = [hook_name(site, layer) for layer in range(self.config.num_hidden_layers)]
         with warnings.catch_warnings(action="ignore"), hooked(self.bridge, dict.fromkeys(names, torch.zeros_like)):
             zeroed = plain_pass(network, ids)
@@ -276,10 +308,10 @@ class Engine:
             cause = str(refusal).splitlines()[0][:200]
             raise InputError(f"TransformerLens cannot hook {architecture}, so only behaviour runs: {cause}") from None
         self._speed_up(bridge.eval().original_model)
-        ids = self._samples()[0]
-        with torch.inference_mode():
+        ids = self._random_ids(24)
+        with torch.inference_mode(), in_float32(self.reference.dtype):
             error = relative_error(plain_pass(bridge.original_model, ids), plain_pass(self.reference, ids))
-        if not error < 10 * self.tolerance:
+        if not error < 1e-3:
             raise InputError(
                 f"TransformerLens changes the logits of {architecture} by {error:.1e}; its states are unsafe"
             )
