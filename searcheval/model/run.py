@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'FrozenRun', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #673dee20
+# %% ../../nbs/model/run.ipynb #0e9d04ca
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,10 +16,10 @@ import networkx as nx
 
 from ..contents.registry import known_chapters
 from ..errors import InputError
-from .measures import Job, Measure, stored
+from .measures import Job, Measure, model_key, stored
 from .models import CONTROL, CONTROL_FOLDER, Model, is_current, load_model
 from ..stats.preconditions import gate
-from ..store.fingerprint import fingerprint
+from ..store.fingerprint import Unkeyable, fingerprint
 from ..store.folder import RunFolder, Tables
 from ..store.own_graph import graph_note
 from ..store.parameters import Overrides, frozen_settings, resolve
@@ -27,7 +27,7 @@ from ..store.results import About, Result, Store
 from ..store.settings import OWN_GRAPH, Settings, parse_assignments, trained_for
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #1f520fce
+# %% ../../nbs/model/run.ipynb #82bd64b9
 def outside_training(settings: Settings, own_prompts: bool = False) -> str:
     "What the control model was not trained for, among the things that `settings` ask of it. Empty for other models."
     known = trained_for(CONTROL_FOLDER if settings.model == CONTROL else settings.model)
@@ -56,6 +56,10 @@ class Run:
 
     def derive(self, key: str, compute: Callable[[], Result], label: str) -> Result:
         "A result that is worked out from measures, such as trained probes: from the store, or else from `compute`."
+        try:
+            key = model_key(self.model)(key)
+        except Unkeyable:
+            return compute()
         if (found := self.store.get(key)) is None:
             started, found = time.perf_counter(), compute()
             self.store.put(key, found, About(self.model.name, label, seconds=time.perf_counter() - started))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PathList', 'choice', 'model_choices', 'hybrid_trials']
 
-# %% ../../../nbs/traversal/measures/model_choice.ipynb #61f6d47e
+# %% ../../../nbs/traversal/measures/model_choice.ipynb #82070d12
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -21,7 +21,7 @@ from ...tasks.choices import CHOICE_CUE
 from ..ballots import Ballot, pick_graphs
 from ..trials import Trial, tasks_of, treated_trials
 
-# %% ../../../nbs/traversal/measures/model_choice.ipynb #88371ebb
+# %% ../../../nbs/traversal/measures/model_choice.ipynb #57229b21
 @dataclass(frozen=True)
 class PathList:
     "A job: a prompt that lists `options` paths, and the tokens that the answer may take."
@@ -38,7 +38,7 @@ def choice(model: Model, job: PathList) -> Program[Result]:
     numbers = [f" {number}" for number in range(1, job.options + 1)]
     programs: list[Program] = [write(model, tokens, job.budget), likelihoods(model, cued, numbers)]
     (written, truncated), scores = yield from together(programs)
-    text = "<think>" * job.prompt.open_thought + written.text[len(tokens.text) :]
+    text = job.prompt.open_thought + written.text[len(tokens.text) :]
     return {"text": text, "truncated": truncated, "scores": scores}
 
 
