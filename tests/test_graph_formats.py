@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from searcheval.errors import InputError
 from searcheval.store.folder import RunFolder
-from searcheval.store.own_graph import graph_note, own_suite
 from searcheval.store.settings import load_settings
+from searcheval.store.suites import graph_note, suite_tasks
 from searcheval.study.cli import app
 from searcheval.tasks.graph_files import read_graph, summary
 
@@ -147,7 +147,7 @@ def test_the_weight_is_chosen_by_name(read):
 def test_a_study_takes_the_weight_says_what_it_read_and_records_only_what_is_set(tmp_path):
     (path := tmp_path / "trips.csv").write_text(TRIPS)
     settings = load_settings(graph=path, weight="minutes", profile="smoke")
-    assert min(weight for task in own_suite(settings, "base", 2).values() for *_, weight in task.edges) >= 50
+    assert min(weight for task in suite_tasks(settings, "base", 2).values() for *_, weight in task.edges) >= 50
     assert "13 nodes, 12 edges, undirected" in graph_note(settings) and "'n2' -- 'n3' at 52" in graph_note(settings)
     plain = load_settings(graph=path, profile="smoke").recorded()
     assert settings.recorded() == plain | {"weight": "minutes"} and not {"weight", "format"} & plain.keys()

@@ -17,8 +17,8 @@ from searcheval.errors import InputError
 from searcheval.model.run import open_run
 from searcheval.stats.preconditions import fact_table, gate
 from searcheval.store.folder import RunFolder
-from searcheval.store.own_graph import fresh_labels, graph_file, graph_note, own_suite
 from searcheval.store.settings import load_settings
+from searcheval.store.suites import fresh_labels, graph_file, graph_note, suite_tasks
 from searcheval.study.kernel import shared_kernel
 from searcheval.study.pages import to_page
 from searcheval.tasks import graphs
@@ -59,10 +59,10 @@ def test_tasks_are_true_pieces_of_the_graph(settings_of, seed):
     if seed % 3:
         nx.set_edge_attributes(graph, {edge: rng.choice((0, 1, 2, 7)) for edge in graph.edges}, "weight")
     settings = settings_of(graph, subgraph_nodes=12, seed=seed)
-    suites = {suite: own_suite(settings, suite, 10) for suite in SUITES}
+    suites = {suite: suite_tasks(settings, suite, 10) for suite in SUITES}
     pairs = {suite: [pair(task) for task in tasks.values()] for suite, tasks in suites.items()}
     assert pairs["dev"] and all(0 < len(pairs[suite]) == len(set(pairs[suite])) for suite in ("base", "long"))
-    assert own_suite(settings, "long", 3).items() <= suites["long"].items()
+    assert suite_tasks(settings, "long", 3).items() <= suites["long"].items()
     for task in (*suites["base"].values(), *suites["long"].values()):
         reachable = nx.descendants(graph, task.start) | {task.start}
         assert set(task.nodes) == reachable if len(reachable) <= 12 else len(task.nodes) <= 12
@@ -75,9 +75,9 @@ def test_tasks_are_true_pieces_of_the_graph(settings_of, seed):
 
 
 def test_long_prefers_long_paths_and_few_pairs_give_few_tasks(settings_of):
-    assert {moves(task) for task in own_suite(settings_of(nx.path_graph(40)), "long", 12).values()} == {8}
+    assert {moves(task) for task in suite_tasks(settings_of(nx.path_graph(40)), "long", 12).values()} == {8}
     small = settings_of(nx.path_graph(4))
-    assert [len(own_suite(small, suite, 50)) for suite in ("base", "dev")] == [4, 1]
+    assert [len(suite_tasks(small, suite, 50)) for suite in ("base", "dev")] == [4, 1]
     assert "A verdict needs 8" in graph_note(small) and "the whole graph" in graph_note(small)
 
 
@@ -96,7 +96,7 @@ def best_moves(tasks):
 )
 def test_dev_shares_no_move_with_the_test(settings_of, graph, own_labels):
     settings = settings_of(graph)
-    base, long, dev = (own_suite(settings, suite, 40).values() for suite in SUITES)
+    base, long, dev = (suite_tasks(settings, suite, 40).values() for suite in SUITES)
     assert not best_moves(dev) & best_moves([*base, *long])
     assert all((set(task.nodes) <= set(map(str, graph))) == own_labels for task in dev)
 
@@ -105,7 +105,7 @@ def test_dev_shares_no_move_with_other_questions_on_its_graph(tmp_path):
     edges = ", ".join(f"an edge between node {n} and node {n + 1} with weight 1" for n in range(9))
     asked = [f"numbered from 0 to 9: {edges}. Give the shortest path from node 0 to node {n}." for n in range(2, 10)]
     (tmp_path / "q.json").write_text(json.dumps({i: {"question": question} for i, question in enumerate(asked)}))
-    long, dev = (own_suite(load_settings(graph=tmp_path / "q.json"), suite, 20).values() for suite in ("long", "dev"))
+    long, dev = (suite_tasks(load_settings(graph=tmp_path / "q.json"), suite, 20).values() for suite in ("long", "dev"))
     assert dev and not best_moves(dev) & best_moves(long)
 
 
@@ -128,11 +128,11 @@ def test_pages_on_one_graph_count_start_goal_pairs(tmp_path):
 def test_a_given_start_and_goal_hold_in_a_sampled_subgraph(settings_of):
     grid = nx.grid_2d_graph(20, 20)
     settings = settings_of(grid, start="(0, 0)", goal="(3, 4)")
-    (task,) = own_suite(settings, "long", 9).values()
+    (task,) = suite_tasks(settings, "long", 9).values()
     assert (task.start, task.goal, moves(task), len(task.nodes)) == ("(0, 0)", "(3, 4)", 7, 15)
-    assert not best_moves([task]) & best_moves(own_suite(settings, "dev", 9).values())
+    assert not best_moves([task]) & best_moves(suite_tasks(settings, "dev", 9).values())
     assert "connected subgraph" in graph_note(settings)
-    into = own_suite(settings_of(nx.path_graph(6, nx.DiGraph), goal="3"), "base", 9).values()
+    into = suite_tasks(settings_of(nx.path_graph(6, nx.DiGraph), goal="3"), "base", 9).values()
     assert sorted(map(pair, into)) == [("0", "3"), ("1", "3"), ("2", "3")]
 
 
@@ -159,7 +159,7 @@ def test_labels_that_a_scratchpad_cannot_hold_work_when_random(settings_of, labe
     graph = nx.path_graph(["A", *labels, "B"])
     with pytest.raises(InputError, match="labels=random"):
         graph_note(settings_of(graph))
-    for task in own_suite(settings_of(graph, labels="random"), "base", 5).values():
+    for task in suite_tasks(settings_of(graph, labels="random"), "base", 5).values():
         assert nx.is_isomorphic(task.graph, graph) and not set(task.nodes) & set(graph)
 
 
@@ -169,7 +169,7 @@ def test_each_question_is_its_own_task(tmp_path):
     (tmp_path / "q.json").write_text(json.dumps({i: {"question": asked.format(i + 1)} for i in range(8)}))
     settings = load_settings(graph=tmp_path / "q.json")
     long, dev = (
-        [-path_value(t, optimal_paths(t)[0]) for t in own_suite(settings, suite, 20).values()]
+        [-path_value(t, optimal_paths(t)[0]) for t in suite_tasks(settings, suite, 20).values()]
         for suite in ("long", "dev")
     )
     assert sorted(long + dev) == list(range(2, 10)) and len(dev) == 2

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'FrozenRun', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #0e9d04ca
+# %% ../../nbs/model/run.ipynb #e3b4961e
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,10 +21,11 @@ from .models import CONTROL, CONTROL_FOLDER, Model, is_current, load_model
 from ..stats.preconditions import gate
 from ..store.fingerprint import Unkeyable, fingerprint
 from ..store.folder import RunFolder, Tables
-from ..store.own_graph import graph_note
 from ..store.parameters import Overrides, frozen_settings, resolve
 from ..store.results import About, Result, Store
-from ..store.settings import OWN_GRAPH, Settings, parse_assignments, trained_for
+from ..store.settings import Settings, parse_assignments, trained_for
+from ..store.suites import graph_note
+from ..tasks.own_graph import OWN_GRAPH
 from ..tasks.prompts import TEMPLATE
 
 # %% ../../nbs/model/run.ipynb #82bd64b9

@@ -5,47 +5,55 @@
 # %% auto #0
 __all__ = ['RUN_FORMAT', 'Tables', 'RunFolder']
 
-# %% ../../nbs/store/folder.ipynb #e514bfee
+# %% ../../nbs/store/folder.ipynb #33845c92
 import json
 import platform
 import time
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-import fastjsonschema
 import pandas as pd
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
 
 from ..contents.registry import all_claims
 from ..errors import InputError
+from .digests import same_setting
 from .results import read_record, write_atomically
-from .settings import Settings, same_setting, with_unsaid
+from .settings import check_types, with_unsaid
 
-# %% ../../nbs/store/folder.ipynb #e52c60c3
+# %% ../../nbs/store/folder.ipynb #8012c168
 RUN_FORMAT = 1
-_TEXT, _NUMBER, _SWITCH = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
-_TEXTS, _SIZE = {"type": "array", "items": _TEXT}, {"type": ["number", "null"]}
-_BY_TYPE: dict[Any, Any] = {str: _TEXT, int: _NUMBER, float: _NUMBER, bool: _SWITCH, tuple[str, ...]: _TEXTS}
-_BY_TYPE |= {tuple[Path, ...]: _TEXTS, Path | None: {"type": ["string", "null"]}}
 
 
-def _object(*required: str, each: object = True, **known: object) -> dict[str, object]:
-    return {"type": "object", "required": list(required), "properties": known, "additionalProperties": each}
+class _ModelEntry(BaseModel):
+    name: str = ""
+    revision: str = ""
+    identity: str = ""
+    dtype: str = ""
+    layers: float | None = None
+    parameters: float | None = None
 
 
-_PARTS = {
-    "settings": _object(**{field.name: _BY_TYPE.get(field.type, {}) for field in fields(Settings)}),
-    "model": _object(name=_TEXT, revision=_TEXT, identity=_TEXT, dtype=_TEXT, layers=_SIZE, parameters=_SIZE),
-    "chapters": _object(each=_object("tables", "seconds", "device", tables=_TEXTS, seconds=_NUMBER, device=_TEXT)),
-}
-_check_manifest = fastjsonschema.compile(_object(*_PARTS, **_PARTS, graph=_TEXT, versions=_object()))
+class _ChapterEntry(BaseModel):
+    tables: list[str]
+    seconds: float
+    device: str
+    settings: dict[str, bool | float | str] = {}
 
 
+class _Manifest(BaseModel):
+    settings: dict[str, Any]
+    model: _ModelEntry
+    chapters: dict[str, _ChapterEntry]
+    graph: str = ""
+    versions: dict[str, str] = {}
+
+# %% ../../nbs/store/folder.ipynb #41616c22
 class _Recorded(dict[str, Any]):
     "A part of a manifest. Which keys it needs depends on the kind of run, so one is missed only when it is asked for."
 
@@ -67,9 +75,11 @@ def _damaged(file: Path, cause: str) -> InputError:
 def _read_manifest(file: Path) -> dict[str, Any]:
     manifest = read_record(file, RUN_FORMAT)
     try:
-        _check_manifest(manifest, name_prefix="manifest")
-    except fastjsonschema.JsonSchemaValueException as error:
-        raise _damaged(file, error.message) from None
+        _Manifest.model_validate(manifest, strict=True)
+        check_types(manifest["settings"])
+    except ValidationError as errors:
+        first = errors.errors()[0]
+        raise _damaged(file, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     return _Recorded(manifest | {part: _Recorded(manifest[part], file) for part in ("settings", "model")}, file)
 
 # %% ../../nbs/store/folder.ipynb #5b70cee6

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PARAMETERS', 'Overrides', 'check_parameters', 'resolve', 'frozen_settings', 'notebook_parameters', 'folder_name']
 
-# %% ../../nbs/store/parameters.ipynb #61423fd4
+# %% ../../nbs/store/parameters.ipynb #86cfe863
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -19,8 +19,8 @@ import networkx as nx
 from ..errors import one_of
 from .fingerprint import fingerprint
 from .folder import RunFolder
-from .own_graph import graph_file
 from .settings import Settings, load_settings, parse_assignments, recorded_values
+from .suites import graph_file
 
 # %% ../../nbs/store/parameters.ipynb #b677f0d4
 PARAMETERS = ("model", "revision", "topology", "profile", "out", "settings", "graph", "traces", "data")

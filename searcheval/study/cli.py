@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'run', 'check', 'score', 'tasks', 'graph', 'proofs', 'train_control', 'install_quarto', 'main']
 
-# %% ../../nbs/study/cli.ipynb #4ca44ed8
+# %% ../../nbs/study/cli.ipynb #85693658
 import json
 import os
 import re
@@ -44,7 +44,7 @@ from searcheval.study.options import (
 from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
 from .scale_commands import commands, resumable, show_checks
 
-# %% ../../nbs/study/cli.ipynb #08533b80
+# %% ../../nbs/study/cli.ipynb #3b668fe8
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -79,8 +79,8 @@ def run(
     dry_run: DryRunOption = False,
 ) -> None:
     "Run the chapters on a model, print their verdicts, and render the book."
-    from searcheval.store.own_graph import graph_note
     from searcheval.store.parameters import notebook_parameters, resolve
+    from searcheval.store.suites import graph_note
     from searcheval.study.book import offer_book
     from searcheval.study.chapters import diagnosis, run_chapters, select_chapters
 

@@ -44,7 +44,7 @@ from .reader_commands import results_folder
 if TYPE_CHECKING:
     from searcheval.store.folder import RunFolder
 
-# %% ../../nbs/study/scale_commands.ipynb #af1f9997
+# %% ../../nbs/study/scale_commands.ipynb #e3ad8f7b
 commands = typer.Typer()
 
 
@@ -107,7 +107,7 @@ def sweep(
 ) -> None:
     "Run each model on each topology, on Dask, and compare them. Exits with 1 if any of those runs fails."
     from searcheval.store.folder import RunFolder
-    from searcheval.store.own_graph import graph_note
+    from searcheval.store.suites import graph_note
     from searcheval.study.book import offer_book
     from searcheval.study.chapters import select_chapters, verdict_lines
     from searcheval.study.findings import ACROSS, write_findings

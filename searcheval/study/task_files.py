@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['task_records', 'batch_request']
 
-# %% ../../nbs/study/task_files.ipynb #60247dec
+# %% ../../nbs/study/task_files.ipynb #2f1ebf30
 import hashlib
 import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..store.own_graph import suite_tasks
 from ..store.settings import Settings
+from ..store.suites import suite_tasks
 from ..tasks.planner import optimal_paths
 from ..tasks.prompts import build_prompt
 from ..tasks.suites import phrasings_of

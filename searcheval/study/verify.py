@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['recorded_settings', 'recorded_model', 'result_difference', 'same_table', 'check_model', 'check_claims', 'verify']
 
-# %% ../../nbs/study/verify.ipynb #f937979b
+# %% ../../nbs/study/verify.ipynb #7ff14927
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,9 +26,10 @@ from ..model.check import Check
 from ..model.measures import Job, Measure, result_keys, stored
 from ..model.models import Model
 from ..model.run import Run, model_of
+from ..store.digests import same_setting
 from ..store.folder import RunFolder, Tables
 from ..store.results import Result, Store
-from ..store.settings import Settings, load_settings, recorded_values, same_setting
+from ..store.settings import Settings, load_settings, recorded_values
 
 # %% ../../nbs/study/verify.ipynb #b39697c5
 _FILES = ("graph", "traces", "data")

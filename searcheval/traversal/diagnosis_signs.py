@@ -6,7 +6,7 @@
 __all__ = ['Sources', 'Source', 'free_rows', 'fork_choice', 'behaviour_sources', 'hybrid_sources', 'map_sources',
            'success_sources', 'failure_sources']
 
-# %% ../../nbs/traversal/diagnosis_signs.ipynb #920fad6c
+# %% ../../nbs/traversal/diagnosis_signs.ipynb #9bef044a
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +18,7 @@ from ..model.run import Run, outside_training
 from ..stats.estimates import Estimate, estimate_mean, estimate_rate
 from ..stats.verdicts import SUPPORTED
 from ..store.folder import Tables
-from ..store.own_graph import labels_recur
+from ..store.suites import labels_recur
 from ..tasks.planner import optimal_paths
 from ..tasks.walkers import baseline, label_prefix_chance
 from . import attention_evidence, signatures

@@ -6,7 +6,7 @@
 __all__ = ['NAMES', 'CHAPTER', 'relations_example', 'vector_table', 'relation_vector', 'view_table', 'draw_view', 'probe_facts',
            'relations_study', 'readable', 'relations_finding']
 
-# %% ../../nbs/traversal/relations.ipynb #f087f5d6
+# %% ../../nbs/traversal/relations.ipynb #25c958d4
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import combinations, groupby, islice
@@ -33,7 +33,7 @@ from ..stats.estimates import Estimate, estimate_mean, summarize
 from ..stats.preconditions import Fact, beats_chance, fact_table
 from ..stats.verdicts import SUPPORTED, judge
 from ..store.folder import Tables
-from ..store.own_graph import LABELS_COULD_PASS, fresh_labels
+from ..store.suites import LABELS_COULD_PASS, fresh_labels
 from .competence import moves_when_guided
 from .forks import AT_LABEL, SITES
 from searcheval.traversal.measures.costs import (

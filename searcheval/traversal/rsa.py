@@ -8,7 +8,7 @@ __all__ = ['FORMS', 'CHAPTER', 'rsa_example', 'planted_geometry', 'permuted_mean
            'swap_alignments', 'swap_table', 'step_rsa', 'rsa_evidence', 'rsa_claims', 'rsa_study', 'by_sites',
            'rsa_finding', 'rsa_cost']
 
-# %% ../../nbs/traversal/rsa.ipynb #0db7395b
+# %% ../../nbs/traversal/rsa.ipynb #22716422
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -36,8 +36,8 @@ from ..stats.estimates import also_against, estimate_mean, summarize
 from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
-from ..store.own_graph import fresh_labels
 from ..store.settings import Settings
+from ..store.suites import fresh_labels
 from ..tasks.graphs import NOUNS, make_labels, reorder, swap_edges
 from ..tasks.task import Task, distances, relabel
 from .forks import AT_LABEL, SITES, shared_sentences

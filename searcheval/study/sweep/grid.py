@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['grid_settings', 'sweep_folder', 'make_cell', 'gather', 'side_by_side']
 
-# %% ../../../nbs/study/sweep/grid.ipynb #0933a3b1
+# %% ../../../nbs/study/sweep/grid.ipynb #ebd1ef30
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -14,10 +14,10 @@ import pandas as pd
 from ...errors import InputError
 from ...store.fingerprint import fingerprint
 from ...store.folder import RunFolder
-from ...store.own_graph import graph_note
 from ...store.parameters import folder_name, notebook_parameters, resolve
 from ...store.results import write_atomically
 from ...store.settings import Settings
+from ...store.suites import graph_note
 from ..chapters import select_chapters
 from .queue import Cell
 from ..work import takes_assistants
