@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Report', 'load_model', 'diagnose', 'open_report', 'reports', 'compare', 'wrap_model']
 
-# %% ../nbs/api.ipynb #662cb00e
+# %% ../nbs/api.ipynb #4be07afa
 from collections.abc import Sequence
 from dataclasses import dataclass
 from inspect import signature
@@ -21,11 +21,11 @@ from .model.models import Model, wrap_model  # noqa: F401 (it is part of the API
 from .model.run import open_run
 from .store.folder import RunFolder, Tables
 from .store.settings import load_settings
-from .study.book import render_any
 from .study.chapters import diagnosis, select_chapters
 from .study.collection import find_runs
 from .study.findings import findings
 from .study.index import answer
+from .study.publish.book import render_any
 
 _all_ = ["wrap_model"]
 

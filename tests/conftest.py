@@ -23,7 +23,7 @@ def command():
     """Runs a `searcheval` command in this process, which saves importing torch again. Bad input raises."""
     from typer.testing import CliRunner
 
-    from searcheval.study.cli import app
+    from searcheval.study.cli.app import app
 
     return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
 
@@ -62,7 +62,7 @@ def finished_run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def needs_browser():
-    from searcheval.study.quarto import find_quarto
+    from searcheval.study.publish.quarto import find_quarto
 
     if not (CHROMIUM and find_quarto()):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("this needs Chromium on PATH, and Quarto")

@@ -6,26 +6,15 @@ import torch
 import transformers
 
 from searcheval.contents.claims import REPLAY
-from searcheval.model.attribution import head_attributions
-from searcheval.model.engine import Engine
+from searcheval.model.engine.attribution import head_attributions
+from searcheval.model.engine.routes import Engine
 from searcheval.model.modes import replay_contexts
 from searcheval.model.programs import drive
 from searcheval.model.run import open_run
 from searcheval.stats.preconditions import Fact, fact_table, gate
 from searcheval.stats.verdicts import judge
-from searcheval.traversal.ablation_evidence import (
-    RANDOM,
-    ablation_evidence,
-    planted_rows,
-    random_change,
-    ranked_change,
-)
-from searcheval.traversal.ablation_tables import FixedProbe, reads_visited
-from searcheval.traversal.diagnosis_signs import fork_choice
 from searcheval.traversal.effects import UNTREATED, changes, estimate_change
-from searcheval.traversal.forks import forks_of, node_sequences
-from searcheval.traversal.head_ranking import effect_ranking, harm_rows
-from searcheval.traversal.lesions import (
+from searcheval.traversal.interventions.head_ablation import (
     Lesion,
     Lesioned,
     head_means,
@@ -33,7 +22,18 @@ from searcheval.traversal.lesions import (
     single_head_losses,
     text_losses,
 )
-from searcheval.traversal.signatures import Reading, layout
+from searcheval.traversal.interventions.head_ranking import effect_ranking, harm_rows
+from searcheval.traversal.measures.criteria_measures import Reading, layout
+from searcheval.traversal.measures.node_states import forks_of, node_sequences
+from searcheval.traversal.reports.ablation_evidence import (
+    RANDOM,
+    ablation_evidence,
+    planted_rows,
+    random_change,
+    ranked_change,
+)
+from searcheval.traversal.reports.ablation_tables import FixedProbe, reads_visited
+from searcheval.traversal.reports.diagnosis_signs import fork_choice
 from searcheval.traversal.trials import attempts, trials
 
 HEADS = ((1,), (2,))

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from searcheval.tasks.parser import parse
+from searcheval.tasks.parsing.parser import parse
 from searcheval.tasks.scoring import score, score_path
 from searcheval.tasks.task import Task, relabel
 from searcheval.tasks.walkers import label_prefix_chance

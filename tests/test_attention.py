@@ -15,7 +15,7 @@ from searcheval.tasks.prompts import write_scratchpad
 from searcheval.tasks.suites import make_suite
 from searcheval.tasks.task import Task
 from searcheval.traversal.attention import attention_finding
-from searcheval.traversal.attention_classes import (
+from searcheval.traversal.measures.attention_classes import (
     CLASSES,
     NEXT,
     Roles,
@@ -26,12 +26,12 @@ from searcheval.traversal.attention_classes import (
     state_attention,
     step_roles,
 )
-from searcheval.traversal.attention_dilution import dilution
-from searcheval.traversal.attention_evidence import attention_evidence, attention_row, guided_row
-from searcheval.traversal.attention_orders import depth_profile, order_alignments, order_distances, order_ranks
-from searcheval.traversal.attention_tables import attention_tables
-from searcheval.traversal.observations import key_groups, observe_job
+from searcheval.traversal.measures.attention_dilution import dilution
+from searcheval.traversal.measures.attention_orders import depth_profile, order_alignments, order_distances, order_ranks
+from searcheval.traversal.measures.observations import key_groups, observe_job
 from searcheval.traversal.planted.attention import World, blank_observation, failing_attempt, planted_replays, simulate
+from searcheval.traversal.reports.attention_evidence import attention_evidence, attention_row, guided_row
+from searcheval.traversal.reports.attention_tables import attention_tables
 from searcheval.traversal.trials import Attempt
 from searcheval.views.prose import pick
 

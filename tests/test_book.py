@@ -17,10 +17,10 @@ from playwright.sync_api import sync_playwright
 from searcheval.contents.registry import all_claims, book_root, chapters, page_of
 from searcheval.model.run import open_run
 from searcheval.store.folder import RunFolder
-from searcheval.study.book import _is_ours, render
 from searcheval.study.chapters import executed_notebook
-from searcheval.study.pages import to_page
-from searcheval.traversal.looks import look_tables
+from searcheval.study.publish.book import _is_ours, render
+from searcheval.study.publish.pages import to_page
+from searcheval.traversal.reports.viewer_data import look_tables
 from searcheval.traversal.trials import attempts, trials
 from searcheval.views.prose import literal, quote, say, show_table
 from searcheval.views.viewer import show_viewer

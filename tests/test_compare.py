@@ -9,11 +9,11 @@ from searcheval.errors import InputError
 from searcheval.stats.estimates import Estimate
 from searcheval.stats.verdicts import judge
 from searcheval.store.folder import RunFolder
-from searcheval.study.across import PROBED, across_tables, matched
-from searcheval.study.book import render_any
 from searcheval.study.collection import find_runs
 from searcheval.study.compare import headlines
+from searcheval.study.cross_model import PROBED, across_tables, matched
 from searcheval.study.findings import findings
+from searcheval.study.publish.book import render_any
 
 THEORIES = 40
 HARDNESS = np.random.default_rng(0).normal(0, 0.3, THEORIES)  # far larger than any gap, so only pairing finds one

@@ -13,9 +13,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from searcheval.errors import InputError
-from searcheval.model import control_network, control_scores, control_steps
-from searcheval.model.control_data import Size, draw_example, example_text, graph_key, make_tokenizer
-from searcheval.model.organisms import training
+from searcheval.model.organisms import control_network, control_scores, control_steps, training
+from searcheval.model.organisms.control_data import Size, draw_example, example_text, graph_key, make_tokenizer
 from searcheval.tasks.graphs import FAMILIES, NOUNS, make_task
 from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.prompts import PHRASINGS, build_prompt, join, write_scratchpad

@@ -17,17 +17,7 @@ from searcheval.tasks.prompts import write_scratchpad
 from searcheval.tasks.scoring import score, score_path
 from searcheval.tasks.task import Task
 from searcheval.tasks.walkers import legal_walk
-from searcheval.traversal.grades import (
-    ALL,
-    CLAIMED,
-    backtracking_rows,
-    criteria_evidence,
-    estimate,
-    grade_tables,
-    replay_rows,
-)
-from searcheval.traversal.planted.criteria import LAYERS, planted_readings, simulate
-from searcheval.traversal.signatures import (
+from searcheval.traversal.measures.criteria_measures import (
     STATE_SCORES,
     Reading,
     backtracking_signature,
@@ -38,6 +28,16 @@ from searcheval.traversal.signatures import (
     order_edits,
     state_scores,
     transition_signature,
+)
+from searcheval.traversal.planted.criteria import LAYERS, planted_readings, simulate
+from searcheval.traversal.reports.criteria_grading import (
+    ALL,
+    CLAIMED,
+    backtracking_rows,
+    criteria_evidence,
+    estimate,
+    grade_tables,
+    replay_rows,
 )
 
 # A - B - D - F is the path. C hangs from A, E from B, and G from C.

@@ -10,16 +10,21 @@ import pytest
 from scipy.stats import spearmanr
 from sklearn.metrics import average_precision_score
 
-from searcheval.dags import training
 from searcheval.dags.depth_span import emergence_tables
-from searcheval.dags.drawing import draw_proof, proof_tables, shortcut_warning
-from searcheval.dags.emergence import LevelMap, depth_errors, pooled_precision, trend
-from searcheval.dags.fitting import every_proof, fit_states, shuffled
-from searcheval.dags.planted import fit_planted, noisy_readings, planted_splits, planted_states, whole_proof
-from searcheval.dags.rebuilding import GRID, kept_edges, rebuild
-from searcheval.dags.reconstruction import rebuild_all
-from searcheval.dags.rivals import against_baselines, leads, method_scores, method_summary, verbatim_depths
-from searcheval.dags.scores import (
+from searcheval.dags.measures import training
+from searcheval.dags.measures.baseline_scores import (
+    against_baselines,
+    leads,
+    method_scores,
+    method_summary,
+    verbatim_depths,
+)
+from searcheval.dags.measures.drawing import draw_proof, proof_tables, shortcut_warning
+from searcheval.dags.measures.fitting import every_proof, fit_states, shuffled
+from searcheval.dags.measures.peak_layers import LevelMap, depth_errors, pooled_precision, trend
+from searcheval.dags.measures.planted import fit_planted, noisy_readings, planted_splits, planted_states, whole_proof
+from searcheval.dags.measures.rebuilding import GRID, kept_edges, rebuild
+from searcheval.dags.measures.scores import (
     METRICS,
     average_precision,
     band,
@@ -30,10 +35,11 @@ from searcheval.dags.scores import (
     spearman,
     top_share,
 )
-from searcheval.dags.training import Probes, Reading, train_probes
+from searcheval.dags.measures.training import Probes, Reading, train_probes
+from searcheval.dags.reconstruction import rebuild_all
 from searcheval.stats.estimates import estimate_mean
 from searcheval.stats.verdicts import judge
-from searcheval.tasks.dag import Proof
+from searcheval.tasks.proofs.dag import Proof
 
 
 @pytest.fixture(scope="module")

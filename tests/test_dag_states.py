@@ -13,16 +13,16 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from tiny import make_network, make_tokenizer, save_model
 
-from searcheval.dags import fitting, states
-from searcheval.dags.fitting import CONDITIONS, fit, run_splits
+from searcheval.dags.measures import fitting, states
+from searcheval.dags.measures.fitting import CONDITIONS, fit, run_splits
+from searcheval.dags.measures.rebuilding import rebuild
+from searcheval.dags.measures.states import node_states, state_jobs
 from searcheval.dags.probes import probes_study
-from searcheval.dags.rebuilding import rebuild
 from searcheval.dags.saved import PROBES_FILE, load_probes
-from searcheval.dags.states import node_states, state_jobs
 from searcheval.errors import InputError
 from searcheval.model.models import wrap_model
 from searcheval.model.run import open_run
-from searcheval.tasks.dag import Proof
+from searcheval.tasks.proofs.dag import Proof
 
 # The tiny tokenizers learnt scratchpads, so with `pieces` these statements merge with the newline before them.
 THEORY = "Rex is wet. Wet things are cold. Room 3"

@@ -22,8 +22,7 @@ from searcheval.traversal.diagnosis_rule import (
     gap_ruling,
     read_signs,
 )
-from searcheval.traversal.diagnosis_summary import summary
-from searcheval.traversal.failure_modes import (
+from searcheval.traversal.measures.failure_modes import (
     ASTRAY,
     COLLAPSE,
     NEITHER,
@@ -32,7 +31,8 @@ from searcheval.traversal.failure_modes import (
     mode_shares,
     modes_ruling,
 )
-from searcheval.traversal.grades import ALL
+from searcheval.traversal.reports.criteria_grading import ALL
+from searcheval.traversal.reports.diagnosis_summary import summary
 
 CHANCE = {"plans": 0.4, "starts": 0.01, "reads": 0.15, "lasts": 0.15, "judges": 0.25}
 FALL = Estimate(-0.5, -0.6, -0.4, 0.0, 40, 1.0, 1e-4)

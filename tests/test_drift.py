@@ -14,12 +14,9 @@ from searcheval.stats.estimates import Estimate
 from searcheval.stats.verdicts import judge
 from searcheval.store.settings import load_settings
 from searcheval.tasks.prompts import write_scratchpad
-from searcheval.traversal.attention_classes import state_attention
 from searcheval.traversal.drift import drift_finding, drift_tables, read_trials, without_size
-from searcheval.traversal.observations import observations
-from searcheval.traversal.onsets import aucs, before_the_choice, coefficients, design, onset_rows, weighted_auc
-from searcheval.traversal.planted.drift import planted_onsets, planted_tracks, simulate
-from searcheval.traversal.precedence import (
+from searcheval.traversal.measures.attention_classes import state_attention
+from searcheval.traversal.measures.drift_timing import (
     agreement,
     crossings,
     dev_quantile,
@@ -30,6 +27,16 @@ from searcheval.traversal.precedence import (
     precedence_evidence,
     track,
 )
+from searcheval.traversal.measures.error_onset import (
+    aucs,
+    before_the_choice,
+    coefficients,
+    design,
+    onset_rows,
+    weighted_auc,
+)
+from searcheval.traversal.measures.observations import observations
+from searcheval.traversal.planted.drift import planted_onsets, planted_tracks, simulate
 
 RESAMPLES = 500
 NEVER, NONE = np.inf, np.nan

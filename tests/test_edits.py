@@ -21,11 +21,11 @@ from searcheval.model.edits import (
     replace_attention,
     replace_state,
 )
-from searcheval.model.engine import Ask
+from searcheval.model.engine.kv_tree import Tree
+from searcheval.model.engine.routes import Ask
 from searcheval.model.measures import stored
 from searcheval.model.models import wrap_model
 from searcheval.model.programs import drive, edited, observe, together
-from searcheval.model.tree import Tree
 from searcheval.store.results import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:this model cannot share a cache")

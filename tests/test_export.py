@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from searcheval.store.folder import RunFolder
 from searcheval.study.chapters import executed_notebook
-from searcheval.study.pages import PLOTLY
+from searcheval.study.publish.pages import PLOTLY
 from searcheval.views.exports import as_csv, as_latex
 from searcheval.views.figures import blank_figure
 

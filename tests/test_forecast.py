@@ -6,7 +6,7 @@ from searcheval.store.results import Store
 from searcheval.store.settings import load_settings
 from searcheval.store.upkeep import inventory
 from searcheval.study.chapters import select_chapters, time_left
-from searcheval.study.forecast import forecast
+from searcheval.study.dry_run import forecast
 
 
 def test_trials_tokens_and_disk_are_within_a_factor_of_two(finished_run):

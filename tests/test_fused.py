@@ -8,10 +8,10 @@ import torch
 from tiny import ARCHITECTURES, WINDOW, make_network
 
 from searcheval.model.capture import Read, capture
-from searcheval.model.engine import Ask, Engine
+from searcheval.model.engine.kv_tree import Tree
+from searcheval.model.engine.packed_linear import laid_out, lossless_scale
+from searcheval.model.engine.routes import Ask, Engine
 from searcheval.model.models import wrap_model
-from searcheval.model.products import laid_out, lossless_scale
-from searcheval.model.tree import Tree
 from searcheval.model.weights import can_pack, pack_linears
 
 pytestmark = pytest.mark.skipif(not can_pack(torch.device("cpu"), torch.float32, 1), reason="needs an x86 CPU")

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from searcheval.errors import InputError
-from searcheval.tasks import graph_listing
+from searcheval.tasks.formats import graph_listing
 from searcheval.tasks.graph_files import as_json, describe_file, read_graph
 from searcheval.tasks.planner import optimal_paths, path_value
 
@@ -497,8 +497,7 @@ def test_each_nlgraph_question_is_a_task_with_the_published_weight():
 
 
 def test_the_command_reads_standard_input_without_torch():
-    code = (
-        "import sys; from searcheval.study.cli import app; sys.modules['torch'] = None; app(['graph', '-', '--json'])"
-    )
+    code = "import sys; from searcheval.study.cli.app import app; sys.modules['torch'] = None; "
+    code += "app(['graph', '-', '--json'])"
     done = subprocess.run([sys.executable, "-c", code], input="A -> B: 2", capture_output=True, text=True, check=True)
     assert json.loads(done.stdout).items() >= {"nodes": 2, "edges": 1, "directed": True, "weighted": True}.items()

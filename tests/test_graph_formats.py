@@ -16,7 +16,7 @@ from searcheval.errors import InputError
 from searcheval.store.folder import RunFolder
 from searcheval.store.settings import load_settings
 from searcheval.store.suites import graph_note, suite_tasks
-from searcheval.study.cli import app
+from searcheval.study.cli.app import app
 from searcheval.tasks.graph_files import read_graph, summary
 
 MISREAD = Path(__file__).parent / "data" / "misread"

@@ -13,7 +13,9 @@ from searcheval.model.run import open_run
 from searcheval.tasks.candidates import make_offer
 from searcheval.tasks.choices import CHOICE_CUE
 from searcheval.tasks.suites import make_suite
-from searcheval.traversal.ballots import (
+from searcheval.traversal.hybrid import hybrid_finding, hybrid_study
+from searcheval.traversal.measures.model_choice import hybrid_trials, model_choices
+from searcheval.traversal.measures.path_choice import (
     ALL_KINDS,
     LEGAL_ONLY,
     NO_TOTALS,
@@ -24,8 +26,6 @@ from searcheval.traversal.ballots import (
     pick_graphs,
     rejection,
 )
-from searcheval.traversal.hybrid import hybrid_finding, hybrid_study
-from searcheval.traversal.measures.model_choice import hybrid_trials, model_choices
 
 
 class Answers:

@@ -6,10 +6,10 @@ from random import Random
 
 import pytest
 
-from searcheval.tasks.dag import NoProof
-from searcheval.tasks.proof_files import THEORIES, kinds_of, read_proofs
-from searcheval.tasks.proof_records import theory_proof
-from searcheval.tasks.sentences import Unreadable
+from searcheval.tasks.proofs.dag import NoProof
+from searcheval.tasks.proofs.proof_files import THEORIES, kinds_of, read_proofs
+from searcheval.tasks.proofs.proof_records import theory_proof
+from searcheval.tasks.proofs.sentences import Unreadable
 
 MISREAD = Path(__file__).parent / "data" / "misread"
 KINDS = {"a wumpus": "wumpuses", "an impus": "impuses", "a glim": "glims", "a butterfly": "butterflies"}

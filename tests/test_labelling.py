@@ -6,12 +6,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from searcheval.dags.labelling import Labeller
+from searcheval.dags.measures.labelling import Labeller
 from searcheval.errors import InputError
 from searcheval.store.results import Store
-from searcheval.tasks.proof_records import Skips
-from searcheval.tasks.proof_sets import problem_splits
-from searcheval.tasks.word_problems import Problem, generated_problem
+from searcheval.tasks.proofs.proof_records import Skips
+from searcheval.tasks.proofs.proof_sets import problem_splits
+from searcheval.tasks.proofs.word_problems import Problem, generated_problem
 
 KEY = "made-up-key-for-tests"
 PROBLEM = Problem("1", "1", "Ana has 3 pears and buys 4. How many has she?", "3+4=<<3+4=7>>7\n#### 7")

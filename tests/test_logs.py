@@ -19,8 +19,8 @@ from searcheval.api import diagnose
 from searcheval.errors import InputError
 from searcheval.model.run import open_run
 from searcheval.store.settings import load_settings
-from searcheval.study.cli import app
-from searcheval.study.task_files import batch_request, task_records
+from searcheval.study.cli.app import app
+from searcheval.study.cli.task_files import batch_request, task_records
 from searcheval.tasks.graphs import make_task
 from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.prompts import build_prompt
@@ -125,6 +125,8 @@ def test_the_commands(tmp_path):
     printed = CliRunner().invoke(app, ["tasks", "--graph", str(graph), "--suite", "long", "--count", "3"]).stdout
     records = [json.loads(line) for line in printed.splitlines()]
     assert len(records) == 3 and all(score_record(r | {"text": r["target"]})["optimal"] for r in records)
-    code = "import sys; from searcheval.study.cli import app; app(standalone_mode=False); exit('torch' in sys.modules)"
+    code = (
+        "import sys; from searcheval.study.cli.app import app; app(standalone_mode=False); exit('torch' in sys.modules)"
+    )
     for words in (["tasks", "--batch", "m"], ["score", DATA / "logs" / "inspect.eval"]):
         assert subprocess.run([sys.executable, "-c", code, *words], capture_output=True, check=True).stdout

@@ -9,12 +9,12 @@ from searcheval.errors import InputError
 from searcheval.model.capture import Read, capture, keep
 from searcheval.model.check import check_model
 from searcheval.model.decoding import choose, likelihoods, write
-from searcheval.model.engine import Ask, Engine
-from searcheval.model.hooks import hooked
+from searcheval.model.engine.hooks import hooked
+from searcheval.model.engine.kv_tree import Tree
+from searcheval.model.engine.passes import plain_pass
+from searcheval.model.engine.routes import Ask, Engine
 from searcheval.model.models import load_model, wrap_model
-from searcheval.model.passes import plain_pass
 from searcheval.model.programs import drive, observe
-from searcheval.model.tree import Tree
 from searcheval.tasks.graphs import make_task
 from searcheval.tasks.prompts import build_prompt
 
@@ -102,7 +102,9 @@ def test_each_architecture_takes_the_fastest_pass_it_can(pair):
 def test_check_fails_when_the_mask_loses_the_sliding_window(tokenizer, monkeypatch):
     model = wrap_model(make_network("gemma2", tokenizer), tokenizer)
     model.route = "packed"
-    monkeypatch.setattr("searcheval.model.passes.layer_windows", lambda config: [None] * config.num_hidden_layers)
+    monkeypatch.setattr(
+        "searcheval.model.engine.passes.layer_windows", lambda config: [None] * config.num_hidden_layers
+    )
     failed = " ".join(check.name for check in check_model(model) if not check.passed)
     assert "decoding" in failed and "states" in failed and "attention" in failed
 

@@ -16,7 +16,7 @@ from searcheval.errors import InputError
 from searcheval.store.folder import RunFolder
 from searcheval.store.parameters import frozen_settings, resolve
 from searcheval.store.settings import load_settings
-from searcheval.study.copies import copy_book
+from searcheval.study.publish.copies import copy_book
 from searcheval.study.verify import verify
 
 DOCS = Path(__file__).parents[1] / "docs"

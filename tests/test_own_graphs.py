@@ -20,17 +20,17 @@ from searcheval.store.folder import RunFolder
 from searcheval.store.settings import load_settings
 from searcheval.store.suites import fresh_labels, graph_file, graph_note, suite_tasks
 from searcheval.study.kernel import shared_kernel
-from searcheval.study.pages import to_page
+from searcheval.study.publish.pages import to_page
 from searcheval.tasks import graphs
 from searcheval.tasks.graphs import family, swap_edges
 from searcheval.tasks.planner import optimal_paths, path_value
 from searcheval.tasks.suites import make_suite
 from searcheval.tasks.task import Task
-from searcheval.traversal.attention_tables import GraphMeans, attention_study, labelled
 from searcheval.traversal.criteria import criteria_study
 from searcheval.traversal.drift import drift_study
-from searcheval.traversal.relation_labels import true_relations
+from searcheval.traversal.measures.relation_labels import true_relations
 from searcheval.traversal.relations import relations_study
+from searcheval.traversal.reports.attention_tables import GraphMeans, attention_study, labelled
 from searcheval.traversal.rsa import rsa_study
 from searcheval.traversal.trials import attempts, replayed_steps, trials
 

@@ -7,7 +7,7 @@ import pytest
 
 from searcheval.errors import InputError
 from searcheval.model.run import open_run
-from searcheval.traversal.own_traces import file_finding, file_study, show_reading
+from searcheval.traversal.reports.own_traces import file_finding, file_study, show_reading
 
 MUSING = "Let me list the ways to get there, one at a time. " * 5 + "The first of"
 

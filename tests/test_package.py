@@ -9,7 +9,7 @@ from installing import ROOT, Installed, git_url
 
 from searcheval import __version__
 from searcheval.errors import InputError
-from searcheval.study.copies import copy_book
+from searcheval.study.publish.copies import copy_book
 
 SMALL = ["--model", "control", "--profile", "smoke", "--topology", "line", "--chapters", "control"]
 EDIT = ("one that can search", "as a user renamed it")

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from searcheval.tasks.graphs import make_task
-from searcheval.tasks.parser import parse
+from searcheval.tasks.parsing.parser import parse
 from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.prompts import build_prompt, write_scratchpad, write_step
 from searcheval.tasks.records import read_answers

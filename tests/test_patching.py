@@ -18,8 +18,7 @@ from searcheval.stats.verdicts import judge
 from searcheval.tasks.prompts import write_scratchpad
 from searcheval.tasks.task import Task
 from searcheval.traversal import patching
-from searcheval.traversal.counterfactuals import counterfactual, patched_pair
-from searcheval.traversal.patches import (
+from searcheval.traversal.interventions.attention_patching import (
     FORMS,
     OWN,
     SELF,
@@ -33,6 +32,7 @@ from searcheval.traversal.patches import (
     shuffle_keys,
     stretch,
 )
+from searcheval.traversal.interventions.state_patching import counterfactual, patched_pair
 from searcheval.traversal.planted.patching import planted_steps
 from searcheval.traversal.trials import make_trial, trials
 

@@ -20,9 +20,9 @@ from searcheval.store.folder import RunFolder
 from searcheval.store.settings import load_settings
 from searcheval.tasks.scoring import score
 from searcheval.tasks.task import Task
-from searcheval.traversal.competence import first_moves
 from searcheval.traversal.drift import late_crossings
-from searcheval.traversal.readout_tables import follows_edit
+from searcheval.traversal.measures.competence import first_moves
+from searcheval.traversal.reports.readout_tables import follows_edit
 
 UNPROVEN = {named.PROVEN, named.PROVEN_TO_SUPPORT}
 

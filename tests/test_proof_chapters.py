@@ -7,13 +7,13 @@ import statsmodels.formula.api as smf
 import torch
 from tiny import make_network
 
-from searcheval.dags.answering import Asking, adjusted_slope, answer_query, read_answer
 from searcheval.dags.correctness import correctness_evidence
 from searcheval.dags.gsm8k import POSITION, SHARED, surface_scores
+from searcheval.dags.measures.answering import Asking, adjusted_slope, answer_query, read_answer
 from searcheval.model.programs import drive
 from searcheval.stats.verdicts import judge
-from searcheval.tasks.dag import Proof
 from searcheval.tasks.prompts import Text
+from searcheval.tasks.proofs.dag import Proof
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ import pandas as pd
 import pytest
 
 from searcheval.errors import InputError
-from searcheval.tasks.dag import NoProof
-from searcheval.tasks.proof_files import print_proofs, read_proofs
-from searcheval.tasks.proof_sets import problem_splits, proof_splits
-from searcheval.tasks.theories import generated_proofs
-from searcheval.tasks.word_problems import Problem, annotated_proof, generated_problem, numbers_in
+from searcheval.tasks.proofs.dag import NoProof
+from searcheval.tasks.proofs.proof_files import print_proofs, read_proofs
+from searcheval.tasks.proofs.proof_sets import problem_splits, proof_splits
+from searcheval.tasks.proofs.theories import generated_proofs
+from searcheval.tasks.proofs.word_problems import Problem, annotated_proof, generated_problem, numbers_in
 
 GSM8K = Path(__file__).parents[2] / "shared" / "data" / "gsm8k"
 THEORY = "Zoë is wet. Wet things are cold. If something is wet and cold then it is sad."
@@ -202,7 +202,7 @@ def test_no_damaged_record_crashes(tmp_path):
 def test_the_command_needs_no_torch_and_its_output_reads_back(tmp_path):
     problem = generated_problem("a", 0, 3)
     path = save(tmp_path / "a.jsonl", FLAT, {"question": problem.question, "answer": problem.solution})
-    code = "import sys; sys.modules['torch'] = None; from searcheval.study.cli import main; main()"
+    code = "import sys; sys.modules['torch'] = None; from searcheval.study.cli.app import main; main()"
     done = subprocess.run([sys.executable, "-c", code, "proofs", path], capture_output=True, text=True, check=True)
     first = json.loads(done.stdout.splitlines()[0])
     assert (first["query"], first["answer"], first["depth"]) == ("Zoë is not sad.", False, 2)
@@ -273,7 +273,7 @@ def word_problems(count):
 @pytest.mark.parametrize("printed", [True, False])
 @pytest.mark.parametrize("step", [1, -1])
 def test_a_mixed_file_serves_each_kind_as_its_own_file_would(tmp_path, capsys, monkeypatch, printed, step):
-    monkeypatch.setattr("searcheval.tasks.proof_files._END", 3000)  # the second kind starts past the head
+    monkeypatch.setattr("searcheval.tasks.proofs.proof_files._END", 3000)  # the second kind starts past the head
 
     def drawn(path):
         both = proof_splits([path], (99, 99, 99), 0), problem_splits([path], 16, 0, 3)

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 from searcheval.errors import InputError
-from searcheval.tasks.chainer import VARIABLE, Rule, Statement, derive, levels, proof_graph
-from searcheval.tasks.dag import NoProof, Proof
-from searcheval.tasks.gold import read_form, read_trees
-from searcheval.tasks.proof_files import read_proofs
-from searcheval.tasks.proof_records import theory_proof
-from searcheval.tasks.proof_sets import proof_splits
-from searcheval.tasks.sentences import Unreadable, read_sentence, write_rule, write_statement
+from searcheval.tasks.proofs.chainer import VARIABLE, Rule, Statement, derive, levels, proof_graph
+from searcheval.tasks.proofs.dag import NoProof, Proof
+from searcheval.tasks.proofs.gold import read_form, read_trees
+from searcheval.tasks.proofs.proof_files import read_proofs
+from searcheval.tasks.proofs.proof_records import theory_proof
+from searcheval.tasks.proofs.proof_sets import proof_splits
+from searcheval.tasks.proofs.sentences import Unreadable, read_sentence, write_rule, write_statement
 
 SHARED = Path(__file__).parents[2] / "shared"
 DATA = SHARED / "data" / "proofwriter"

@@ -15,13 +15,12 @@ from searcheval.store.folder import RunFolder
 from searcheval.tasks.graphs import make_task
 from searcheval.tasks.prompts import write_scratchpad
 from searcheval.tasks.task import Task
-from searcheval.traversal import readout
-from searcheval.traversal.forks import forks_of, node_sequences
-from searcheval.traversal.map_edits import EDITED, RANDOM, map_editor
-from searcheval.traversal.measures import geometry
-from searcheval.traversal.observations import replays_at
-from searcheval.traversal.readout_tables import at_best, follows_edit, map_found, readout_tables
-from searcheval.traversal.signatures import visited_site
+from searcheval.traversal.interventions.map_edits import EDITED, RANDOM, map_editor
+from searcheval.traversal.measures import geometry, readout
+from searcheval.traversal.measures.criteria_measures import visited_site
+from searcheval.traversal.measures.node_states import forks_of, node_sequences
+from searcheval.traversal.measures.observations import replays_at
+from searcheval.traversal.reports.readout_tables import at_best, follows_edit, map_found, readout_tables
 from searcheval.traversal.trials import Attempt, attempts, make_trial, trials
 
 

@@ -12,7 +12,7 @@ import pytest
 from searcheval.contents import registry
 from searcheval.contents.claims import PROVEN, PROVEN_TO_SUPPORT, READS_VISITED
 from searcheval.contents.registry import all_claims
-from searcheval.dags.scores import METRICS, middle_against_ends
+from searcheval.dags.measures.scores import METRICS, middle_against_ends
 from searcheval.errors import InputError
 from searcheval.model.run import open_run
 from searcheval.stats.preconditions import gate
@@ -23,8 +23,8 @@ from searcheval.study.collection import find_runs, reference_folder
 from searcheval.study.findings import findings
 from searcheval.study.kernel import shared_kernel
 from searcheval.study.spot_checks import spot_check
-from searcheval.traversal.readout_tables import map_found
 from searcheval.traversal.reports.behaviour_tables import behaviour_evidence
+from searcheval.traversal.reports.readout_tables import map_found
 
 REFERENCE, DATA = reference_folder(), Path(__file__).parents[2] / "shared" / "data"
 ROWS = {name: chapter.rows for name, chapter in registry.chapters().items() if chapter.rows}

@@ -16,8 +16,8 @@ from searcheval.errors import InputError
 from searcheval.model.models import wrap_model
 from searcheval.model.run import open_run
 from searcheval.stats.verdicts import judge
-from searcheval.tasks.course import repeats_itself
-from searcheval.tasks.expansions import ORDERS, score_search, write_search
+from searcheval.tasks.bfs_dfs import ORDERS, score_search, write_search
+from searcheval.tasks.parsing.course import repeats_itself
 from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.prompts import write_scratchpad
 from searcheval.tasks.regime_prompts import json_prompt, search_prompt, state_task, write_json, write_program

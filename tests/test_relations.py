@@ -13,8 +13,8 @@ from searcheval.tasks.graphs import make_task
 from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.prompts import build_prompt, write_scratchpad
 from searcheval.tasks.scoring import score
-from searcheval.traversal.relation_labels import RELATIONS, Scene, surface_examples, true_relations
-from searcheval.traversal.relation_measures import (
+from searcheval.traversal.measures.relation_labels import RELATIONS, Scene, surface_examples, true_relations
+from searcheval.traversal.measures.relation_measures import (
     Cosines,
     Reading,
     attention_products,

@@ -14,9 +14,10 @@ from searcheval.model.programs import drive
 from searcheval.model.run import open_run
 from searcheval.stats.estimates import Estimate
 from searcheval.tasks.graphs import make_task
-from searcheval.tasks.parser import parse
+from searcheval.tasks.parsing.parser import parse
 from searcheval.tasks.task import Task
-from searcheval.traversal.aids import (
+from searcheval.traversal.effects import UNTREATED
+from searcheval.traversal.interventions.external_aids import (
     AIDS,
     CLOSED_LOOP,
     OTHER_TOKENS,
@@ -30,7 +31,6 @@ from searcheval.traversal.aids import (
     walk_ending,
     walk_scores,
 )
-from searcheval.traversal.effects import UNTREATED
 from searcheval.traversal.remedies import outcomes, remedies_finding, remedies_study
 from searcheval.traversal.trials import attempts, make_trial, trials
 

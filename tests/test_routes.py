@@ -7,8 +7,8 @@ from tiny import make_network
 
 from searcheval.model.capture import Read, capture, keep
 from searcheval.model.edits import floor_attention, onward
-from searcheval.model.engine import Ask, Engine
-from searcheval.model.tree import Tree
+from searcheval.model.engine.kv_tree import Tree
+from searcheval.model.engine.routes import Ask, Engine
 
 pytestmark = pytest.mark.filterwarnings("ignore:this model cannot share a cache")
 IDS = tuple(np.random.default_rng(0).integers(5, 400, 330).tolist())
@@ -53,7 +53,9 @@ def test_a_window_that_the_architecture_ignores_is_ignored(tokenizer, stray, dty
 
 
 def test_a_window_longer_than_the_trial_is_still_tried(tokenizer, monkeypatch):
-    monkeypatch.setattr("searcheval.model.passes.layer_windows", lambda config: [None] * config.num_hidden_layers)
+    monkeypatch.setattr(
+        "searcheval.model.engine.passes.layer_windows", lambda config: [None] * config.num_hidden_layers
+    )
     network = make_network("phi3", tokenizer, sliding_window=50)
     engine = Engine(network)
     assert largest_error(engine, network) < 1e-4 and engine.config.sliding_window == 50

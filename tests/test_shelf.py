@@ -10,11 +10,11 @@ from transformers import LlamaConfig
 
 from searcheval.model.capture import Read
 from searcheval.model.edits import add_vector, onward
-from searcheval.model.engine import Ask
+from searcheval.model.engine.prefix_cache import Shelf, shelf_tokens
+from searcheval.model.engine.routes import Ask
 from searcheval.model.measures import stored
 from searcheval.model.models import wrap_model
 from searcheval.model.programs import drive, observe
-from searcheval.model.shelf import Shelf, shelf_tokens
 from searcheval.store.results import Store
 
 
@@ -130,7 +130,7 @@ def test_the_shelf_goes_before_a_single_trial_is_refused(model, tmp_path):
 def test_the_shelf_takes_a_sixteenth_of_a_small_machine(monkeypatch):
     config = LlamaConfig(hidden_size=512, num_hidden_layers=3, num_attention_heads=8, num_key_value_heads=2)
     token = 3 * 2 * (2 * 64) * 4  # layers, keys and values, their width, and bytes
-    monkeypatch.setattr("searcheval.model.shelf.memory", lambda _: (0, 16 * 500 * token))
+    monkeypatch.setattr("searcheval.model.engine.prefix_cache.memory", lambda _: (0, 16 * 500 * token))
     assert shelf_tokens(config, torch.float32, torch.device("cpu")) == 500
 
 

@@ -20,7 +20,7 @@ from tiny import make_network
 from transformers.models.llama import modeling_llama
 
 from searcheval.errors import InputError
-from searcheval.model.engine import Ask
+from searcheval.model.engine.routes import Ask
 from searcheval.model.measures import stored
 from searcheval.model.models import load_model, wrap_model
 from searcheval.model.run import open_run
@@ -230,7 +230,7 @@ def test_another_version_of_a_library_is_another_key(tiny_model, store, monkeypa
 
 def test_keys_are_the_same_in_every_process():
     code = (
-        "from searcheval.dags.fitting import _train; from searcheval.model import measures, models, modes;"
+        "from searcheval.dags.measures.fitting import _train; from searcheval.model import measures, models, modes;"
         "from searcheval.store.fingerprint import fingerprint;"
         "print(measures.result_keys(models.load_model('control'), modes.free, [0]), fingerprint(_train))"
     )

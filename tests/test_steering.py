@@ -14,11 +14,7 @@ from searcheval.model.run import open_run
 from searcheval.stats.verdicts import judge
 from searcheval.tasks.planner import optimal_paths
 from searcheval.traversal import steering
-from searcheval.traversal.observations import observations, replays_at
-from searcheval.traversal.planted.steering import planted_steps
-from searcheval.traversal.relation_labels import RELATIONS
-from searcheval.traversal.relation_measures import measure_relations, readings
-from searcheval.traversal.steers import (
+from searcheval.traversal.interventions.steering_vectors import (
     Push,
     Steering,
     best_scale,
@@ -29,6 +25,10 @@ from searcheval.traversal.steers import (
     spread_steps,
     steered_trial,
 )
+from searcheval.traversal.measures.observations import observations, replays_at
+from searcheval.traversal.measures.relation_labels import RELATIONS
+from searcheval.traversal.measures.relation_measures import measure_relations, readings
+from searcheval.traversal.planted.steering import planted_steps
 from searcheval.traversal.trials import trials
 
 

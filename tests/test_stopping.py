@@ -16,12 +16,13 @@ import pytest
 
 from searcheval.errors import InputError
 from searcheval.store.folder import RunFolder
-from searcheval.study import book, cli
 from searcheval.study.chapters import INDEX, execute, verdict_lines
+from searcheval.study.cli import app as cli
 from searcheval.study.collection import reference_folder
-from searcheval.study.editions import executed
-from searcheval.study.export import export_figures
 from searcheval.study.kernel import shared_kernel
+from searcheval.study.publish import book
+from searcheval.study.publish.export import export_figures
+from searcheval.study.publish.from_tables import executed
 
 PROGRAM = Path(sys.executable).with_name("searcheval")
 SMALL = ["--model", "control", "--profile", "smoke", "--topology", "line", "--chapters", "rsa", "--no-render"]

@@ -5,8 +5,8 @@ from datetime import datetime
 import pytest
 from tiny import CHAT, make_network, make_tokenizer
 
-from searcheval.dags.answering import answer_table
-from searcheval.dags.fitting import run_splits
+from searcheval.dags.measures.answering import answer_table
+from searcheval.dags.measures.fitting import run_splits
 from searcheval.model.models import load_model, wrap_model
 from searcheval.model.modes import answer_start
 from searcheval.model.run import Run, open_run

@@ -23,7 +23,7 @@ from searcheval.store.folder import RunFolder
 from searcheval.store.results import About, Store
 from searcheval.store.upkeep import inventory, prunable
 from searcheval.study.chapters import executed_notebook
-from searcheval.study.editions import executed
+from searcheval.study.publish.from_tables import executed
 from searcheval.study.verify import recorded_settings, result_difference, verify
 from searcheval.traversal import behaviour, rsa
 

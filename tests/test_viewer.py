@@ -12,8 +12,8 @@ from searcheval.errors import InputError
 from searcheval.model.models import CONTROL_FOLDER
 from searcheval.model.run import open_run
 from searcheval.study.playground import playground
-from searcheval.traversal.experiments import EDITS, Treatment, experiment, nth_trial
-from searcheval.traversal.looks import look_tables
+from searcheval.traversal.interventions.playground_trial import EDITS, Treatment, experiment, nth_trial
+from searcheval.traversal.reports.viewer_data import look_tables
 from searcheval.traversal.trials import Attempt, attempts
 from searcheval.views.viewer import viewer_data
 

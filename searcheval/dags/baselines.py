@@ -5,18 +5,24 @@
 # %% auto #0
 __all__ = ['PAPERS_BASELINES', 'CHAPTER', 'baselines_study', 'baselines_finding', 'baselines_cost']
 
-# %% ../../nbs/dags/baselines.ipynb #ba05e430
+# %% ../../nbs/dags/baselines.ipynb #32ad0d58
 import pandas as pd
 
 from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, Claim
 from ..contents.costs import Sizes, Stage
-from .drawing import listed, shortcut_warning, stated
-from .examples import on_example
-from .fitting import CONDITIONS, data_table, fit, reads_proofs, run_splits
+from searcheval.dags.measures.baseline_scores import (
+    against_baselines,
+    leads,
+    method_scores,
+    method_summary,
+    verbatim_depths,
+)
 from .measures.costs import proof_count, states_cost
-from .rivals import against_baselines, leads, method_scores, method_summary, verbatim_depths
-from .scores import METRICS, by_layer, chance
+from .measures.drawing import listed, shortcut_warning, stated
+from .measures.examples import on_example
+from .measures.fitting import CONDITIONS, data_table, fit, reads_proofs, run_splits
+from .measures.scores import METRICS, by_layer, chance
 from ..model.run import Run
 from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge

@@ -6,7 +6,7 @@
 __all__ = ['SCORES', 'OUTCOMES', 'READINGS', 'LINK', 'CHAPTER', 'mean_over_layers', 'correct_against', 'correctness_evidence',
            'correctness_study', 'correctness_finding', 'correctness_cost']
 
-# %% ../../nbs/dags/correctness.ipynb #053c8964
+# %% ../../nbs/dags/correctness.ipynb #c418e690
 from dataclasses import replace
 
 import pandas as pd
@@ -14,11 +14,11 @@ import pandas as pd
 from ..contents.chapter import DAGS, Chapter, Setting
 from ..contents.claims import READS_PROOFS, Claim
 from ..contents.costs import Sizes, Stage
-from .answering import PROMPT, STRATA, adjusted_slope, answer_table
-from .examples import on_example, shown_splits
-from .fitting import Fitted, data_table, fit, reads_proofs, run_splits
+from .measures.answering import PROMPT, STRATA, adjusted_slope, answer_table
 from .measures.costs import scoring_cost, states_cost
-from .scores import chance, estimate_table
+from .measures.examples import on_example, shown_splits
+from .measures.fitting import Fitted, data_table, fit, reads_proofs, run_splits
+from .measures.scores import chance, estimate_table
 from ..model.run import Run
 from ..stats.estimates import Estimate, summarize
 from ..stats.preconditions import fact_table

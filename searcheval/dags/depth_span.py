@@ -6,15 +6,18 @@
 __all__ = ['FITTED', 'UNSHRUNK', 'RAW', 'STRETCHED', 'BALANCED', 'CHAPTER', 'emergence_tables', 'pair_table', 'depth_span_study',
            'headline', 'depth_span_finding']
 
-# %% ../../nbs/dags/depth_span.ipynb #5c6e7358
+# %% ../../nbs/dags/depth_span.ipynb #d73addbe
 from dataclasses import replace
 
 import pandas as pd
 
 from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, REAL_DATA, Claim
-from .drawing import stated
-from searcheval.dags.emergence import (
+from .measures.costs import scoring_cost, states_cost
+from .measures.drawing import stated
+from .measures.examples import on_example
+from .measures.fitting import Fitted, as_depths, data_table, every_proof, fit, reads_proofs, run_splits
+from searcheval.dags.measures.peak_layers import (
     depth_errors,
     first_near_peak,
     layer_table,
@@ -25,17 +28,14 @@ from searcheval.dags.emergence import (
     spans,
     trend,
 )
-from .examples import on_example
-from .fitting import Fitted, as_depths, data_table, every_proof, fit, reads_proofs, run_splits
-from .measures.costs import scoring_cost, states_cost
-from .scores import estimate_table
+from .measures.scores import estimate_table
 from ..model.run import Run
 from ..stats.alignment import pairs
 from ..stats.estimates import Estimate, estimate_rate
 from ..stats.preconditions import Fact, fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
-from ..tasks.proof_sets import Splits
+from ..tasks.proofs.proof_sets import Splits
 from ..views.prose import pick
 
 # %% ../../nbs/dags/depth_span.ipynb #19c707dc

@@ -6,7 +6,7 @@
 __all__ = ['POSITION', 'SHARED', 'UNTRAINED_FROM', 'PEAK', 'CHAPTER', 'run_problems', 'position_reading', 'shared_numbers',
            'surface_scores', 'gsm8k_study', 'gsm8k_finding', 'gsm8k_cost']
 
-# %% ../../nbs/dags/gsm8k.ipynb #c47f9294
+# %% ../../nbs/dags/gsm8k.ipynb #046f8edf
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -16,12 +16,12 @@ import pandas as pd
 from ..contents.chapter import DAGS, Chapter, Setting
 from ..contents.claims import READS_PROOFS, REAL_DATA, Claim
 from ..contents.costs import Sizes, Stage
-from .drawing import example_proof, example_tables, listed, shortcut_warning
-from .examples import shown_splits
-from .fitting import Fitted, data_table, every_proof, fit, reads_proofs
-from .labelling import Labeller
-from .rivals import COMPARED, leads, method_scores, method_summary
-from searcheval.dags.scores import (
+from .measures.baseline_scores import COMPARED, leads, method_scores, method_summary
+from .measures.drawing import example_proof, example_tables, listed, shortcut_warning
+from .measures.examples import shown_splits
+from .measures.fitting import Fitted, data_table, every_proof, fit, reads_proofs
+from .measures.labelling import Labeller
+from searcheval.dags.measures.scores import (
     METRICS,
     average_precision,
     by_layer,
@@ -31,7 +31,7 @@ from searcheval.dags.scores import (
     reading_scores,
     score_table,
 )
-from .training import Reading
+from .measures.training import Reading
 from ..errors import InputError
 from ..model.run import Run
 from ..stats.alignment import pairs
@@ -39,9 +39,9 @@ from ..stats.preconditions import Fact, fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..store.settings import Settings
-from ..tasks.dag import Proof
-from ..tasks.proof_sets import Splits, problem_splits
-from ..tasks.word_problems import numbers_in
+from ..tasks.proofs.dag import Proof
+from ..tasks.proofs.proof_sets import Splits, problem_splits
+from ..tasks.proofs.word_problems import numbers_in
 from ..views.prose import number, pick, with_interval
 
 # %% ../../nbs/dags/gsm8k.ipynb #e5677462

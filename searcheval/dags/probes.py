@@ -6,7 +6,7 @@
 __all__ = ['OBJECTIVES', 'PEAK', 'CHAPTER', 'objective_scores', 'against_classifier', 'probes_study', 'probes_finding',
            'probes_cost']
 
-# %% ../../nbs/dags/probes.ipynb #842a0c78
+# %% ../../nbs/dags/probes.ipynb #0260131e
 from dataclasses import replace
 
 import pandas as pd
@@ -14,13 +14,12 @@ import pandas as pd
 from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, Claim
 from ..contents.costs import Sizes, Stage
-from .drawing import example_tables, shortcut_warning, stated
-from .examples import shown_splits
-from .fitting import Fitted, data_table, fit, reads_proofs, run_splits
+from .measures.baseline_scores import leads, method_scores, method_summary
 from .measures.costs import states_cost
-from .rivals import leads, method_scores, method_summary
-from .saved import PROBES_FILE, save_probes
-from searcheval.dags.scores import (
+from .measures.drawing import example_tables, shortcut_warning, stated
+from .measures.examples import shown_splits
+from .measures.fitting import Fitted, data_table, fit, reads_proofs, run_splits
+from searcheval.dags.measures.scores import (
     METRICS,
     by_layer,
     chance,
@@ -30,6 +29,7 @@ from searcheval.dags.scores import (
     middle_against_ends,
     score_table,
 )
+from .saved import PROBES_FILE, save_probes
 from ..model.run import Run
 from ..stats.estimates import Estimate, estimate_mean
 from ..stats.preconditions import fact_table

@@ -6,7 +6,7 @@
 __all__ = ['PEAK', 'CHAPTER', 'Rebuilt', 'rebuild_all', 'from_order', 'reconstruction_evidence', 'reconstruction_study',
            'reconstruction_finding']
 
-# %% ../../nbs/dags/reconstruction.ipynb #90953148
+# %% ../../nbs/dags/reconstruction.ipynb #b09521b0
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -17,21 +17,21 @@ from scipy.stats import rankdata
 
 from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, Claim
-from .drawing import proof_tables, shortcut_warning, stated
-from .examples import on_example
-from .fitting import Fitted, data_table, fit, reads_proofs, run_splits
+from .measures.baseline_scores import leads, method_summary, verbatim_depths
 from .measures.costs import scoring_cost, states_cost
-from .rebuilding import EDGE_SCORES, GRID, grid_scores, mean_f1, rebuild
-from .rivals import leads, method_summary, verbatim_depths
-from .scores import by_layer, estimate_table, layer_means, middle_against_ends, score_table
-from .training import Reading
+from .measures.drawing import proof_tables, shortcut_warning, stated
+from .measures.examples import on_example
+from .measures.fitting import Fitted, data_table, fit, reads_proofs, run_splits
+from .measures.rebuilding import EDGE_SCORES, GRID, grid_scores, mean_f1, rebuild
+from .measures.scores import by_layer, estimate_table, layer_means, middle_against_ends, score_table
+from .measures.training import Reading
 from ..model.run import Run
 from ..stats.alignment import pairs
 from ..stats.estimates import Estimate, estimate_mean, summarize
 from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
-from ..tasks.proof_sets import Splits
+from ..tasks.proofs.proof_sets import Splits
 from ..views.prose import number, pick
 
 # %% ../../nbs/dags/reconstruction.ipynb #92eb39bf

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PROBES_FORMAT', 'PROBES_FILE', 'save_probes', 'SavedProbes', 'load_probes']
 
-# %% ../../nbs/dags/saved.ipynb #ad09eab7
+# %% ../../nbs/dags/saved.ipynb #24641ee7
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -18,16 +18,16 @@ from jaxtyping import Float
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from .fitting import Fitted, as_depths
-from .rebuilding import GRID, mean_f1, rebuild
-from .states import context, statement_states
-from .training import Probes, read
+from .measures.fitting import Fitted, as_depths
+from .measures.rebuilding import GRID, mean_f1, rebuild
+from .measures.states import context, statement_states
+from .measures.training import Probes, read
 from ..errors import InputError
 from ..model.models import Model, load_model
 from ..model.programs import drive
 from ..stats.alignment import pairs
 from ..store.results import write_atomically
-from ..tasks.dag import NODE_LIMIT
+from ..tasks.proofs.dag import NODE_LIMIT
 
 # %% ../../nbs/dags/saved.ipynb #30634c7e
 PROBES_FORMAT = 1

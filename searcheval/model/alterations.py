@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['tensor_bytes', 'attributes_digest', 'code_homes', 'is_patched', 'runs_own_code', 'code_versions', 'Held']
 
-# %% ../../nbs/model/alterations.ipynb #520878c5
+# %% ../../nbs/model/alterations.ipynb #4bb2b841
 import hashlib
 import inspect
 import sys
@@ -19,7 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from .passes import plain_pass
+from .engine.passes import plain_pass
 from .weights import is_hooked, shared_copy
 from ..store.fingerprint import fingerprint, is_library, library_version
 

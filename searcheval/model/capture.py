@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Reducer', 'keep', 'Read', 'Captured', 'capture_all', 'capture']
 
-# %% ../../nbs/model/capture.ipynb #52623593
+# %% ../../nbs/model/capture.ipynb #7c0abfe5
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,11 +16,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from .edits import SITES, Edits
-from .engine import Engine, Reads, require_finite
-from .hooks import Hook, by_position, hook_name
-from .passes import Piece
+from .engine.hooks import Hook, by_position, hook_name
+from .engine.kv_tree import Tree
+from .engine.passes import Piece
+from .engine.routes import Engine, Reads, require_finite
 from .tokens import Ids
-from .tree import Tree
 
 # %% ../../nbs/model/capture.ipynb #02e9bbae
 Reducer = Callable[[Tensor], Tensor]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Check', 'check_model']
 
-# %% ../../nbs/model/check.ipynb #d49c7f6b
+# %% ../../nbs/model/check.ipynb #2c8bcd18
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,11 +17,11 @@ from torch import Tensor
 from ..errors import InputError
 from .capture import Captured, Read, keep
 from .edits import Edit, ablate_heads, floor_attention, onward
-from .engine import Ask, relative_error
+from .engine.kv_tree import Tree
+from .engine.routes import Ask, relative_error
 from .models import Model
 from .programs import Program, drive
 from .tokens import Ids
-from .tree import Tree
 from ..tasks.graphs import make_task
 from ..tasks.prompts import build_prompt, step_opening
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['draft', 'write', 'choose', 'likelihoods']
 
-# %% ../../nbs/model/decoding.ipynb #f04b10ac
+# %% ../../nbs/model/decoding.ipynb #4b417f91
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Float
 
 from ..errors import InputError
-from .engine import Ask
+from .engine.routes import Ask
 from .models import Model
 from .programs import Program
 from .tokens import Ids, Tokens, shared_length

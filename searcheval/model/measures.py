@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Job', 'Measure', 'model_key', 'result_keys', 'cache_bytes', 'default_batch_size', 'stored']
 
-# %% ../../nbs/model/measures.ipynb #b6df0715
+# %% ../../nbs/model/measures.ipynb #18300e75
 import time
 import warnings
 from collections import deque
@@ -18,9 +18,9 @@ import torch
 from tqdm import tqdm
 
 from ..errors import InputError
+from .engine.prefix_cache import Shelf, token_bytes
 from .models import Model
 from .programs import Program, drive
-from .shelf import Shelf, token_bytes
 from .tokens import Tokenizer
 from .weights import is_out_of_memory, memory
 from ..store.fingerprint import Unkeyable, key_maker

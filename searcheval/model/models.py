@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #d8ad9e50
+# %% ../../nbs/model/models.ipynb #c4bf5d91
 import copy
 import hashlib
 import json
@@ -27,8 +27,8 @@ from transformers.utils import cached_file
 
 from ..errors import InputError
 from .alterations import Held, code_homes, code_versions, is_patched, runs_own_code, tensor_bytes
-from .engine import Engine
-from .shelf import Shelf, shelf_tokens
+from .engine.prefix_cache import Shelf, shelf_tokens
+from .engine.routes import Engine
 from .tokens import Tokenizer
 from .weights import check_fits, memory, pick_device, pick_dtype
 from ..store.fingerprint import Unkeyable, fingerprint, library_version

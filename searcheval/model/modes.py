@@ -7,7 +7,7 @@ __all__ = ['ROOM_FOR_FORKS', 'Walk', 'answer_start', 'result_tokens', 'on_course
            'pick_list', 'guided', 'correct_context', 'label_scores', 'replay_frontier', 'replay_next', 'replay_step',
            'replay_contexts', 'replay']
 
-# %% ../../nbs/model/modes.ipynb #69be6890
+# %% ../../nbs/model/modes.ipynb #80b79c97
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from .models import Model
 from .programs import Program, together
 from .tokens import THOUGHT_TAGS, Prompt, Tokens
 from ..store.results import Result
-from ..tasks.parser import parse
+from ..tasks.parsing.parser import parse
 from ..tasks.prompts import NONE, STEP_END, step_opening, write_scratchpad
 from ..tasks.scoring import Score, score
 from ..tasks.task import Task

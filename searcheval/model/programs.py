@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['T', 'Program', 'observe', 'together', 'edited', 'drive']
 
-# %% ../../nbs/model/programs.ipynb #744d9c0e
+# %% ../../nbs/model/programs.ipynb #7c42c237
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 from ..errors import InputError
 from .capture import Captured, Read, capture_all
 from .edits import Edit
-from .engine import Ask
+from .engine.kv_tree import Tree
+from .engine.prefix_cache import Shelf
+from .engine.routes import Ask
 from .models import Model
-from .shelf import Shelf
 from .tokens import Ids
-from .tree import Tree
 
 # %% ../../nbs/model/programs.ipynb #229f10d5
 T = TypeVar("T")

@@ -6,7 +6,7 @@
 __all__ = ['pick_device', 'pick_dtype', 'memory', 'check_fits', 'keep_freed_memory', 'is_out_of_memory', 'find_blocks',
            'is_hooked', 'shared_copy', 'can_pack', 'pack_linears']
 
-# %% ../../nbs/model/weights.ipynb #48b9b06f
+# %% ../../nbs/model/weights.ipynb #925b9b62
 import copy
 import platform
 from contextlib import suppress
@@ -17,7 +17,7 @@ import psutil
 import torch
 
 from ..errors import InputError, one_of
-from .products import laid_out
+from .engine.packed_linear import laid_out
 
 # %% ../../nbs/model/weights.ipynb #8827989e
 def pick_device(name: str = "auto") -> torch.device:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['recorded_value', 'same_setting']
 
-# %% ../../nbs/store/digests.ipynb #a3f09208
+# %% ../../nbs/store/digests.ipynb #d7b09dda
 import hashlib
 import re
 import time
@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..tasks.proof_files import files_in
+from ..tasks.proofs.proof_files import files_in
 
-# %% ../../nbs/store/digests.ipynb #4b66588c
+# %% ../../nbs/store/digests.ipynb #1e2c8732
 def recorded_value(value: Any) -> Any:
     if isinstance(value, tuple):
         return [recorded_value(item) for item in value]

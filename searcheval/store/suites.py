@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LABELS_COULD_PASS', 'graph_study', 'suite_tasks', 'graph_file', 'graph_note', 'labels_recur', 'fresh_labels']
 
-# %% ../../nbs/store/suites.ipynb #5586bd4c
+# %% ../../nbs/store/suites.ipynb #550e055f
 import hashlib
 import unicodedata
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from ..stats.preconditions import Fact
 from ..stats.verdicts import MIN_GRAPHS
 from .results import write_atomically
 from .settings import Settings
+from ..tasks.formats.graph_listing import shown
 from ..tasks.graph_files import NETWORKX_FILE, GraphFile, as_json, first_edges, headline
-from ..tasks.graph_listing import shown
 from ..tasks.own_graph import GraphStudy, own_suite, plan_pairs
 from ..tasks.planner import optimal_paths
 from ..tasks.suites import make_suite

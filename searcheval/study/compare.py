@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['model_table', 'ahead', 'headline_rows', 'with_readout', 'headlines', 'across_finding']
 
-# %% ../../nbs/study/compare.ipynb #a2025694
+# %% ../../nbs/study/compare.ipynb #db8a26b1
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,9 +14,9 @@ import pandas as pd
 from ..contents.registry import all_claims
 from ..stats.verdicts import NOT_MEASURABLE, SUPPORTED
 from ..store.folder import Tables
-from .across import PROBES
 from .collection import Member, by_size, stacked
-from ..traversal.readout_tables import map_found
+from .cross_model import PROBES
+from ..traversal.reports.readout_tables import map_found
 from ..views.prose import count, literal
 
 # %% ../../nbs/study/compare.ipynb #f6e304e2

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ACROSS', 'findings', 'write_findings', 'at_a_glance']
 
-# %% ../../nbs/study/findings.ipynb #71c24b3e
+# %% ../../nbs/study/findings.ipynb #6e3ba579
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,9 @@ import pandas as pd
 from ..contents.registry import all_claims
 from ..stats.verdicts import NOT_MEASURABLE
 from ..store.results import write_atomically
-from .across import across_tables, matched
 from .collection import Member, by_size, find_runs
-from ..traversal.readout_tables import at_best
+from .cross_model import across_tables, matched
+from ..traversal.reports.readout_tables import at_best
 from ..views.prose import number, pick
 
 # %% ../../nbs/study/findings.ipynb #22550f9e

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['PAPERS_OWN', 'answer', 'tally', 'standing', 'show_standing', 'show_key', 'links', 'provenance']
 
-# %% ../../nbs/index.ipynb #1d3321e0
+# %% ../../nbs/index.ipynb #81e42727
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 from ..contents.registry import chapters, page_of
 from ..store.folder import RunFolder
 from .chapters import executed_notebook
-from ..traversal.readout_tables import plain_finding
+from ..traversal.reports.readout_tables import plain_finding
 from ..views.prose import count, literal, number, pick, say, size_cuts
 
 # %% ../../nbs/index.ipynb #a748aa45

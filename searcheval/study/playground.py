@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['play', 'playground']
 
-# %% ../../nbs/playground.ipynb #1fa98490
+# %% ../../nbs/playground.ipynb #43d422c9
 from typing import Any
 
 import ipywidgets as widgets
@@ -15,7 +15,7 @@ from ..model.models import CONTROL
 from ..model.run import Run, open_run
 from ..store.settings import load_settings
 from ..tasks.graphs import FAMILIES
-from ..traversal.experiments import EDITS, Treatment, experiment, nth_trial, what_changed
+from ..traversal.interventions.playground_trial import EDITS, Treatment, experiment, nth_trial, what_changed
 from ..views.prose import literal, say, show_table
 from ..views.viewer import show_viewer
 

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['CHOICE_INSTRUCTIONS', 'CHOICE_QUESTION', 'CHOICE_CUE', 'choice_prompt', 'read_choice']
 
-# %% ../../nbs/tasks/choices.ipynb #49ecb15e
+# %% ../../nbs/tasks/choices.ipynb #1bea2229
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .answers import final_answer
 from .candidates import Candidate
-from .parser import without_thinking
+from .parsing.answers import final_answer
+from .parsing.parser import without_thinking
 from .planner import Path
 from .prompts import PHRASINGS, Text, ask, describe_graph, join
 from .task import Task

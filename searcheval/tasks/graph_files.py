@@ -6,7 +6,7 @@
 __all__ = ['NETWORKX_FILE', 'FORMATS', 'GraphFile', 'read_graph', 'as_json', 'summary', 'headline', 'first_edges',
            'describe_file']
 
-# %% ../../nbs/tasks/graph_files.ipynb #bec7f42e
+# %% ../../nbs/tasks/graph_files.ipynb #94cea779
 import json
 import re
 import unicodedata
@@ -24,12 +24,20 @@ import networkx as nx
 
 from ..errors import InputError, one_of
 from .files import SIZE_LIMIT, as_text, file_name, read_bytes
-from .graph_headers import end_columns
-from .graph_json import read_json
-from .graph_listing import MAX_EDGES, Listing, check_size, read_weights, several, shown, weights_of
-from .graph_markup import read_dot, read_gml, read_xml
-from .graph_numbered import read_dimacs, read_matrix_market, read_pajek
-from .graph_tables import read_rows
+from .formats.graph_headers import end_columns
+from .formats.graph_json import read_json
+from searcheval.tasks.formats.graph_listing import (
+    MAX_EDGES,
+    Listing,
+    check_size,
+    read_weights,
+    several,
+    shown,
+    weights_of,
+)
+from .formats.graph_markup import read_dot, read_gml, read_xml
+from .formats.graph_numbered import read_dimacs, read_matrix_market, read_pajek
+from .formats.graph_tables import read_rows
 from .task import Edge, Task
 
 # %% ../../nbs/tasks/graph_files.ipynb #0ed59a33

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OWN_GRAPH', 'Queues', 'GraphStudy', 'plan_pairs', 'label_problem', 'own_suite']
 
-# %% ../../nbs/tasks/own_graph.ipynb #6ed45169
+# %% ../../nbs/tasks/own_graph.ipynb #b2a32cc3
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -17,8 +17,8 @@ from random import Random
 from rapidfuzz import process
 
 from ..errors import InputError, one_of
+from .formats.graph_listing import shown
 from .graph_files import GraphFile, read_graph
-from .graph_listing import shown
 from .graphs import NOUNS, disguise, reorder, with_objective
 from .pairs import Network, label_order
 from .planner import Path as Route

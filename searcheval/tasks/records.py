@@ -6,7 +6,7 @@
 __all__ = ['TEXT_LIMIT', 'FILE_LIMIT', 'task_from_record', 'Answer', 'answer_from_record', 'read_answers', 'score_answer',
            'score_record', 'score_file', 'score_table']
 
-# %% ../../nbs/tasks/records.ipynb #48d19dbe
+# %% ../../nbs/tasks/records.ipynb #d3e429f3
 import ast
 import json
 import math
@@ -21,10 +21,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..errors import InputError, one_of
-from .asked import task_in
 from .files import as_text, file_name, read_bytes
-from .logs import TEXT_KEYS, answers_in, archived_samples, logged_records, with_prompt
-from .record_files import Records, records_in
+from .formats.logs import TEXT_KEYS, answers_in, archived_samples, logged_records, with_prompt
+from .formats.prompt_tasks import task_in
+from .formats.record_files import Records, records_in
 from .scoring import Score, score
 from .task import OBJECTIVES, Edge, Task
 

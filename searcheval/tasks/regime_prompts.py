@@ -6,11 +6,11 @@
 __all__ = ['state_task', 'search_prompt', 'algorithm_prompt', 'write_json', 'write_path', 'direct_prompt', 'json_prompt',
            'program_prompt', 'write_program']
 
-# %% ../../nbs/tasks/regime_prompts.ipynb #fa84efdc
+# %% ../../nbs/tasks/regime_prompts.ipynb #8bd1a1db
 import json
 from collections.abc import Callable, Sequence
 
-from .expansions import write_search
+from .bfs_dfs import write_search
 from .planner import optimal_paths
 from .prompts import INSTRUCTIONS, PHRASINGS, ask, describe_graph, spare_labels, worked_example
 from .task import Task

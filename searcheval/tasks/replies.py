@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RULES', 'Reply', 'Mark', 'score_by', 'is_lost', 'code_blocks', 'program_is_whole', 'path_of', 'vote', 'mark']
 
-# %% ../../nbs/tasks/replies.ipynb #cc027b9d
+# %% ../../nbs/tasks/replies.ipynb #4301046b
 import re
 import textwrap
 from collections import Counter
@@ -13,10 +13,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from ..errors import one_of
-from .course import is_stuck, repeats_itself
-from .expansions import ORDERS, score_search
-from .labels import labels_of, read_list
-from .parser import parse, without_thinking
+from .bfs_dfs import ORDERS, score_search
+from .parsing.course import is_stuck, repeats_itself
+from .parsing.labels import labels_of, read_list
+from .parsing.parser import parse, without_thinking
 from .planner import Path
 from .sandbox import Execution, run_program
 from .scoring import Score, score, score_path

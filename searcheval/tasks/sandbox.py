@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LIMITS', 'Limits', 'Execution', 'run_program']
 
-# %% ../../nbs/tasks/sandbox.ipynb #e494facf
+# %% ../../nbs/tasks/sandbox.ipynb #5d4a2c86
 import builtins
 import re
 import warnings
@@ -17,7 +17,7 @@ from typing import Any
 from pydantic_monty import NOT_HANDLED, Monty, MontyCrashedError, MontyError, MontySession
 
 from ..errors import InputError
-from .dialect import exists, supplied_modules, translate
+from .sandbox_rewrite import exists, supplied_modules, translate
 
 # %% ../../nbs/tasks/sandbox.ipynb #a41f91ea
 @dataclass(frozen=True)

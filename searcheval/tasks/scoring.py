@@ -6,7 +6,7 @@
 __all__ = ['ERRORS', 'OUTCOMES', 'StepScore', 'Score', 'Walk', 'edit_distance', 'is_open_ended', 'score_trace', 'score',
            'score_path']
 
-# %% ../../nbs/tasks/scoring.ipynb #f88fa12c
+# %% ../../nbs/tasks/scoring.ipynb #42194ce7
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,7 +15,7 @@ from itertools import pairwise
 import networkx as nx
 from rapidfuzz.distance import Levenshtein
 
-from .parser import Step, Trace, parse
+from .parsing.parser import Step, Trace, parse
 from .planner import Path, optimal_paths
 from .task import Task
 

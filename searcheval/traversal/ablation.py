@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'first_by_effect', 'ablation_finding', 'specificity', 'ablation_cost']
 
-# %% ../../nbs/traversal/ablation.ipynb #22d47ffa
+# %% ../../nbs/traversal/ablation.ipynb #f9fca970
 import pandas as pd
 
 from ..contents.chapter import TRAVERSAL, Chapter, Setting
@@ -13,8 +13,6 @@ from ..contents.claims import READS_VISITED, REPLAY, Claim
 from ..contents.costs import Sizes, Stage
 from ..store.folder import Tables
 from ..store.settings import Settings
-from .ablation_evidence import RANDOM, RANKED
-from .ablation_tables import ablation_study
 from searcheval.traversal.measures.costs import (
     dev_frontier_cost,
     dev_observation_cost,
@@ -22,6 +20,8 @@ from searcheval.traversal.measures.costs import (
     statistics_cost,
     treated,
 )
+from .reports.ablation_evidence import RANDOM, RANKED
+from .reports.ablation_tables import ablation_study
 from ..views.prose import count, number, pick, with_interval
 
 # %% ../../nbs/traversal/ablation.ipynb #1f1f418e

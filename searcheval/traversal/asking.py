@@ -7,7 +7,7 @@ __all__ = ['Regime', 'TEMPERATURE', 'CHECK', 'SCRATCHPADS', 'PROGRAM', 'Question
            'few_shot_search', 'algorithm_conditioned', 'json_state', 'self_consistency', 'program_of_thought',
            'tree_of_thought', 'standard_regimes', 'replies', 'behaviour_replies']
 
-# %% ../../nbs/traversal/asking.ipynb #e2735395
+# %% ../../nbs/traversal/asking.ipynb #1287a217
 import re
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -26,9 +26,9 @@ from ..model.run import Run
 from ..model.tokens import Tokens
 from ..store.results import Result
 from ..store.settings import Settings
-from ..tasks.course import repeats_itself
-from ..tasks.expansions import write_search
-from ..tasks.parser import parse
+from ..tasks.bfs_dfs import write_search
+from ..tasks.parsing.course import repeats_itself
+from ..tasks.parsing.parser import parse
 from ..tasks.planner import optimal_paths
 from ..tasks.prompts import STEP_END, TEMPLATE, Text, build_prompt, write_scratchpad
 from searcheval.tasks.regime_prompts import (

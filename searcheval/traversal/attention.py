@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'attention_finding', 'where', 'against_dilution', 'attention_cost']
 
-# %% ../../nbs/traversal/attention.ipynb #05de2176
+# %% ../../nbs/traversal/attention.ipynb #a3e4a2e2
 import pandas as pd
 
 from ..contents.chapter import TRAVERSAL, Chapter, Planted
@@ -13,7 +13,6 @@ from ..contents.claims import GUIDED, PROVEN_TO_SUPPORT, REPLAY, Claim
 from ..contents.costs import Sizes, Stage
 from ..store.folder import Tables
 from ..store.settings import Settings
-from .attention_tables import attention_study
 from searcheval.traversal.measures.costs import (
     answer_factor,
     dev_observation_cost,
@@ -23,6 +22,7 @@ from searcheval.traversal.measures.costs import (
     statistics_cost,
 )
 from .planted.attention import PLANTED, simulate
+from .reports.attention_tables import attention_study
 from ..views.prose import number, pick, with_interval
 
 # %% ../../nbs/traversal/attention.ipynb #5b583d25

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'behaviour_study', 'behaviour_finding']
 
-# %% ../../nbs/traversal/behaviour.ipynb #ee4939a3
+# %% ../../nbs/traversal/behaviour.ipynb #54fb526c
 from dataclasses import asdict
 
 import pandas as pd
@@ -17,12 +17,12 @@ from ..stats.estimates import summarize
 from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
-from .competence import moves_freely, moves_in_replay
+from .measures.competence import moves_freely, moves_in_replay
 from .measures.costs import free_cost, guided_cost, replay_cost, statistics_cost
 from .measures.trace_scores import replay_row, trace_row, walker_table
-from .own_traces import file_finding, file_study
 from .planted.behaviour import PLANTED, simulate
 from .reports.behaviour_tables import behaviour_evidence, trace_tables
+from .reports.own_traces import file_finding, file_study
 from .trials import attempts, replayed_steps, trials
 from ..views.figures import edge_table
 from ..views.prose import count, number, pick, with_interval

@@ -6,7 +6,7 @@
 __all__ = ['CHAPTER', 'criteria_example', 'exploration_rows', 'sited_rows', 'graded_if_walking', 'criteria_study',
            'criteria_finding']
 
-# %% ../../nbs/traversal/criteria.ipynb #0d356408
+# %% ../../nbs/traversal/criteria.ipynb #fc5d8b1e
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -19,18 +19,7 @@ from ..stats.estimates import summarize
 from ..stats.preconditions import beats_chance, fact_table
 from ..stats.verdicts import NOT_MEASURABLE, judge
 from ..store.folder import Tables
-from .competence import moves_freely, moves_in_replay, moves_when_guided
-from .forks import AT_LABEL
-from searcheval.traversal.grades import (
-    MET,
-    NOT_MET,
-    PARTLY,
-    backtracking_rows,
-    criteria_evidence,
-    estimate,
-    grade_tables,
-    replay_rows,
-)
+from .measures.competence import moves_freely, moves_in_replay, moves_when_guided
 from searcheval.traversal.measures.costs import (
     dev_frontier_cost,
     dev_observation_cost,
@@ -40,9 +29,7 @@ from searcheval.traversal.measures.costs import (
     replay_cost,
     statistics_cost,
 )
-from .observations import LAST_STEP, kept_layers, observations, replays_at
-from .planted.criteria import PLANTED, simulate
-from searcheval.traversal.signatures import (
+from searcheval.traversal.measures.criteria_measures import (
     FRONTIER,
     Reading,
     exploration_signature,
@@ -50,6 +37,19 @@ from searcheval.traversal.signatures import (
     layout,
     read,
     visited_site,
+)
+from .measures.node_states import AT_LABEL
+from .measures.observations import LAST_STEP, kept_layers, observations, replays_at
+from .planted.criteria import PLANTED, simulate
+from searcheval.traversal.reports.criteria_grading import (
+    MET,
+    NOT_MET,
+    PARTLY,
+    backtracking_rows,
+    criteria_evidence,
+    estimate,
+    grade_tables,
+    replay_rows,
 )
 from .trials import Attempt, attempts, trials
 from ..views.figures import edge_table

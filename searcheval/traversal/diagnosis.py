@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'sign_table', 'treatment_sources', 'diagnosis_study', 'paragraphs', 'diagnosis_finding']
 
-# %% ../../nbs/traversal/diagnosis.ipynb #186d9753
+# %% ../../nbs/traversal/diagnosis.ipynb #7ce3822a
 import pandas as pd
 
 from ..contents.chapter import TRAVERSAL, Chapter
@@ -14,9 +14,18 @@ from ..model.run import Run, outside_training
 from ..stats.preconditions import fact_table
 from ..stats.verdicts import MIN_GRAPHS, judge
 from ..store.folder import Tables
-from .competence import moves_freely, moves_in_replay, moves_when_guided
 from .diagnosis_rule import UNTOLD, YES, diagnose_signs, gap_ruling, read_signs
-from searcheval.traversal.diagnosis_signs import (
+from .interventions.attention_patching import OWN, SHUFFLED
+from .interventions.steering_vectors import RANDOM, scale_name
+from .interventions.treatments import gain_evidence
+from .measures.competence import moves_freely, moves_in_replay, moves_when_guided
+from .measures.costs import map_cost, observation_cost, statistics_cost
+from .measures.failure_modes import mode_shares, modes_ruling
+from .measures.geometry import best_place
+from .measures.readout import lessons
+from .patching import patching_study
+from .reports.criteria_grading import ALL
+from searcheval.traversal.reports.diagnosis_signs import (
     Source,
     Sources,
     behaviour_sources,
@@ -26,19 +35,10 @@ from searcheval.traversal.diagnosis_signs import (
     map_sources,
     success_sources,
 )
-from .diagnosis_summary import summary
-from .failure_modes import mode_shares, modes_ruling
-from .grades import ALL
-from .measures.costs import map_cost, observation_cost, statistics_cost
-from .measures.geometry import best_place
-from .patches import OWN, SHUFFLED
-from .patching import patching_study
-from .readout import lessons
-from .readout_tables import plain_finding, readout_rows, readout_summary
+from .reports.diagnosis_summary import summary
+from .reports.readout_tables import plain_finding, readout_rows, readout_summary
+from .reports.walkthrough import walkthrough
 from .steering import steering_study
-from .steers import RANDOM, scale_name
-from .treatments import gain_evidence
-from .walkthrough import walkthrough
 from ..views.prose import literal
 
 

@@ -7,7 +7,7 @@ __all__ = ['CHAPTER', 'drift_example', 'estimate_row', 'sweep_row', 'read_trials
            'variant_sweep', 'crossing_rates', 'regression_tables', 'without_size', 'drift_claims', 'drift_tables',
            'late_crossings', 'drift_study', 'drift_finding']
 
-# %% ../../nbs/traversal/drift.ipynb #f031adbd
+# %% ../../nbs/traversal/drift.ipynb #6593ffad
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -21,12 +21,9 @@ from ..stats.estimates import Estimate, summarize
 from ..stats.preconditions import Fact, fact_table
 from ..stats.verdicts import ALPHA, CONTRADICTED, INCONCLUSIVE, MIN_GRAPHS, judge
 from ..store.folder import Tables
-from .competence import moves_when_guided
+from .measures.competence import moves_when_guided
 from .measures.costs import dev_observation_cost, observation_cost, statistics_cost
-from .observations import Observation, observations
-from .onsets import aucs, before_the_choice, coefficients, onset_evidence, onset_rows
-from .planted.drift import PLANTED, simulate
-from searcheval.traversal.precedence import (
+from searcheval.traversal.measures.drift_timing import (
     PAPER_THRESHOLD,
     PAPER_THRESHOLDS,
     QUANTILES,
@@ -44,6 +41,9 @@ from searcheval.traversal.precedence import (
     track,
     varies,
 )
+from .measures.error_onset import aucs, before_the_choice, coefficients, onset_evidence, onset_rows
+from .measures.observations import Observation, observations
+from .planted.drift import PLANTED, simulate
 from ..views.prose import count, number, pick, with_interval
 
 # %% ../../nbs/traversal/drift.ipynb #07805001

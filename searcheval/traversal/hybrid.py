@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'hybrid_study', 'hybrid_finding', 'hybrid_cost']
 
-# %% ../../nbs/traversal/hybrid.ipynb #b25d3a70
+# %% ../../nbs/traversal/hybrid.ipynb #e1c7cde2
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -21,7 +21,9 @@ from ..stats.estimates import summarize
 from ..store.folder import Tables
 from ..store.settings import Settings
 from ..tasks.candidates import KINDS, OFFERED
-from searcheval.traversal.ballots import (
+from .measures.costs import free_cost, statistics_cost, treated
+from .measures.model_choice import hybrid_trials, model_choices
+from searcheval.traversal.measures.path_choice import (
     ALL_KINDS,
     STATED,
     TEXT,
@@ -32,8 +34,6 @@ from searcheval.traversal.ballots import (
     rejection,
     verdict_reading,
 )
-from .measures.costs import free_cost, statistics_cost, treated
-from .measures.model_choice import hybrid_trials, model_choices
 from .measures.trace_scores import trace_row
 from .trials import attempts, tasks_of
 from ..views.figures import edge_table

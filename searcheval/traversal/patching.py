@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAPPED', 'CHAPTER', 'patching_evidence', 'mended_and_spoiled', 'patching_study', 'patching_finding', 'patching_cost']
 
-# %% ../../nbs/traversal/patching.ipynb #0cc3b04a
+# %% ../../nbs/traversal/patching.ipynb #83b68bff
 from functools import partial
 
 import pandas as pd
@@ -19,11 +19,8 @@ from ..stats.preconditions import fact_table
 from ..stats.verdicts import SUPPORTED, Evidence, judge
 from ..store.folder import Tables
 from ..store.settings import Settings
-from .competence import moves_in_replay
-from .counterfactuals import residual_table
 from .effects import UNTREATED, change_summary, changes, estimate_change
-from .measures.costs import replay_cost, statistics_cost, treated
-from searcheval.traversal.patches import (
+from searcheval.traversal.interventions.attention_patching import (
     ALIGNED,
     FORMS,
     LATE,
@@ -38,8 +35,18 @@ from searcheval.traversal.patches import (
     paper_blocks,
     patched_trial,
 )
+from .interventions.state_patching import residual_table
+from searcheval.traversal.interventions.treatments import (
+    change_table,
+    gain_evidence,
+    headroom,
+    step_table,
+    trace_table,
+    trial_seed,
+)
+from .measures.competence import moves_in_replay
+from .measures.costs import replay_cost, statistics_cost, treated
 from .planted.patching import PLANTED, simulate
-from .treatments import change_table, gain_evidence, headroom, step_table, trace_table, trial_seed
 from .trials import Trial, treated_trials
 from ..views.prose import number, pick, with_interval
 

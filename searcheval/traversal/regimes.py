@@ -6,7 +6,7 @@
 __all__ = ['BANDS', 'ZERO_SHOT', 'CHAPTER', 'regime_trials', 'trial_row', 'ask_in', 'bounded_rate', 'regimes_evidence',
            'regimes_study', 'regimes_finding', 'table_one', 'regimes_cost']
 
-# %% ../../nbs/traversal/regimes.ipynb #3ab9b56e
+# %% ../../nbs/traversal/regimes.ipynb #19df713f
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ from ..tasks.suites import band
 from ..tasks.walkers import baseline
 from .asking import PROGRAM, SCRATCHPADS, Regime, behaviour_replies, replies, standard_regimes
 from .measures.costs import answer_factor, free_cost, statistics_cost
-from .no_scratchpad import scratchpad_gain
+from .reports.no_scratchpad import scratchpad_gain
 from .trials import Trial, tasks_of, trials
 from ..views.figures import edge_table
 from ..views.prose import count, literal, number, pick, with_interval

@@ -6,7 +6,7 @@
 __all__ = ['NAMES', 'CHAPTER', 'relations_example', 'vector_table', 'relation_vector', 'view_table', 'draw_view', 'probe_facts',
            'relations_study', 'readable', 'relations_finding']
 
-# %% ../../nbs/traversal/relations.ipynb #25c958d4
+# %% ../../nbs/traversal/relations.ipynb #1fcb2f1d
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import combinations, groupby, islice
@@ -34,8 +34,7 @@ from ..stats.preconditions import Fact, beats_chance, fact_table
 from ..stats.verdicts import SUPPORTED, judge
 from ..store.folder import Tables
 from ..store.suites import LABELS_COULD_PASS, fresh_labels
-from .competence import moves_when_guided
-from .forks import AT_LABEL, SITES
+from .measures.competence import moves_when_guided
 from searcheval.traversal.measures.costs import (
     dev_frontier_cost,
     dev_observation_cost,
@@ -43,10 +42,10 @@ from searcheval.traversal.measures.costs import (
     observation_cost,
     statistics_cost,
 )
-from .observations import Observation, kept_layers, observations, replays_at
-from .planted.relations import PLANTED, simulate
-from .relation_labels import OF_PAIRS, RELATIONS, true_relations
-from searcheval.traversal.relation_measures import (
+from .measures.node_states import AT_LABEL, SITES
+from .measures.observations import Observation, kept_layers, observations, replays_at
+from .measures.relation_labels import OF_PAIRS, RELATIONS, true_relations
+from searcheval.traversal.measures.relation_measures import (
     Cosines,
     Findings,
     at_best_sites,
@@ -60,6 +59,7 @@ from searcheval.traversal.relation_measures import (
     success_evidence,
     surface_scores,
 )
+from .planted.relations import PLANTED, simulate
 from .trials import attempts, trials
 from ..views.figures import GREY, THEME, edge_table
 from ..views.prose import number, pick, with_interval

@@ -6,7 +6,7 @@
 __all__ = ['FORCING', 'SMALLEST_EFFECT', 'Comparisons', 'FLOORS', 'CHAPTER', 'compare_aids', 'outcomes', 'forced_table',
            'remedies_study', 'remedies_finding', 'remedies_cost']
 
-# %% ../../nbs/traversal/remedies.ipynb #bbaacfe2
+# %% ../../nbs/traversal/remedies.ipynb #4b81563f
 from collections.abc import Sequence
 from math import ceil, isnan, nan
 from typing import Any
@@ -21,7 +21,8 @@ from ..stats.verdicts import ALPHA, MIN_GRAPHS, holm
 from ..store.folder import Tables
 from ..store.results import Result
 from ..store.settings import Settings
-from searcheval.traversal.aids import (
+from .effects import UNTREATED, case_rows, change_summary, changes, estimate_change
+from searcheval.traversal.interventions.external_aids import (
     AIDS,
     CLOSED_LOOP,
     OTHER_TOKENS,
@@ -34,7 +35,6 @@ from searcheval.traversal.aids import (
     late_steps,
     walk_scores,
 )
-from .effects import UNTREATED, case_rows, change_summary, changes, estimate_change
 from .measures.costs import statistics_cost, treated
 from .trials import Trial, treated_trials
 from ..views.figures import edge_table

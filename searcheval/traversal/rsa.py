@@ -8,7 +8,7 @@ __all__ = ['FORMS', 'CHAPTER', 'rsa_example', 'planted_geometry', 'permuted_mean
            'swap_alignments', 'swap_table', 'step_rsa', 'rsa_evidence', 'rsa_claims', 'rsa_study', 'by_sites',
            'rsa_finding', 'rsa_cost']
 
-# %% ../../nbs/traversal/rsa.ipynb #22716422
+# %% ../../nbs/traversal/rsa.ipynb #5599952a
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -40,11 +40,11 @@ from ..store.settings import Settings
 from ..store.suites import fresh_labels
 from ..tasks.graphs import NOUNS, make_labels, reorder, swap_edges
 from ..tasks.task import Task, distances, relabel
-from .forks import AT_LABEL, SITES, shared_sentences
 from .measures.costs import free_cost, guided_cost, map_cost, statistics_cost, treated
 from .measures.geometry import Geometry, alignment_table, best_place, geometries, surface_confounds
+from .measures.node_states import AT_LABEL, SITES, shared_sentences
 from .planted.rsa import PLANTED, planted_similarity, simulate
-from .readout_tables import edit_finding, readout_finding, readout_tables
+from .reports.readout_tables import edit_finding, readout_finding, readout_tables
 from .trials import Attempt, attempts, make_trial, trials
 from ..views.figures import edge_table
 from ..views.prose import number, pick, with_interval

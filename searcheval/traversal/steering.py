@@ -6,7 +6,7 @@
 __all__ = ['NO_VECTOR', 'CHAPTER', 'steering_evidence', 'steered_steps', 'steering_study', 'steering_finding', 'in_points',
            'steering_cost']
 
-# %% ../../nbs/traversal/steering.ipynb #2ee626af
+# %% ../../nbs/traversal/steering.ipynb #0b428b3f
 from collections.abc import Sequence
 from functools import partial
 
@@ -21,17 +21,8 @@ from ..stats.preconditions import fact_table
 from ..stats.verdicts import SUPPORTED, Evidence, judge
 from ..store.folder import Tables
 from ..store.settings import Settings
-from .competence import moves_in_replay
 from .effects import UNTREATED, change_summary, changes, estimate_change
-from searcheval.traversal.measures.costs import (
-    dev_frontier_cost,
-    dev_observation_cost,
-    replay_cost,
-    statistics_cost,
-    treated,
-)
-from .planted.steering import PLANTED, simulate
-from searcheval.traversal.steers import (
+from searcheval.traversal.interventions.steering_vectors import (
     NEGATED,
     RANDOM,
     PathVector,
@@ -45,7 +36,23 @@ from searcheval.traversal.steers import (
     spread_steps,
     steered_trial,
 )
-from .treatments import change_table, gain_evidence, headroom, step_table, trace_table, trial_seed
+from searcheval.traversal.interventions.treatments import (
+    change_table,
+    gain_evidence,
+    headroom,
+    step_table,
+    trace_table,
+    trial_seed,
+)
+from .measures.competence import moves_in_replay
+from searcheval.traversal.measures.costs import (
+    dev_frontier_cost,
+    dev_observation_cost,
+    replay_cost,
+    statistics_cost,
+    treated,
+)
+from .planted.steering import PLANTED, simulate
 from .trials import Trial, treated_trials
 from ..views.prose import number, pick, with_interval
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Trial', 'make_trial', 'tasks_of', 'trials', 'treated_trials', 'Attempt', 'attempts', 'replayed_steps']
 
-# %% ../../nbs/traversal/trials.ipynb #2a3a75b2
+# %% ../../nbs/traversal/trials.ipynb #42995353
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,7 +27,7 @@ from ..model.run import Run
 from ..model.tokens import Tokens
 from ..store.results import Result
 from ..store.suites import suite_tasks
-from ..tasks.parser import Trace, parse
+from ..tasks.parsing.parser import Trace, parse
 from ..tasks.planner import optimal_paths
 from ..tasks.prompts import Mention, build_prompt, write_scratchpad
 from ..tasks.scoring import Score, score_trace

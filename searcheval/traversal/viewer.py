@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'viewed_attempts', 'viewer_study', 'viewer_finding', 'viewer_cost']
 
-# %% ../../nbs/traversal/viewer.ipynb #d1a023f7
+# %% ../../nbs/traversal/viewer.ipynb #a15e86d5
 from ..contents.chapter import TRAVERSAL, Chapter
 from ..contents.costs import Sizes, Stage
 from ..model.run import Run
 from ..store.folder import Tables
 from ..store.settings import Settings
-from .looks import look_tables
 from .measures.costs import free_cost, guided_cost, statistics_cost
+from .reports.viewer_data import look_tables
 from .trials import Attempt, attempts, trials
 from ..views.prose import count
 

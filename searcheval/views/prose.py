@@ -7,13 +7,14 @@ __all__ = ['BY_SIZE', 'as_html', 'literal', 'set_unit', 'say', 'note', 'verdict_
            'with_interval', 'too_few', 'pick', 'show_table', 'with_reported', 'show_verdicts', 'show_grouped_verdicts',
            'size_cuts', 'describe_run']
 
-# %% ../../nbs/views/prose.ipynb #b3a15ef0
+# %% ../../nbs/views/prose.ipynb #8b009352
 import re
 from collections.abc import Mapping
 from html import escape
 from typing import Any
 
 import pandas as pd
+from IPython.core.getipython import get_ipython
 from IPython.display import HTML, Markdown, display
 
 from ..contents.claims import Claim

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHECKPOINT', 'Progress', 'report', 'train', 'train_control']
 
-# %% ../../../nbs/model/organisms/training.ipynb #8ed4ea49
+# %% ../../../nbs/model/organisms/training.ipynb #f5bc45b5
 import json
 import time
 from collections import Counter
@@ -24,10 +24,10 @@ from tqdm.auto import tqdm
 from transformers import LlamaForCausalLM
 
 from ...errors import InputError
-from ..control_data import MAX_NODES, graph_key, make_tokenizer
-from ..control_network import STEPS, Recipe, for_any_text, make_student, plain_copy
-from ..control_scores import TEST_SIZES, evaluate, held_out_tasks, share_right
-from ..control_steps import compiles, has_bfloat16, make_optimizers, train_step
+from .control_data import MAX_NODES, graph_key, make_tokenizer
+from .control_network import STEPS, Recipe, for_any_text, make_student, plain_copy
+from .control_scores import TEST_SIZES, evaluate, held_out_tasks, share_right
+from .control_steps import compiles, has_bfloat16, make_optimizers, train_step
 from ...tasks.graphs import BUILT_IN
 from ...tasks.scoring import Score
 from ...tasks.suites import make_suite

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ours']
 
-# %% ../../../nbs/study/bench/ours.ipynb #fb1b1eb7
+# %% ../../../nbs/study/bench/ours.ipynb #99f7c2c3
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,7 +14,7 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
-from ...dags.states import statement_states
+from ...dags.measures.states import statement_states
 from ...model.capture import Read
 from ...model.decoding import write
 from ...model.edits import add_vector, onward
@@ -24,7 +24,7 @@ from ...model.programs import Program, edited, observe, together
 from ...store.results import Result, Store
 from .workloads import Arrays, Lines, joined
 
-# %% ../../../nbs/study/bench/ours.ipynb #b88bcf61
+# %% ../../../nbs/study/bench/ours.ipynb #c8766dea
 def _by_class(members: Float[Tensor, "position class"], rows: Float[Tensor, "read head position"]) -> Tensor:
     return rows.cpu() @ members[: rows.shape[-1]]
 

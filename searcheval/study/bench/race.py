@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PEERS', 'TOLERANCE', 'Lap', 'lap', 'difference', 'race', 'benchmark', 'report']
 
-# %% ../../../nbs/study/bench/race.ipynb #6fd4997f
+# %% ../../../nbs/study/bench/race.ipynb #9be44dd2
 import math
 import resource
 import sys
@@ -25,10 +25,10 @@ import pandas as pd
 import torch
 
 from ...errors import InputError
+from ...model.engine.kv_tree import Tree
+from ...model.engine.speed import product_flops, token_flops
 from ...model.models import Model
 from ...model.run import model_of
-from ...model.speed import product_flops, token_flops
-from ...model.tree import Tree
 from ...model.weights import keep_freed_memory
 from ...store.results import Store
 from ...store.settings import Settings

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Arrays', 'CLASSES', 'Lines', 'WORKLOADS', 'Line', 'joined', 'Workload']
 
-# %% ../../../nbs/study/bench/workloads.ipynb #6adea487
+# %% ../../../nbs/study/bench/workloads.ipynb #9ae8fb60
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,15 +14,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ...dags.states import state_jobs
+from ...dags.measures.states import state_jobs
 from ...model.models import Model
 from ...model.modes import Walk, correct_context, replay_contexts
 from ...model.tokens import Ids, Tokens
 from ...tasks.planner import optimal_paths
 from ...tasks.prompts import build_prompt
-from ...tasks.proof_sets import proof_splits
+from ...tasks.proofs.proof_sets import proof_splits
 from ...tasks.suites import make_suite
-from ...traversal.forks import forks_of, node_sequences
+from ...traversal.measures.node_states import forks_of, node_sequences
 from ...traversal.trials import Attempt, Trial
 
 # %% ../../../nbs/study/bench/workloads.ipynb #02f5bdd5

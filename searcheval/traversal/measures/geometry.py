@@ -6,7 +6,7 @@
 __all__ = ['cosines', 'similarities', 'Geometry', 'geometries', 'surface_confounds', 'step_alignments', 'node_alignments',
            'alignment_table', 'best_place']
 
-# %% ../../../nbs/traversal/measures/geometry.ipynb #f136ed86
+# %% ../../../nbs/traversal/measures/geometry.ipynb #71f795ec
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ from ...model.run import Run
 from ...stats.alignment import alignment, kind_confounds, matrix_confound, pairs
 from ...store.results import Result
 from ...tasks.task import distances
-from searcheval.traversal.forks import (
+from searcheval.traversal.measures.node_states import (
     AT_LABEL,
     SITES,
     Forks,

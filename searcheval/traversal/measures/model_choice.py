@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PathList', 'choice', 'model_choices', 'hybrid_trials']
 
-# %% ../../../nbs/traversal/measures/model_choice.ipynb #82070d12
+# %% ../../../nbs/traversal/measures/model_choice.ipynb #795e44e0
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,7 +18,7 @@ from ...model.tokens import Prompt
 from ...store.results import Result
 from ...tasks.candidates import Offer, make_offer
 from ...tasks.choices import CHOICE_CUE
-from ..ballots import Ballot, pick_graphs
+from .path_choice import Ballot, pick_graphs
 from ..trials import Trial, tasks_of, treated_trials
 
 # %% ../../../nbs/traversal/measures/model_choice.ipynb #57229b21

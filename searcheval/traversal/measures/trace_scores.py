@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SCORES', 'score_columns', 'trace_row', 'walker_columns', 'walker_table', 'replay_row', 'late_minus_early']
 
-# %% ../../../nbs/traversal/measures/trace_scores.ipynb #d3223e6a
+# %% ../../../nbs/traversal/measures/trace_scores.ipynb #a5092a34
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +17,7 @@ from ...store.results import Result
 from ...tasks.scoring import Score
 from ...tasks.task import Task
 from ...tasks.walkers import baseline, label_prefix_chance
-from ..competence import guess
+from .competence import guess
 from ..trials import Attempt, Trial
 
 # %% ../../../nbs/traversal/measures/trace_scores.ipynb #d1833106

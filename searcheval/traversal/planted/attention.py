@@ -6,7 +6,7 @@
 __all__ = ['PLANTED', 'blank_observation', 'World', 'with_attention', 'planted_replays', 'failing_attempt', 'planted_traces',
            'simulate']
 
-# %% ../../../nbs/traversal/planted/attention.ipynb #508ff125
+# %% ../../../nbs/traversal/planted/attention.ipynb #93877c57
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -21,18 +21,32 @@ from ...store.settings import Settings
 from ...tasks.prompts import PHRASINGS, write_scratchpad
 from ...tasks.suites import make_suite
 from ...tasks.task import Task
-from ..attention_classes import CLASSES, NEXT, class_members, class_tokens, per_mention, walked
-from ..attention_dilution import BASE_STEP, IS_RECENT, IS_STATE, bits, growth, leaning
-from searcheval.traversal.attention_evidence import (
+from searcheval.traversal.measures.attention_classes import (
+    CLASSES,
+    NEXT,
+    class_members,
+    class_tokens,
+    per_mention,
+    walked,
+)
+from ..measures.attention_dilution import BASE_STEP, IS_RECENT, IS_STATE, bits, growth, leaning
+from ..measures.attention_orders import depths, order_distances, order_ranks
+from searcheval.traversal.measures.observations import (
+    PLACES,
+    QUERIES,
+    TEXT_GROUPS,
+    Observation,
+    key_groups,
+    observe_job,
+)
+from .replays import planted_replay
+from searcheval.traversal.reports.attention_evidence import (
     WINDOW,
     attention_evidence,
     attention_row,
     guided_row,
     literal_evidence,
 )
-from ..attention_orders import depths, order_distances, order_ranks
-from ..observations import PLACES, QUERIES, TEXT_GROUPS, Observation, key_groups, observe_job
-from .replays import planted_replay
 from ..trials import Attempt, Trial
 
 # %% ../../../nbs/traversal/planted/attention.ipynb #112bbc09

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PLANTED', 'DIRECTED', 'LAYERS', 'planted_readings', 'simulate']
 
-# %% ../../../nbs/traversal/planted/criteria.ipynb #d6f90e8d
+# %% ../../../nbs/traversal/planted/criteria.ipynb #5a2fc419
 from functools import cache
 
 import numpy as np
@@ -15,8 +15,8 @@ from ...store.settings import Settings
 from ...tasks.planner import optimal_paths
 from ...tasks.suites import make_suite
 from ...tasks.task import Task
-from ..grades import EARLY, LATE, criteria_evidence, replay_rows
-from ..signatures import Reading, layout
+from ..measures.criteria_measures import Reading, layout
+from ..reports.criteria_grading import EARLY, LATE, criteria_evidence, replay_rows
 
 # %% ../../../nbs/traversal/planted/criteria.ipynb #b784825b
 PLANTED = (

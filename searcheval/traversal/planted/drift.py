@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['PLANTED', 'planted_tracks', 'planted_onsets', 'simulate']
 
-# %% ../../../nbs/traversal/planted/drift.ipynb #9d87524d
+# %% ../../../nbs/traversal/planted/drift.ipynb #8624a8a0
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from ...stats.verdicts import Evidence
 from ...store.settings import Settings
-from ..observations import LAST_STEP
-from ..onsets import onset_evidence
-from ..precedence import REFERENCES, Tracks, precedence_evidence
+from ..measures.drift_timing import REFERENCES, Tracks, precedence_evidence
+from ..measures.error_onset import onset_evidence
+from ..measures.observations import LAST_STEP
 
 # %% ../../../nbs/traversal/planted/drift.ipynb #ba8a17be
 PLANTED = (

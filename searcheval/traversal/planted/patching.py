@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PLANTED', 'stirred_steps', 'planted_steps', 'simulate']
 
-# %% ../../../nbs/traversal/planted/patching.ipynb #95fcb541
+# %% ../../../nbs/traversal/planted/patching.ipynb #f25f3bfa
 from collections.abc import Callable
 
 import numpy as np
@@ -15,9 +15,9 @@ from scipy.special import expit, logit
 from ...stats.verdicts import Evidence
 from ...store.settings import Settings
 from ..effects import UNTREATED
-from ..patches import LATE, OTHER, OWN, SHUFFLED
+from ..interventions.attention_patching import LATE, OTHER, OWN, SHUFFLED
 
-# %% ../../../nbs/traversal/planted/patching.ipynb #9e88f8a5
+# %% ../../../nbs/traversal/planted/patching.ipynb #d9e113e6
 PLANTED = (
     "About a third of late moves are legal, and more on some graphs than on others. Under the null, every patch draws "
     "half of the outcomes afresh at that same rate. With the effect, the trial's own donor raises the rate by 0.15."

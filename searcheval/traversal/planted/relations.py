@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PLANTED', 'LAYERS', 'planted_findings', 'simulate']
 
-# %% ../../../nbs/traversal/planted/relations.ipynb #e088e48f
+# %% ../../../nbs/traversal/planted/relations.ipynb #1b5eb9e9
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,8 +20,8 @@ from ...store.settings import Settings
 from ...tasks.planner import optimal_paths
 from ...tasks.prompts import build_prompt, write_scratchpad
 from ...tasks.suites import make_suite
-from ..relation_labels import PROBED, Scene, node_pairs, surface_examples
-from searcheval.traversal.relation_measures import (
+from ..measures.relation_labels import PROBED, Scene, node_pairs, surface_examples
+from searcheval.traversal.measures.relation_measures import (
     Findings,
     Reading,
     baseline_kind,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PLANTED', 'planted_similarity', 'simulate']
 
-# %% ../../../nbs/traversal/planted/rsa.ipynb #08628931
+# %% ../../../nbs/traversal/planted/rsa.ipynb #cc3b0289
 from collections.abc import Callable
 from functools import cache
 
@@ -19,8 +19,8 @@ from ...stats.verdicts import Evidence
 from ...store.settings import Settings
 from ...tasks.suites import make_suite
 from ...tasks.task import distances
-from ..forks import shared_sentences, text_distances
 from ..measures.geometry import cosines, step_alignments, surface_confounds
+from ..measures.node_states import shared_sentences, text_distances
 from .replays import planted_replay
 from ..trials import Attempt
 
@@ -36,7 +36,7 @@ def planted_similarity(
     states = strength * held @ rng.normal(size=(held.shape[1], 64)) + rng.normal(size=(len(nodes), 64))
     return cosines(torch.from_numpy(states)).numpy()
 
-# %% ../../../nbs/traversal/planted/rsa.ipynb #2404a356
+# %% ../../../nbs/traversal/planted/rsa.ipynb #a31ceab6
 PLANTED = (
     "Under the null, states hold only who was visited, how recently, and how often each node is named. For the claim "
     "on text they hold which labels stand near each other or share a sentence, and for the claim on layers a map whose "

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PLANTED', 'planted_steps', 'simulate']
 
-# %% ../../../nbs/traversal/planted/steering.ipynb #9dcbbc2b
+# %% ../../../nbs/traversal/planted/steering.ipynb #5b22747d
 from collections.abc import Callable
 
 import numpy as np
@@ -14,10 +14,10 @@ import pandas as pd
 from ...stats.verdicts import Evidence
 from ...store.settings import Settings
 from ..effects import UNTREATED
+from ..interventions.steering_vectors import RANDOM, best_scale, scale_name, scales
 from .patching import stirred_steps
-from ..steers import RANDOM, best_scale, scale_name, scales
 
-# %% ../../../nbs/traversal/planted/steering.ipynb #5b829fd6
+# %% ../../../nbs/traversal/planted/steering.ipynb #66968dad
 PLANTED = (
     "Under the null, every scale and the random direction draw half of the outcomes afresh at an unchanged rate, and "
     "all of them move attention to the path by 0.01. With the effect, the path vector raises the rate by up to 0.12, "
