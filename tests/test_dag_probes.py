@@ -27,15 +27,15 @@ from searcheval.dags.measures.rebuilding import GRID, kept_edges, rebuild
 from searcheval.dags.measures.scores import (
     METRICS,
     average_precision,
-    band,
     chance,
     depth_scores,
+    layer_band,
     layer_means,
     pair_accuracy,
     spearman,
     top_share,
 )
-from searcheval.dags.measures.training import Probes, Reading, train_probes
+from searcheval.dags.measures.training import Probes, ProofReading, train_probes
 from searcheval.dags.reconstruction import rebuild_all
 from searcheval.stats.estimates import estimate_mean
 from searcheval.stats.verdicts import judge
@@ -87,7 +87,7 @@ def test_dev_loss_stops_a_probe_that_only_memorises(splits):
     few = replace(splits, train=splits.train[:8])
     states = planted_states(few, lambda proof, rng: np.zeros((len(proof.nodes), 200)), [1])
     gold = np.concatenate([proof.depths() for proof in few.train])
-    guess = training.read(train_probes(states, few.train, few.dev, 300), states[:, : len(gold)]).regression[0]
+    guess = training.read_proof(train_probes(states, few.train, few.dev, 300), states[:, : len(gold)]).regression[0]
     assert abs(guess - gold).mean() > 0.5  # 200 features would fit 8 proofs exactly
 
 
@@ -119,7 +119,7 @@ def test_depth_scores_of_a_worked_proof():
 
 
 def test_the_middle_is_half_of_the_layers():
-    bands = pd.Series(band(pd.Series(range(31))))
+    bands = pd.Series(layer_band(pd.Series(range(31))))
     assert bands.value_counts().to_dict() == {"middle": 15, "early": 8, "late": 8} and bands[7] == "early"
 
 
@@ -129,7 +129,7 @@ def test_reconstruction_is_acyclic_and_follows_the_rule_for_any_scores():
         n, levels = rng.integers(1, 9), rng.choice([1, 2, 3, 1000])
         depth = rng.choice(np.r_[rng.normal(size=levels), np.inf, -np.inf, np.nan][: levels + rng.integers(4)], (1, n))
         distance, likely = rng.integers(levels, size=(2, 1, n * (n - 1) // 2)) / levels
-        reading, limits = Reading(depth, depth, depth, depth, 5 * distance, likely), GRID[rng.integers(len(GRID))]
+        reading, limits = ProofReading(depth, depth, depth, depth, 5 * distance, likely), GRID[rng.integers(len(GRID))]
         edges = rebuild(reading, 0, limits)
         assert nx.is_directed_acyclic_graph(nx.DiGraph(edges))
         scores = {}
@@ -145,7 +145,7 @@ def test_reconstruction_is_acyclic_and_follows_the_rule_for_any_scores():
 
 def test_nodes_that_tie_get_no_edge_from_their_order():
     flat = np.zeros((1, 4))
-    assert not kept_edges(Reading(flat, flat, flat, flat, np.zeros((1, 6)), np.ones((1, 6))), GRID).any()
+    assert not kept_edges(ProofReading(flat, flat, flat, flat, np.zeros((1, 6)), np.ones((1, 6))), GRID).any()
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from tiny import make_network, make_tokenizer, save_model
 from searcheval.dags.measures import fitting, states
 from searcheval.dags.measures.fitting import CONDITIONS, fit, run_splits
 from searcheval.dags.measures.rebuilding import rebuild
-from searcheval.dags.measures.states import node_states, state_jobs
+from searcheval.dags.measures.states import proof_states, state_jobs
 from searcheval.dags.probes import probes_study
 from searcheval.dags.saved import PROBES_FILE, load_probes
 from searcheval.errors import InputError
@@ -54,7 +54,7 @@ def test_shared_states_match_one_statement_at_a_time(style, kind):
     for view, before in {"theory": "{0.theory}\n", "query": "{0.theory}\nQuery: {0.query}\n", "alone": ""}.items():
         plain = [plain_state(network, tokenizer, before.format(p), text) for p in PROOFS for text in p.nodes]
         expected = np.stack([state for state, _ in plain], axis=1)
-        errors = abs(node_states(run, PROOFS, view) - expected).max((1, 2))
+        errors = abs(proof_states(run, PROOFS, view) - expected).max((1, 2))
         assert (errors < 1e-4 * abs(expected).max((1, 2))).all(), view
         merged |= any(crosses for _, crosses in plain)
     assert merged == (style == "pieces")
@@ -70,10 +70,10 @@ def test_a_theory_is_one_job_for_all_its_proofs_and_both_views():
 
 def test_states_that_spill_to_disk_are_the_same_and_leave_no_file(tiny_model, monkeypatch):
     run = open_run(tiny_model, profile="smoke")
-    held = node_states(run, PROOFS)
+    held = proof_states(run, PROOFS)
     files = set(run.store.folder.rglob("*"))
     monkeypatch.setattr(states, "IN_MEMORY", 0)
-    spilt = node_states(run, PROOFS)
+    spilt = proof_states(run, PROOFS)
     assert isinstance(spilt, np.memmap) and (spilt == held).all() and set(run.store.folder.rglob("*")) == files
 
 
@@ -82,7 +82,7 @@ def test_probes_are_trained_once_and_again_when_anything_changes(tiny_model, mon
     splits = run_splits(run)
     fits = {name: fit(run, splits, name) for name in CONDITIONS}
     assert len({fitted.probes.node_weights.tobytes() for fitted in fits.values()}) == len(CONDITIONS)
-    direct = fitting.fit_states(node_states(run, fitting.every_proof(splits)), splits, 3)
+    direct = fitting.fit_states(proof_states(run, fitting.every_proof(splits)), splits, 3)
     assert direct.scores.equals(fits["probe"].scores)
 
     written, put = [], run.store.put

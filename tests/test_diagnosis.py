@@ -32,7 +32,7 @@ from searcheval.traversal.measures.failure_modes import (
     modes_ruling,
 )
 from searcheval.traversal.reports.criteria_grading import ALL
-from searcheval.traversal.reports.diagnosis_summary import summary
+from searcheval.traversal.reports.diagnosis_summary import diagnosis_paragraphs
 
 CHANCE = {"plans": 0.4, "starts": 0.01, "reads": 0.15, "lasts": 0.15, "judges": 0.25}
 FALL = Estimate(-0.5, -0.6, -0.4, 0.0, 40, 1.0, 1e-4)
@@ -131,13 +131,13 @@ def test_control_is_only_blamed_in_a_model_that_fails_after_a_good_start():
 
 def test_a_contradicted_claim_is_not_called_unsettled():
     signs = signs_of({"solves": 0, "decays": GAIN}, 40).assign(topology=ALL)
-    said = summary(signs, FREE).set_index("part").text["What could not be told"]
+    said = diagnosis_paragraphs(signs, FREE).set_index("part").text["What could not be told"]
     assert "not found as the paper reports it: that its moves get" in said and "whether its moves" not in said
 
 
 def test_a_model_that_does_not_walk_neither_shows_nor_refutes_a_loss_of_control():
     signs = signs_of({"solves": 0, "decays": GAIN, "lapses": FALL}, 40, walks=False).assign(topology=ALL)
-    said = summary(signs, FREE).set_index("part").text["What could not be told"]
+    said = diagnosis_paragraphs(signs, FREE).set_index("part").text["What could not be told"]
     assert list(signs.answer) == [NO, UNTOLD, UNTOLD] and said.startswith("These data can carry no verdict on")
 
 
@@ -160,7 +160,11 @@ FREE = pd.DataFrame(
 @pytest.mark.parametrize(("name", "n"), list(product(MODELS, (4, 100))))
 def test_the_summary_is_plain_and_opens_with_the_pattern(name, n):
     signs = signs_of(MODELS[name][0], n)
-    parts = summary(pd.concat(signs.assign(topology=group) for group in (ALL, "tree")), FREE).set_index("part").text
+    parts = (
+        diagnosis_paragraphs(pd.concat(signs.assign(topology=group) for group in (ALL, "tree")), FREE)
+        .set_index("part")
+        .text
+    )
     assert parts.index[0] == "Diagnosis"
     assert diagnose_signs(signs).pattern in parts["Diagnosis"].lower().partition(".")[0]
     assert not set("".join(parts)) & set("*_`<>{}#\n") and "undefined" not in " ".join(parts)
@@ -172,7 +176,8 @@ def test_the_summary_is_plain_and_opens_with_the_pattern(name, n):
 def test_a_model_outside_its_training_gets_no_diagnosis():
     signs = signs_of(MODELS["guesses"][0], 100).assign(topology=ALL)
     assert (
-        summary(signs, FREE, "it was not trained for this").text[0] == "Undecided, since it was not trained for this."
+        diagnosis_paragraphs(signs, FREE, "it was not trained for this").text[0]
+        == "Undecided, since it was not trained for this."
     )
 
 

@@ -8,7 +8,7 @@ import torch
 from tiny import make_network
 
 from searcheval.dags.correctness import correctness_evidence
-from searcheval.dags.gsm8k import POSITION, SHARED, surface_scores
+from searcheval.dags.gsm8k import POSITION, SHARED, problem_surface_scores
 from searcheval.dags.measures.answering import Asking, adjusted_slope, answer_query, read_answer
 from searcheval.model.programs import drive
 from searcheval.stats.verdicts import judge
@@ -90,6 +90,6 @@ def test_the_surface_rules_solve_a_plain_chain_and_only_in_order():
     nodes = ("Al has 3.", "3*2=6", "6+1=7", "7*5=35")
     ordered = Proof("a", "a", "", "", "35", nodes, ((0, 1), (1, 2), (2, 3)))
     backwards = Proof("b", "b", "", "", "35", nodes[::-1], ((3, 2), (2, 1), (1, 0)))
-    scores = surface_scores([ordered, backwards]).set_index(["proof", "method", "metric"])["score"]
+    scores = problem_surface_scores([ordered, backwards]).set_index(["proof", "method", "metric"])["score"]
     assert scores["a", POSITION, "depth"] == 1 == -scores["b", POSITION, "depth"]
     assert scores["a", POSITION, "adjacency"] == scores["b", SHARED, "adjacency"] == 1

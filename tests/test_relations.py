@@ -16,7 +16,7 @@ from searcheval.tasks.scoring import score
 from searcheval.traversal.measures.relation_labels import RELATIONS, Scene, surface_examples, true_relations
 from searcheval.traversal.measures.relation_measures import (
     Cosines,
-    Reading,
+    RelationReading,
     attention_products,
     estimate_r2,
     from_draws,
@@ -70,7 +70,7 @@ def test_a_planted_direction_is_found_at_its_layer():
         scene = scene_of(seed, 0)
         states = rng.normal(size=(3, 13, 6))
         states[1, :, 0] += 8 * true_relations(scene.task)["path"]
-        return Reading(scene, states)
+        return RelationReading(scene, states)
 
     found = measure_relations(map(reading, range(8)), map(reading, range(8, 18)), (0, 3, 6))
     accuracy = found.scores.query("relation == 'path'").groupby("layer").accuracy.mean()
@@ -99,7 +99,7 @@ def test_attention_that_is_a_projection_is_explained_and_flat_attention_is_not_m
     vectors, states = rng.normal(size=(1, 6, 30)), rng.normal(size=(8, 1, 13, 30))
 
     def r2(attention):
-        readings = [Reading(scene_of(0), own, attention(own[0])) for own in states]
+        readings = [RelationReading(scene_of(0), own, attention(own[0])) for own in states]
         return estimate_r2(np.concatenate([attention_products(reading, 0, vectors) for reading in readings]), 100)
 
     assert r2(lambda own: 50 + own @ vectors[0, RELATIONS.index("goal")]).value > 0.9

@@ -25,9 +25,9 @@ from searcheval.traversal.interventions.external_aids import (
     Force,
     aided_walks,
     floor_keys,
+    forced_late_steps,
     forced_steps,
     guesses,
-    late_steps,
     walk_ending,
     walk_scores,
 )
@@ -142,7 +142,7 @@ def test_the_floor_is_on_the_steps_own_state_and_its_control_on_as_many_other_to
 
 def test_a_floor_of_zero_changes_nothing_and_a_real_one_does(tiny_model):
     (trial,) = trials(open_run(tiny_model, profile="smoke"), "long", 1)
-    job = Force(trial.walk, late_steps(trial.walk, 4), (0, 0.6), (STATE_TOKENS,), "0")
+    job = Force(trial.walk, forced_late_steps(trial.walk, 4), (0, 0.6), (STATE_TOKENS,), "0")
     (found,) = drive(tiny_model, [forced_steps(tiny_model, job)])
     plain, zero, real = (np.array(case["frontier_scores"]) for case in found["cases"])
     assert job.steps == (5,) and np.allclose(plain, zero, atol=1e-3) and not np.allclose(plain, real, atol=1e-2)

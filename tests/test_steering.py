@@ -28,7 +28,7 @@ from searcheval.traversal.interventions.steering_vectors import (
 from searcheval.traversal.measures.observations import observations, replays_at
 from searcheval.traversal.measures.relation_labels import RELATIONS
 from searcheval.traversal.measures.relation_measures import measure_relations, readings
-from searcheval.traversal.planted.steering import planted_steps
+from searcheval.traversal.planted.steering import planted_steering
 from searcheval.traversal.trials import trials
 
 
@@ -93,7 +93,7 @@ def test_with_no_vector_the_claims_are_not_measurable_and_say_why(model):
 def test_the_best_of_five_scales_on_test_gains_from_noise_and_a_scale_from_dev_does_not():
     rng, five, ours, papers = np.random.default_rng(0), scales(5), [], []
     for _ in range(20):
-        dev, test = (planted_steps(rng, False, five, graphs=40) for _ in range(2))
+        dev, test = (planted_steering(rng, False, five, graphs=40) for _ in range(2))
         found, literal = steering.steering_evidence(test, five, best_scale(dev, five), 200)
         ours.append((found["steering.valid"][0].value, *judge(found).verdict.eq("supported")))
         papers.append((literal["steering.valid"].value, *judge(literal).verdict.eq("supported")))
@@ -104,12 +104,12 @@ def test_the_best_of_five_scales_on_test_gains_from_noise_and_a_scale_from_dev_d
 
 def test_a_planted_gain_is_found():
     rng, five = np.random.default_rng(1), scales(5)
-    dev, test = (planted_steps(rng, True, five, graphs, phrasings=3, steps=8) for graphs in (12, 40))
+    dev, test = (planted_steering(rng, True, five, graphs, phrasings=3, steps=8) for graphs in (12, 40))
     assert set(judge(steering.steering_evidence(test, five, best_scale(dev, five), 500)[0]).verdict) == {"supported"}
 
 
 def test_if_every_scale_sets_off_repetition_the_smallest_is_used():
-    steps = planted_steps(np.random.default_rng(0), False, scales(3), graphs=8)
+    steps = planted_steering(np.random.default_rng(0), False, scales(3), graphs=8)
     steps = steps.assign(valid=steps.condition == scale_name(2.5))
     assert best_scale(steps, scales(3)) == 2.5
     assert best_scale(steps.assign(repeats=steps.condition != "untreated"), scales(3)) == 0.5

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAPERS_BASELINES', 'CHAPTER', 'baselines_study', 'baselines_finding', 'baselines_cost']
 
-# %% ../../nbs/dags/baselines.ipynb #32ad0d58
+# %% ../../nbs/dags/baselines.ipynb #36b920bc
 import pandas as pd
 
 from ..contents.chapter import DAGS, Chapter
@@ -19,7 +19,7 @@ from searcheval.dags.measures.baseline_scores import (
     verbatim_depths,
 )
 from .measures.costs import proof_count, states_cost
-from .measures.drawing import listed, shortcut_warning, stated
+from .measures.drawing import listed, shortcut_warning, stated_score
 from .measures.examples import on_example
 from .measures.fitting import CONDITIONS, data_table, fit, reads_proofs, run_splits
 from .measures.scores import METRICS, by_layer, chance
@@ -62,7 +62,7 @@ def baselines_study(run: Run) -> Tables:
         "claims": judge({f"dag.{metric}": against_baselines(scores, metric, resamples) for metric in METRICS}),
     }
 
-# %% ../../nbs/dags/baselines.ipynb #35109f8b
+# %% ../../nbs/dags/baselines.ipynb #9a0c9481
 def _clearly_beaten(lead: pd.DataFrame, metric: str) -> list[str]:
     own = lead[(lead["metric"] == metric) & (lead["method"] != "query shown")]
     return own.loc[own["low"] > 0, "method"].tolist()
@@ -76,7 +76,7 @@ def baselines_finding(tables: Tables) -> str:
     derived = pick(tables["peaks"], method="probe", metric="depth_derived")
     return (
         f"{papers} {shortcut_warning(tables['peaks'], tables['leads'])} Among derived statements alone, "
-        f"where a repeated sentence is no help, the depth probe scores ρ = {stated(derived)}."
+        f"where a repeated sentence is no help, the depth probe scores ρ = {stated_score(derived)}."
     )
 
 # %% ../../nbs/dags/baselines.ipynb #d7380faf

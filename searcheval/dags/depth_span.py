@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['FITTED', 'UNSHRUNK', 'RAW', 'STRETCHED', 'BALANCED', 'CHAPTER', 'emergence_tables', 'pair_table', 'depth_span_study',
-           'headline', 'depth_span_finding']
+           'depth_headline', 'depth_span_finding']
 
-# %% ../../nbs/dags/depth_span.ipynb #d73addbe
+# %% ../../nbs/dags/depth_span.ipynb #8585c5ef
 from dataclasses import replace
 
 import pandas as pd
@@ -14,7 +14,7 @@ import pandas as pd
 from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, REAL_DATA, Claim
 from .measures.costs import scoring_cost, states_cost
-from .measures.drawing import stated
+from .measures.drawing import stated_score
 from .measures.examples import on_example
 from .measures.fitting import Fitted, as_depths, data_table, every_proof, fit, reads_proofs, run_splits
 from searcheval.dags.measures.peak_layers import (
@@ -93,8 +93,8 @@ def depth_span_study(run: Run) -> Tables:
         "claims": judge(evidence | {"dag.gap1": [gap_one]}),
     }
 
-# %% ../../nbs/dags/depth_span.ipynb #227dfced
-def headline(claims: pd.DataFrame, claim: str) -> str:
+# %% ../../nbs/dags/depth_span.ipynb #063ce183
+def depth_headline(claims: pd.DataFrame, claim: str) -> str:
     "What the verdict on one of the two diagonals comes to."
     subject = {"dag.deeper_later": "deeper statements", "dag.span_later": "longer edges"}[claim]
     return {
@@ -110,10 +110,10 @@ def depth_span_finding(tables: Tables) -> str:
     sentences, layers = [], tables["layers"].dropna(subset="estimate")
     for claim, level, form in (("dag.deeper_later", "depth", UNSHRUNK), ("dag.span_later", "span", BALANCED)):
         row, own = pick(tables["claims"], id=claim), layers.loc[layers["measure"] == form, "estimate"]
-        size = f": the correlation of {level} and layer is {stated(row)}" if pd.notna(row["low"]) else ""
+        size = f": the correlation of {level} and layer is {stated_score(row)}" if pd.notna(row["low"]) else ""
         if not size and len(own) > 2 and own.nunique() == 1:
             size = f": on the {form}, all {len(own)} {level}s share layer {own.iloc[0]:.0f}, so no trend is defined"
-        sentences.append(f"{headline(tables['claims'], claim)}{size}.")
+        sentences.append(f"{depth_headline(tables['claims'], claim)}{size}.")
     return " ".join(sentences)
 
 # %% ../../nbs/dags/depth_span.ipynb #55ec568d

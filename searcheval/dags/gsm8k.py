@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['POSITION', 'SHARED', 'UNTRAINED_FROM', 'PEAK', 'CHAPTER', 'run_problems', 'position_reading', 'shared_numbers',
-           'surface_scores', 'gsm8k_study', 'gsm8k_finding', 'gsm8k_cost']
+           'problem_surface_scores', 'gsm8k_study', 'gsm8k_finding', 'gsm8k_cost']
 
-# %% ../../nbs/dags/gsm8k.ipynb #046f8edf
+# %% ../../nbs/dags/gsm8k.ipynb #9dcd6db3
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -28,10 +28,10 @@ from searcheval.dags.measures.scores import (
     chance,
     estimate_table,
     middle_against_ends,
+    proof_score_table,
     reading_scores,
-    score_table,
 )
-from .measures.training import Reading
+from .measures.training import ProofReading
 from ..errors import InputError
 from ..model.run import Run
 from ..stats.alignment import pairs
@@ -44,7 +44,7 @@ from ..tasks.proofs.proof_sets import Splits, problem_splits
 from ..tasks.proofs.word_problems import numbers_in
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/dags/gsm8k.ipynb #e5677462
+# %% ../../nbs/dags/gsm8k.ipynb #7198710b
 POSITION, SHARED = "position in the text", "shared numbers"
 UNTRAINED_FROM = 100  # word problems; a second pass through a model is too dear for a first look
 _ORIGINS = {
@@ -70,11 +70,11 @@ def run_problems(run: Run) -> Splits:
     return replace(splits, source=f"{splits.source} Their DAGs are {origins}, with depth {depth} or more.{labeller}")
 
 
-def position_reading(proof: Proof) -> Reading:
+def position_reading(proof: Proof) -> ProofReading:
     "A guess from the order of the statements alone: later is deeper, and nearer is linked."
     place = np.arange(len(proof.nodes), dtype=float)[None]
     apart = pairs(abs(place[..., None] - place[..., None, :]))
-    return Reading(place, place, place, place, apart, -apart)
+    return ProofReading(place, place, place, place, apart, -apart)
 
 
 def shared_numbers(proof: Proof) -> np.ndarray:
@@ -83,11 +83,11 @@ def shared_numbers(proof: Proof) -> np.ndarray:
     return pairs(np.array([[float(bool(first & second)) for second in numbers] for first in numbers]))
 
 
-def surface_scores(proofs: Sequence[Proof]) -> pd.DataFrame:
+def problem_surface_scores(proofs: Sequence[Proof]) -> pd.DataFrame:
     "The scores of both rules, as rows of `method_scores`."
-    by_place = score_table(proofs, (reading_scores(position_reading(proof), proof) for proof in proofs))
+    by_place = proof_score_table(proofs, (reading_scores(position_reading(proof), proof) for proof in proofs))
     links = (average_precision(shared_numbers(proof)[None], pairs(proof.adjacency())) for proof in proofs)
-    by_number = score_table(proofs, ({"adjacency": found} for found in links))
+    by_number = proof_score_table(proofs, ({"adjacency": found} for found in links))
     rows = [
         table.melt(["proof", "graph"], metrics, "metric", "score").assign(method=method)
         for method, table, metrics in ((POSITION, by_place, COMPARED), (SHARED, by_number, ["adjacency"]))
@@ -107,7 +107,7 @@ def gsm8k_study(run: Run) -> Tables:
     conditions = ["probe", "node only", "bag of words", "shuffled labels"]
     conditions += ["untrained model"] * (run.settings.word_problems >= UNTRAINED_FROM)
     fits, nulls = {name: fit(run, splits, name, queries=False) for name in conditions}, chance(splits.test)
-    scores = pd.concat([method_scores(fits), surface_scores(splits.test)], ignore_index=True)
+    scores = pd.concat([method_scores(fits), problem_surface_scores(splits.test)], ignore_index=True)
     layers, clear = fits["probe"].scores, [proof.group for proof in splits.test if not proof.ambiguous]
     middle = middle_against_ends(layers, METRICS, resamples)
     gaps = [estimate_table(middle).assign(problems="all")]

@@ -6,7 +6,7 @@
 __all__ = ['OBJECTIVES', 'PEAK', 'CHAPTER', 'objective_scores', 'against_classifier', 'probes_study', 'probes_finding',
            'probes_cost']
 
-# %% ../../nbs/dags/probes.ipynb #0260131e
+# %% ../../nbs/dags/probes.ipynb #1f3ecdde
 from dataclasses import replace
 
 import pandas as pd
@@ -16,7 +16,7 @@ from ..contents.claims import READS_PROOFS, Claim
 from ..contents.costs import Sizes, Stage
 from .measures.baseline_scores import leads, method_scores, method_summary
 from .measures.costs import states_cost
-from .measures.drawing import example_tables, shortcut_warning, stated
+from .measures.drawing import example_tables, shortcut_warning, stated_score
 from .measures.examples import shown_splits
 from .measures.fitting import Fitted, data_table, fit, reads_proofs, run_splits
 from searcheval.dags.measures.scores import (
@@ -27,7 +27,7 @@ from searcheval.dags.measures.scores import (
     estimate_table,
     layer_means,
     middle_against_ends,
-    score_table,
+    proof_score_table,
 )
 from .saved import PROBES_FILE, save_probes
 from ..model.run import Run
@@ -38,7 +38,7 @@ from ..store.folder import Tables
 from ..store.settings import Settings
 from ..views.prose import number, pick
 
-# %% ../../nbs/dags/probes.ipynb #376a59a5
+# %% ../../nbs/dags/probes.ipynb #149c2ab1
 OBJECTIVES = {
     "ranking": "ranking",
     "regression": "regression",
@@ -63,7 +63,7 @@ def objective_scores(fitted: Fitted) -> dict[str, pd.DataFrame]:
     "The test scores of each way to train a depth probe."
     cases = list(zip(fitted.test, fitted.splits.test, strict=True))
     return {
-        name: score_table(fitted.splits.test, (depth_scores(getattr(own, name), proof) for own, proof in cases))
+        name: proof_score_table(fitted.splits.test, (depth_scores(getattr(own, name), proof) for own, proof in cases))
         for name in OBJECTIVES
     }
 
@@ -105,7 +105,7 @@ def probes_study(run: Run) -> Tables:
         "claims": pd.concat([judge({"dag.middle": middle, "dag.objective": sinks}), _unsettled()], ignore_index=True),
     }
 
-# %% ../../nbs/dags/probes.ipynb #81a44d7b
+# %% ../../nbs/dags/probes.ipynb #6fed73d3
 PEAK = {
     "supported": "The middle layers read the proof best",
     "contradicted": "As a band, the middle layers do not lead on all three probes",
@@ -118,7 +118,7 @@ def probes_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     depth, distance, links = (pick(tables["peaks"], method="probe", metric=metric) for metric in METRICS)
     return (
-        f"At its best layer on dev, the depth probe reaches ρ = {stated(depth)}. The distance probe reaches "
+        f"At its best layer on dev, the depth probe reaches ρ = {stated_score(depth)}. The distance probe reaches "
         f"ρ = {number(distance['estimate'])}, and the adjacency probe an AP of {number(links['estimate'])} where "
         f"guessing gives {number(links['null'])}. {PEAK[pick(tables['claims'], id='dag.middle')['verdict']]}. "
         + shortcut_warning(tables["peaks"], tables["leads"])

@@ -6,7 +6,7 @@
 __all__ = ['PEAK', 'CHAPTER', 'Rebuilt', 'rebuild_all', 'from_order', 'reconstruction_evidence', 'reconstruction_study',
            'reconstruction_finding']
 
-# %% ../../nbs/dags/reconstruction.ipynb #b09521b0
+# %% ../../nbs/dags/reconstruction.ipynb #ef4630d4
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,12 +19,18 @@ from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, Claim
 from .measures.baseline_scores import leads, method_summary, verbatim_depths
 from .measures.costs import scoring_cost, states_cost
-from .measures.drawing import proof_tables, shortcut_warning, stated
+from .measures.drawing import proof_tables, shortcut_warning, stated_score
 from .measures.examples import on_example
 from .measures.fitting import Fitted, data_table, fit, reads_proofs, run_splits
 from .measures.rebuilding import EDGE_SCORES, GRID, grid_scores, mean_f1, rebuild
-from .measures.scores import by_layer, estimate_table, layer_means, middle_against_ends, score_table
-from .measures.training import Reading
+from searcheval.dags.measures.scores import (
+    by_layer,
+    estimate_table,
+    layer_means,
+    middle_against_ends,
+    proof_score_table,
+)
+from .measures.training import ProofReading
 from ..model.run import Run
 from ..stats.alignment import pairs
 from ..stats.estimates import Estimate, estimate_mean, summarize
@@ -34,7 +40,7 @@ from ..store.folder import Tables
 from ..tasks.proofs.proof_sets import Splits
 from ..views.prose import number, pick
 
-# %% ../../nbs/dags/reconstruction.ipynb #92eb39bf
+# %% ../../nbs/dags/reconstruction.ipynb #adcd1fbe
 @dataclass(frozen=True)
 class Rebuilt:
     "`scores` has each test proof and layer, at that layer's best thresholds on dev. `f1_grid` there is over all cells."
@@ -51,19 +57,19 @@ class Rebuilt:
         return self.scores[self.scores["layer"] == self.layer]
 
 
-def rebuild_all(splits: Splits, dev: Sequence[Reading], test: Sequence[Reading]) -> Rebuilt:
+def rebuild_all(splits: Splits, dev: Sequence[ProofReading], test: Sequence[ProofReading]) -> Rebuilt:
     "Choose thresholds on the readings of `dev`, and score those of `test`."
     dev_f1, grids = mean_f1(dev, splits.dev), grid_scores(test, splits.test)
     chosen = dev_f1.argmax(0), np.arange(dev_f1.shape[1])
     rows = ({name: own[name][chosen] for name in EDGE_SCORES} | {"f1_grid": own["f1"].mean(0)} for own in grids)
-    return Rebuilt(dev_f1, np.stack([own["f1"] for own in grids]), score_table(splits.test, rows))
+    return Rebuilt(dev_f1, np.stack([own["f1"] for own in grids]), proof_score_table(splits.test, rows))
 
 
-def from_order(depths: Float[np.ndarray, "layer node"]) -> Reading:
+def from_order(depths: Float[np.ndarray, "layer node"]) -> ProofReading:
     "A reading that knows only an order of the nodes: the nearer two are in it, the likelier an edge."
     places = rankdata(depths, axis=-1)
     apart = abs(pairs(places[..., None] - places[:, None]))
-    return Reading(depths, depths, depths, depths, apart, 1 / np.maximum(apart, 1))
+    return ProofReading(depths, depths, depths, depths, apart, 1 / np.maximum(apart, 1))
 
 
 def _rivals(probe: Fitted, control: Fitted, seed: int) -> dict[str, Rebuilt]:
@@ -140,7 +146,7 @@ def reconstruction_study(run: Run) -> Tables:
         "claims": judge(evidence),
     }
 
-# %% ../../nbs/dags/reconstruction.ipynb #a7bc5bc1
+# %% ../../nbs/dags/reconstruction.ipynb #233a11eb
 PEAK = {
     "supported": "Proofs are rebuilt best from the middle layers",
     "contradicted": "As a band, the middle layers do not rebuild proofs best",
@@ -153,8 +159,8 @@ def reconstruction_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     probe, control = (pick(tables["peaks"], method=name, metric="f1") for name in ("probe", "shuffled labels"))
     return (
-        f"At layer {probe['layer']}, the best on dev, the rebuilt proofs have an edge F1 of {stated(probe)}. With "
-        f"shuffled labels it is {number(control['estimate'])}. "
+        f"At layer {probe['layer']}, the best on dev, the rebuilt proofs have an edge F1 of {stated_score(probe)}. "
+        f"With shuffled labels it is {number(control['estimate'])}. "
         f"{PEAK[pick(tables['claims'], id='dag.reconstruction')['verdict']]}. "
         + shortcut_warning(tables["peaks"], tables["leads"], {"f1": "F1"})
     )

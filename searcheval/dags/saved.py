@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PROBES_FORMAT', 'PROBES_FILE', 'save_probes', 'SavedProbes', 'load_probes']
 
-# %% ../../nbs/dags/saved.ipynb #24641ee7
+# %% ../../nbs/dags/saved.ipynb #22530732
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -21,7 +21,7 @@ from safetensors.numpy import save
 from .measures.fitting import Fitted, as_depths
 from .measures.rebuilding import GRID, mean_f1, rebuild
 from .measures.states import context, statement_states
-from .measures.training import Probes, read
+from .measures.training import Probes, read_proof
 from ..errors import InputError
 from ..model.models import Model, load_model
 from ..model.programs import drive
@@ -29,7 +29,7 @@ from ..stats.alignment import pairs
 from ..store.results import write_atomically
 from ..tasks.proofs.dag import NODE_LIMIT
 
-# %% ../../nbs/dags/saved.ipynb #30634c7e
+# %% ../../nbs/dags/saved.ipynb #e91fe40a
 PROBES_FORMAT = 1
 PROBES_FILE = "probes/proofs.safetensors"  # in a run's folder
 
@@ -81,7 +81,7 @@ class SavedProbes:
             raise InputError(f"there is no layer {layer!r}; choose from 0 to {len(self.thresholds) - 1}")
         items = [(context(theory.strip(), "", "theory"), text.strip()) for text in statements]
         (found,) = drive(self.model, [statement_states(self.model, items)])
-        reading = read(self.probes.at(layer), found["states"][[layer]])
+        reading = read_proof(self.probes.at(layer), found["states"][[layer]])
         dag, number = nx.DiGraph(layer=layer), np.zeros((len(statements), len(statements)), int)
         number[np.triu_indices(len(number), 1)] = range(len(pairs(number)))
         for text, depth in zip(statements, as_depths(reading, self.depth_map[[layer]])[0], strict=True):

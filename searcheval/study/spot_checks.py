@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['spot_check']
 
-# %% ../../nbs/study/spot_checks.ipynb #2964b8e4
+# %% ../../nbs/study/spot_checks.ipynb #f192dc4b
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,9 +21,9 @@ from ..model.check import Check
 from ..model.run import Run
 from ..store.folder import RunFolder
 from ..store.results import Store
-from .verify import check_claims, check_model, recorded_model, recorded_settings, same_table
+from .verify import check_claims, check_identity, recorded_model, recorded_settings, same_table
 
-# %% ../../nbs/study/spot_checks.ipynb #20d36dca
+# %% ../../nbs/study/spot_checks.ipynb #c50f1d9a
 _COUNTS = ("graphs", "long_graphs", "edit_graphs")
 
 
@@ -52,7 +52,7 @@ def spot_check(
     no_data = manifest | {"settings": manifest["settings"] | {"data": []}}  # these chapters read none
     settings = recorded_settings(no_data, given or {})
     model = recorded_model(manifest, settings)
-    yield (same := check_model(model, manifest))
+    yield (same := check_identity(model, manifest))
     if not same.passed:
         return
     yield check_claims(folder)

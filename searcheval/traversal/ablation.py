@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'first_by_effect', 'ablation_finding', 'specificity', 'ablation_cost']
 
-# %% ../../nbs/traversal/ablation.ipynb #f9fca970
+# %% ../../nbs/traversal/ablation.ipynb #bc65303e
 import pandas as pd
 
 from ..contents.chapter import TRAVERSAL, Chapter, Setting

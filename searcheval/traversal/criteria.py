@@ -6,7 +6,7 @@
 __all__ = ['CHAPTER', 'criteria_example', 'exploration_rows', 'sited_rows', 'graded_if_walking', 'criteria_study',
            'criteria_finding']
 
-# %% ../../nbs/traversal/criteria.ipynb #fc5d8b1e
+# %% ../../nbs/traversal/criteria.ipynb #d555ef42
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -35,7 +35,7 @@ from searcheval.traversal.measures.criteria_measures import (
     exploration_signature,
     goal_site,
     layout,
-    read,
+    read_criteria,
     visited_site,
 )
 from .measures.node_states import AT_LABEL
@@ -55,10 +55,10 @@ from .trials import Attempt, attempts, trials
 from ..views.figures import edge_table
 from ..views.prose import pick, with_interval
 
-# %% ../../nbs/traversal/criteria.ipynb #1f0b5228
+# %% ../../nbs/traversal/criteria.ipynb #bfe3b205
 def criteria_example(run: Run) -> Tables:
     "The first replay's graph, and what the criteria see of each node as its third step opens."
-    first = read(next(observations(run, "replay")))
+    first = read_criteria(next(observations(run, "replay")))
     places, step = layout(first.task, first.path), min(3, len(first.per_mention))
     attention = first.per_mention[step - 1, FRONTIER].mean(0)
     nodes = {
@@ -72,7 +72,7 @@ def criteria_example(run: Run) -> Tables:
     example = pd.DataFrame(nodes).sort_values("depth", kind="stable").assign(graph=first.graph, step=step)
     return {"example": example, "example_graph": edge_table(first.task, first.path)}
 
-# %% ../../nbs/traversal/criteria.ipynb #3352b6d7
+# %% ../../nbs/traversal/criteria.ipynb #f48f1c62
 def exploration_rows(of: Sequence[Attempt], seed: int) -> pd.DataFrame:
     "A row for each trace. One with no readable move has no scores, rather than a low coverage."
     return pd.DataFrame(
@@ -97,7 +97,7 @@ def _written_backtracks(traces: dict[str, list[Attempt]]) -> pd.DataFrame:
 
 def _rows_at(run: Run, site: str, last_step: int | None) -> Tables:
     def readings(suite: str) -> Iterator[Reading]:
-        return map(read, replays_at(run, site, suite, last_step))
+        return map(read_criteria, replays_at(run, site, suite, last_step))
 
     return replay_rows(readings("long"), lambda: readings("dev"), kept_layers(run))
 
@@ -135,7 +135,7 @@ def criteria_study(run: Run) -> Tables:
     resamples, replay = run.settings.resamples, sited_rows(run)
     traces = {mode: attempts(run, mode, trials(run, suite)) for mode, suite in (("free", "base"), ("guided", "long"))}
     free = exploration_rows(traces["free"], run.settings.seed)
-    rows = pd.concat([replay["trials"], backtracking_rows(map(read, observations(run, "guided"))), free])
+    rows = pd.concat([replay["trials"], backtracking_rows(map(read_criteria, observations(run, "guided"))), free])
     rows = rows.reset_index(drop=True)
     goal = replay["goal"].assign(gap=lambda table: table["goal"] - table["others"])
     state = replay["state"].dropna(subset="probe")

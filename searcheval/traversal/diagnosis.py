@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'sign_table', 'treatment_sources', 'diagnosis_study', 'paragraphs', 'diagnosis_finding']
 
-# %% ../../nbs/traversal/diagnosis.ipynb #7ce3822a
+# %% ../../nbs/traversal/diagnosis.ipynb #e6de6051
 import pandas as pd
 
 from ..contents.chapter import TRAVERSAL, Chapter
@@ -35,7 +35,7 @@ from searcheval.traversal.reports.diagnosis_signs import (
     map_sources,
     success_sources,
 )
-from .reports.diagnosis_summary import summary
+from .reports.diagnosis_summary import diagnosis_paragraphs
 from .reports.readout_tables import plain_finding, readout_rows, readout_summary
 from .reports.walkthrough import walkthrough
 from .steering import steering_study
@@ -68,7 +68,7 @@ def treatment_sources(run: Run) -> Sources:
         "steering": _gain(run, steered["steps"], scale, RANDOM),
     }
 
-# %% ../../nbs/traversal/diagnosis.ipynb #32ebb43e
+# %% ../../nbs/traversal/diagnosis.ipynb #4e3693ed
 def diagnosis_study(run: Run) -> Tables:
     "All the tables of this chapter."
     free, place, limit = free_rows(run), best_place(run), outside_training(run.settings)
@@ -90,7 +90,9 @@ def diagnosis_study(run: Run) -> Tables:
     found = {str(name): diagnose_signs(own) for name, own in signs.groupby("topology", sort=False)}
     modes = mode_shares(free[free["failure_mode"] != ""], run.settings.resamples)
     return {
-        "summary": summary(signs, free, limit, plain_finding(readout_summary(read, run.settings.resamples))),
+        "summary": diagnosis_paragraphs(
+            signs, free, limit, plain_finding(readout_summary(read, run.settings.resamples))
+        ),
         "diagnoses": pd.DataFrame(
             [(k, v.pattern, v.locus) for k, v in found.items()], columns=["topology", "pattern", "locus"]
         ),

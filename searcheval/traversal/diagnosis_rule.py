@@ -16,15 +16,7 @@ import pandas as pd
 
 from ..stats.estimates import Estimate
 from ..stats.preconditions import gate
-from searcheval.stats.verdicts import (
-    CONTRADICTED,
-    INCONCLUSIVE,
-    MIN_GRAPHS,
-    NOT_MEASURABLE,
-    SUPPORTED,
-    Ruling,
-    judge,
-)
+from ..stats.verdicts import CONTRADICTED, INCONCLUSIVE, MIN_GRAPHS, NOT_MEASURABLE, SUPPORTED, Ruling, judge
 
 # %% ../../nbs/traversal/diagnosis_rule.ipynb #cde3c55d
 YES, NO, UNTOLD = "yes", "no", "not told"

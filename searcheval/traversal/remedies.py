@@ -6,7 +6,7 @@
 __all__ = ['FORCING', 'SMALLEST_EFFECT', 'Comparisons', 'FLOORS', 'CHAPTER', 'compare_aids', 'outcomes', 'forced_table',
            'remedies_study', 'remedies_finding', 'remedies_cost']
 
-# %% ../../nbs/traversal/remedies.ipynb #4b81563f
+# %% ../../nbs/traversal/remedies.ipynb #5b2c05ef
 from collections.abc import Sequence
 from math import ceil, isnan, nan
 from typing import Any
@@ -30,9 +30,9 @@ from searcheval.traversal.interventions.external_aids import (
     Force,
     aided_walks,
     forced_blocks,
+    forced_late_steps,
     forced_steps,
     forcing_condition,
-    late_steps,
     walk_scores,
 )
 from .measures.costs import statistics_cost, treated
@@ -82,7 +82,7 @@ def outcomes(comparisons: Comparisons) -> pd.DataFrame:
         rows.append((name, change.value, change.low, change.high, change.n, p_change[name], p_null[name], outcome))
     return pd.DataFrame(rows, columns=["remedy", "estimate", "low", "high", "n", "p_change", "p_null", "outcome"])
 
-# %% ../../nbs/traversal/remedies.ipynb #ae4290f5
+# %% ../../nbs/traversal/remedies.ipynb #e1f92d4a
 FLOORS = (0.1, 0.3, 0.6)
 _FORCING_SCORE = "p_valid_next"
 
@@ -109,7 +109,7 @@ def _loop_rows(trial: Trial, walk: Result) -> list[dict[str, Any]]:
 def forced_table(run: Run, of: Sequence[Trial], floors: tuple[float, ...], targets: tuple[str, ...]) -> pd.DataFrame:
     "A row for each late step of each trial, untreated and under each floor on each target."
     steps, seed = run.settings.forced_steps, run.settings.seed
-    jobs = [Force(t.walk, late_steps(t.walk, steps), floors, targets, f"{seed} {t.graph}") for t in of]
+    jobs = [Force(t.walk, forced_late_steps(t.walk, steps), floors, targets, f"{seed} {t.graph}") for t in of]
     results = zip(of, run.measure(forced_steps, jobs, "attention forcing"), strict=True)
     return pd.DataFrame(row for trial, result in results for row in case_rows(trial, result["cases"]))
 

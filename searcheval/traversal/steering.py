@@ -6,7 +6,7 @@
 __all__ = ['NO_VECTOR', 'CHAPTER', 'steering_evidence', 'steered_steps', 'steering_study', 'steering_finding', 'in_points',
            'steering_cost']
 
-# %% ../../nbs/traversal/steering.ipynb #0b428b3f
+# %% ../../nbs/traversal/steering.ipynb #71bdf225
 from collections.abc import Sequence
 from functools import partial
 

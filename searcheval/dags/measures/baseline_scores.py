@@ -6,7 +6,7 @@
 __all__ = ['VERBATIM', 'PREDICTED_GAP', 'GOLD_GAP', 'COMPARED', 'verbatim_depths', 'verbatim_reading', 'gap_one', 'method_scores',
            'method_summary', 'against_baselines', 'leads']
 
-# %% ../../../nbs/dags/measures/baseline_scores.ipynb #394ff53b
+# %% ../../../nbs/dags/measures/baseline_scores.ipynb #d8cc2a1b
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -16,13 +16,13 @@ import pandas as pd
 from jaxtyping import Float
 
 from .fitting import Fitted, as_depths
-from .scores import average_precision, best_layer, reading_scores, score_table
-from .training import Reading
+from .scores import average_precision, best_layer, proof_score_table, reading_scores
+from .training import ProofReading
 from ...stats.alignment import pairs
 from ...stats.estimates import Estimate, estimate_mean, summarize
 from ...tasks.proofs.dag import Proof
 
-# %% ../../../nbs/dags/measures/baseline_scores.ipynb #0c3dde25
+# %% ../../../nbs/dags/measures/baseline_scores.ipynb #a6a72914
 VERBATIM, PREDICTED_GAP, GOLD_GAP = "verbatim leaf", "gap 1, predicted depths", "gap 1, gold depths"
 
 
@@ -37,18 +37,18 @@ def verbatim_depths(proof: Proof) -> Float[np.ndarray, " node"]:
     return np.array([match is None for match in found], dtype=float)
 
 
-def verbatim_reading(proof: Proof) -> Reading:
+def verbatim_reading(proof: Proof) -> ProofReading:
     "The same clue for pairs. Two leaves are never linked, and a leaf and a derived statement are often far apart."
     derived = verbatim_depths(proof)[None]
     one, other = derived[..., None], derived[..., None, :]
-    return Reading(derived, derived, derived, derived, pairs(abs(one - other)), pairs(one + other))
+    return ProofReading(derived, derived, derived, derived, pairs(abs(one - other)), pairs(one + other))
 
 
 def gap_one(depths: Float[np.ndarray, "... node"]) -> Float[np.ndarray, "... pair"]:
     "Higher for a pair whose depths are nearer to one apart."
     return -abs(abs(pairs(depths[..., None] - depths[..., None, :])) - 1)
 
-# %% ../../../nbs/dags/measures/baseline_scores.ipynb #9792f66d
+# %% ../../../nbs/dags/measures/baseline_scores.ipynb #30e75b33
 COMPARED = ("depth", "depth_tied", "depth_derived", "distance", "adjacency")
 
 
@@ -60,12 +60,12 @@ def _rows(scores: pd.DataFrame, method: str, metric: str, layered: bool) -> pd.D
 def _gap_scores(proofs: Iterable[Proof], guesses: Iterable[np.ndarray]) -> pd.DataFrame:
     proofs = list(proofs)
     found = map(average_precision, guesses, (pairs(proof.adjacency()) for proof in proofs))
-    return score_table(proofs, ({"adjacency": scores} for scores in found))
+    return proof_score_table(proofs, ({"adjacency": scores} for scores in found))
 
 
 def _rule_rows(probe: Fitted) -> list[pd.DataFrame]:
     dev, test, scale = probe.splits.dev, probe.splits.test, probe.depth_map(unshrunk=True)
-    verbatim = score_table(test, (reading_scores(verbatim_reading(proof), proof) for proof in test))
+    verbatim = proof_score_table(test, (reading_scores(verbatim_reading(proof), proof) for proof in test))
     on_dev, on_test = (
         _gap_scores(proofs, (gap_one(as_depths(reading, scale)) for reading in readings))
         for proofs, readings in ((dev, probe.dev), (test, probe.test))

@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['shown_splits', 'say_if_generated', 'on_example']
 
-# %% ../../../nbs/dags/measures/examples.ipynb #72e6f6d0
+# %% ../../../nbs/dags/measures/examples.ipynb #8d4396fe
 from dataclasses import replace
 
 from .drawing import example_proof
 from .fitting import Fitted
-from .states import node_states
-from .training import read
+from .states import proof_states
+from .training import read_proof
 from ...model.run import Run
 from ...tasks.proofs.proof_sets import Splits, problem_splits, proof_splits
 from ...views.prose import say
 
-# %% ../../../nbs/dags/measures/examples.ipynb #d4b39598
+# %% ../../../nbs/dags/measures/examples.ipynb #94eb4f88
 def shown_splits(run: Run, splits: Splits, problems: bool = False) -> Splits:
     "The splits that the example is taken from."
     settings = run.settings
@@ -37,5 +37,5 @@ def on_example(run: Run, fitted: Fitted) -> Fitted:
     "`fitted` with the example as its only test proof."
     splits = shown_splits(run, fitted.splits)
     index, proof = example_proof(splits)
-    own = fitted.test[index] if splits is fitted.splits else read(fitted.probes, node_states(run, [proof]))
+    own = fitted.test[index] if splits is fitted.splits else read_proof(fitted.probes, proof_states(run, [proof]))
     return replace(fitted, splits=replace(fitted.splits, test=(proof,)), test=(own,))

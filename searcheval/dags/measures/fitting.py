@@ -6,7 +6,7 @@
 __all__ = ['CONDITIONS', 'Fitted', 'as_depths', 'fit_states', 'every_proof', 'shuffled', 'bag_of_words', 'fit', 'run_splits',
            'reads_proofs', 'data_table']
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #8d91e2a8
+# %% ../../../nbs/dags/measures/fitting.ipynb #4e22a3c6
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -19,9 +19,9 @@ from jaxtyping import Float
 from sklearn.feature_extraction.text import CountVectorizer
 
 from ...contents.claims import READS_PROOFS
-from .scores import best_layer, reading_scores, score_table
-from .states import States, node_states
-from .training import Probes, Reading, read, train_probes
+from .scores import best_layer, proof_score_table, reading_scores
+from .states import States, proof_states
+from .training import Probes, ProofReading, read_proof, train_probes
 from ...errors import InputError, one_of
 from ...model.run import Run
 from ...stats.estimates import estimate_mean
@@ -31,24 +31,24 @@ from ...store.results import Result
 from ...tasks.proofs.dag import Proof
 from ...tasks.proofs.proof_sets import SPLITS, Splits, proof_splits
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #88f9e190
+# %% ../../../nbs/dags/measures/fitting.ipynb #50f30421
 @dataclass(frozen=True)
 class Fitted:
     "Make one with `fit`, or from states of your own with `fit_states`. `dev` and `test` follow `splits`."
 
     splits: Splits
     probes: Probes
-    dev: tuple[Reading, ...]
-    test: tuple[Reading, ...]
+    dev: tuple[ProofReading, ...]
+    test: tuple[ProofReading, ...]
 
     @cached_property
     def dev_scores(self) -> pd.DataFrame:
-        return score_table(self.splits.dev, map(reading_scores, self.dev, self.splits.dev))
+        return proof_score_table(self.splits.dev, map(reading_scores, self.dev, self.splits.dev))
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         "A row for each test proof and layer."
-        return score_table(self.splits.test, map(reading_scores, self.test, self.splits.test))
+        return proof_score_table(self.splits.test, map(reading_scores, self.test, self.splits.test))
 
     def at_best_layer(self, metric: str) -> pd.DataFrame:
         "The rows of `scores` at the layer where `metric` is highest on dev."
@@ -73,7 +73,7 @@ def _centred(values: Float[np.ndarray, "... node"]) -> Float[np.ndarray, "... no
     return values - values.mean(-1, keepdims=True)
 
 
-def as_depths(reading: Reading, depth_map: Float[np.ndarray, "layer 2"]) -> Float[np.ndarray, "layer node"]:
+def as_depths(reading: ProofReading, depth_map: Float[np.ndarray, "layer 2"]) -> Float[np.ndarray, "layer node"]:
     "The ranking probe's scores on the scale of depth."
     return _centred(reading.ranking) * depth_map[:, :1] + depth_map[:, 1:]
 
@@ -89,14 +89,14 @@ def fit_states(states: States, splits: Splits, epochs: int = 100, seed: int = 0,
     _require_proofs(splits)
     probes = train_probes(states, splits.train, splits.dev, epochs, seed, label)
     ends = np.cumsum([len(proof.nodes) for proof in every_proof(splits)])[len(splits.train) - 1 :]
-    readings = tuple(read(probes, states[:, start:end]) for start, end in pairwise(ends))
+    readings = tuple(read_proof(probes, states[:, start:end]) for start, end in pairwise(ends))
     return Fitted(splits, probes, readings[: len(splits.dev)], readings[len(splits.dev) :])
 
 
 def every_proof(splits: Splits) -> tuple[Proof, ...]:
     return (*splits.train, *splits.dev, *splits.test)
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #237de758
+# %% ../../../nbs/dags/measures/fitting.ipynb #7c34c665
 CONDITIONS = ("probe", "query shown", "node only", "bag of words", "shuffled labels", "untrained model")
 _VOCABULARY = 2048
 
@@ -122,28 +122,28 @@ def _states(run: Run, splits: Splits, condition: str, queries: bool) -> States:
     if condition == "bag of words":
         return bag_of_words(splits)
     if condition == "untrained model":
-        return node_states(
+        return proof_states(
             replace(run, model=run.model.untrained(run.settings.seed)), every_proof(splits), queries=False
         )
     view = {"query shown": "query", "node only": "alone"}.get(condition, "theory")
-    return node_states(run, every_proof(splits), view, queries)
+    return proof_states(run, every_proof(splits), view, queries)
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #d47c4618
+# %% ../../../nbs/dags/measures/fitting.ipynb #a45ead45
 def _train(run: Run, splits: Splits, condition: str, queries: bool) -> Result:
     states, settings = _states(run, splits, condition, queries), run.settings
     fitted = fit_states(states, splits, settings.probe_epochs, settings.seed, f"probes, {condition}")
     readings = [*fitted.dev, *fitted.test]
-    joined = {f.name: np.concatenate([getattr(own, f.name) for own in readings], axis=1) for f in fields(Reading)}
+    joined = {f.name: np.concatenate([getattr(own, f.name) for own in readings], axis=1) for f in fields(ProofReading)}
     return vars(fitted.probes) | joined
 
 
 def _unpack(found: Result, splits: Splits) -> Fitted:
     sizes = [len(proof.nodes) for proof in (*splits.dev, *splits.test)]
     columns = []
-    for field in fields(Reading):
+    for field in fields(ProofReading):
         lengths = [comb(size, 2) for size in sizes] if field.name in ("distance", "adjacency") else sizes
         columns.append(np.split(found[field.name], np.cumsum(lengths)[:-1], axis=1))
-    readings, probes = tuple(map(Reading, *columns)), Probes(*(found[field.name] for field in fields(Probes)))
+    readings, probes = tuple(map(ProofReading, *columns)), Probes(*(found[field.name] for field in fields(Probes)))
     return Fitted(splits, probes, readings[: len(splits.dev)], readings[len(splits.dev) :])
 
 

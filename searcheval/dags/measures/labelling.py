@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REQUEST', 'KEY_VARIABLE', 'AT_ONCE', 'REPLY_LIMIT', 'LONGEST_WAIT', 'Messages', 'labelled_proof', 'Labeller']
 
-# %% ../../../nbs/dags/measures/labelling.ipynb #63cfe9ee
+# %% ../../../nbs/dags/measures/labelling.ipynb #1199fd16
 import json
 import os
 import re
@@ -25,11 +25,11 @@ from ...store.fingerprint import fingerprint
 from ...store.results import About, Store
 from ...tasks.parsing.parser import without_thinking
 from ...tasks.proofs.dag import NoProof, Proof
-from ...tasks.proofs.proof_records import Item, Skips, proofs_of, read_graph
+from ...tasks.proofs.proof_records import Item, Skips, proofs_of, read_own_dag
 from ...tasks.proofs.proof_sets import Case
 from ...tasks.proofs.word_problems import Problem, states_answer
 
-# %% ../../../nbs/dags/measures/labelling.ipynb #86003976
+# %% ../../../nbs/dags/measures/labelling.ipynb #635c8f00
 REQUEST = """Turn this word problem and its solution into a graph of the reasoning.
 
 - Each node is one short, complete sentence: a fact from the question that the solution needs, an intermediate result, \
@@ -58,7 +58,7 @@ def _json_in(reply: str) -> Any:
 def labelled_proof(problem: Problem, reply: str) -> Proof:
     "The DAG in a model's `reply`, which may wrap its JSON in prose or a code fence."
     texts = (problem.question, problem.sentences[-1], problem.answer)
-    proof = Proof(problem.id, problem.group, *texts, *read_graph(_json_in(reply)), "model-labelled")
+    proof = Proof(problem.id, problem.group, *texts, *read_own_dag(_json_in(reply)), "model-labelled")
     if not states_answer(proof.nodes[proof.sink], problem):
         raise NoProof("the sink does not state the final answer")
     return proof

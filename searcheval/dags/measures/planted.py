@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Code', 'whole_proof', 'planted_splits', 'planted_states', 'fit_planted', 'noisy_readings']
 
-# %% ../../../nbs/dags/measures/planted.ipynb #7026a799
+# %% ../../../nbs/dags/measures/planted.ipynb #b079c087
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 
@@ -15,12 +15,12 @@ from scipy.special import expit
 
 from .fitting import Fitted, every_proof, fit_states
 from .peak_layers import spans
-from .training import Probes, Reading
+from .training import Probes, ProofReading
 from ...stats.alignment import pairs
 from ...tasks.proofs.dag import Proof
 from ...tasks.proofs.proof_sets import Splits, proof_splits
 
-# %% ../../../nbs/dags/measures/planted.ipynb #e1ca3f6c
+# %% ../../../nbs/dags/measures/planted.ipynb #f2555aad
 Code = Callable[[Proof, np.random.Generator], Float[np.ndarray, "node width"]]
 _SLOTS = 16
 
@@ -61,9 +61,9 @@ def noisy_readings(splits: Splits, noise: Float[np.ndarray, "layer level"], seed
     def blurred(truth: np.ndarray, levels: np.ndarray) -> np.ndarray:
         return truth + rng.normal(0, noise.take(levels, axis=1, mode="clip"))
 
-    def reading(proof: Proof) -> Reading:
+    def reading(proof: Proof) -> ProofReading:
         depths, links = blurred(proof.depths(), proof.depths()), blurred(pairs(proof.adjacency()), spans(proof))
-        return Reading(depths, depths, depths, depths, blurred(spans(proof), spans(proof)), expit(links - 0.5))
+        return ProofReading(depths, depths, depths, depths, blurred(spans(proof), spans(proof)), expit(links - 0.5))
 
     none = Probes(*(np.empty((len(noise), 0)) for _ in fields(Probes)))
     return Fitted(splits, none, tuple(map(reading, splits.dev)), tuple(map(reading, splits.test)))

@@ -6,7 +6,7 @@
 __all__ = ['Thresholds', 'DISTANCES', 'PROBABILITIES', 'GRID', 'EDGE_SCORES', 'candidates', 'kept_edges', 'rebuild',
            'edge_scores', 'grid_scores', 'mean_f1']
 
-# %% ../../../nbs/dags/measures/rebuilding.ipynb #7cbbace9
+# %% ../../../nbs/dags/measures/rebuilding.ipynb #a22fd902
 from collections.abc import Sequence
 from itertools import product
 
@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from .training import Reading
+from .training import ProofReading
 from ...tasks.proofs.dag import Proof
 
-# %% ../../../nbs/dags/measures/rebuilding.ipynb #99db4348
+# %% ../../../nbs/dags/measures/rebuilding.ipynb #7c0e8ca5
 Thresholds = Float[np.ndarray, "cell 2"]  # the greatest distance and the least probability
 
 
@@ -28,7 +28,7 @@ def candidates(depth: Float[np.ndarray, "layer node"]) -> tuple[Int[np.ndarray, 
     return np.where(forwards, first, second), np.where(forwards, second, first)
 
 
-def kept_edges(reading: Reading, thresholds: Thresholds) -> Bool[np.ndarray, "cell layer pair"]:
+def kept_edges(reading: ProofReading, thresholds: Thresholds) -> Bool[np.ndarray, "cell layer pair"]:
     "Which of the `candidates` are kept under each row of `thresholds`."
     tail, head = candidates(reading.ranking)
     rises = np.take_along_axis(reading.ranking, tail, 1) < np.take_along_axis(reading.ranking, head, 1)
@@ -40,20 +40,20 @@ def kept_edges(reading: Reading, thresholds: Thresholds) -> Bool[np.ndarray, "ce
     return rises & (best | (reading.distance <= farthest) & (reading.adjacency >= least))
 
 
-def rebuild(reading: Reading, layer: int, thresholds: Sequence[float]) -> list[tuple[int, int]]:
+def rebuild(reading: ProofReading, layer: int, thresholds: Sequence[float]) -> list[tuple[int, int]]:
     "The edges that are read at `layer`, from premise to conclusion."
     tail, head = (ends[layer] for ends in candidates(reading.ranking))
     kept = kept_edges(reading, np.array([thresholds]))[0, layer]
     return sorted(zip(tail[kept].tolist(), head[kept].tolist(), strict=True))
 
-# %% ../../../nbs/dags/measures/rebuilding.ipynb #3d542ffe
+# %% ../../../nbs/dags/measures/rebuilding.ipynb #217ad120
 DISTANCES = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 10.0)
 PROBABILITIES = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
 GRID = np.array(list(product(DISTANCES, PROBABILITIES)))
 EDGE_SCORES = ("precision", "recall", "f1")
 
 
-def edge_scores(kept: Bool[np.ndarray, "... layer pair"], reading: Reading, proof: Proof) -> dict[str, np.ndarray]:
+def edge_scores(kept: Bool[np.ndarray, "... layer pair"], reading: ProofReading, proof: Proof) -> dict[str, np.ndarray]:
     "Precision, recall and F1 of the `kept` candidates. With no edge kept, precision is undefined."
     gold = np.zeros((len(proof.nodes), len(proof.nodes)), bool)
     for edge in proof.edges:
@@ -63,12 +63,12 @@ def edge_scores(kept: Bool[np.ndarray, "... layer pair"], reading: Reading, proo
         return {"precision": right / drawn, "recall": right / wanted, "f1": 2 * right / (drawn + wanted)}
 
 
-def grid_scores(readings: Sequence[Reading], proofs: Sequence[Proof]) -> list[dict[str, np.ndarray]]:
+def grid_scores(readings: Sequence[ProofReading], proofs: Sequence[Proof]) -> list[dict[str, np.ndarray]]:
     "Each proof's `edge_scores` at every cell of the grid and every layer."
     return [edge_scores(kept_edges(own, GRID), own, proof) for own, proof in zip(readings, proofs, strict=True)]
 
 
-def mean_f1(readings: Sequence[Reading], proofs: Sequence[Proof]) -> Float[np.ndarray, "cell layer"]:
+def mean_f1(readings: Sequence[ProofReading], proofs: Sequence[Proof]) -> Float[np.ndarray, "cell layer"]:
     "Edge F1 as a mean over theories. Thresholds and layers are chosen by its value on dev."
     found = np.stack([scores["f1"] for scores in grid_scores(readings, proofs)])
     means = pd.DataFrame(found.reshape(len(proofs), -1)).groupby(np.array([proof.group for proof in proofs])).mean()

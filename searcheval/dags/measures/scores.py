@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['Guess', 'METRICS', 'Columns', 'spearman', 'average_precision', 'top_share', 'pair_accuracy', 'depth_scores',
-           'reading_scores', 'score_table', 'chance', 'layer_means', 'best_layer', 'by_layer', 'band',
+           'reading_scores', 'proof_score_table', 'chance', 'layer_means', 'best_layer', 'by_layer', 'layer_band',
            'middle_against_ends', 'estimate_table']
 
-# %% ../../../nbs/dags/measures/scores.ipynb #1722201c
+# %% ../../../nbs/dags/measures/scores.ipynb #21dc2608
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 
@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float
 from scipy.special import digamma
 from scipy.stats import rankdata
 
-from .training import Reading
+from .training import ProofReading
 from ...stats.alignment import pairs
 from ...stats.estimates import Estimate, estimate_mean, summarize
 from ...tasks.proofs.dag import Proof
@@ -68,7 +68,7 @@ def pair_accuracy(guess: Guess, gold: Guess) -> Float[np.ndarray, "..."]:
         return np.full(guess.shape[:-1], np.nan)
     return (1 + np.sign(guess[..., higher] - guess[..., lower])).mean(-1) / 2
 
-# %% ../../../nbs/dags/measures/scores.ipynb #6c623139
+# %% ../../../nbs/dags/measures/scores.ipynb #1b83bd34
 METRICS = {"depth": "depth (Spearman ρ)", "distance": "distance (Spearman ρ)", "adjacency": "adjacency (AP)"}
 Columns = Mapping[str, np.ndarray]
 
@@ -87,7 +87,7 @@ def depth_scores(guess: Guess, proof: Proof) -> Columns:
     }
 
 
-def reading_scores(reading: Reading, proof: Proof) -> Columns:
+def reading_scores(reading: ProofReading, proof: Proof) -> Columns:
     "All the scores of one proof, by layer. Depth is the ranking probe's."
     return {
         **depth_scores(reading.ranking, proof),
@@ -96,7 +96,7 @@ def reading_scores(reading: Reading, proof: Proof) -> Columns:
     }
 
 
-def score_table(proofs: Sequence[Proof], scores: Iterable[Columns]) -> pd.DataFrame:
+def proof_score_table(proofs: Sequence[Proof], scores: Iterable[Columns]) -> pd.DataFrame:
     "The table of each proof's `scores`, which are vectors over layers."
     found = list(scores)
     columns = {name: np.stack([own[name] for own in found]) for name in found[0]}
@@ -114,8 +114,8 @@ def chance(proofs: Sequence[Proof]) -> dict[str, float]:
     blank = []
     for proof in proofs:
         nodes, links = np.zeros((1, len(proof.nodes))), pairs(np.zeros((1, len(proof.nodes), len(proof.nodes))))
-        blank.append(reading_scores(Reading(nodes, nodes, nodes, nodes, links, links), proof))
-    return layer_means(score_table(proofs, blank)).iloc[0].to_dict() | {"depth_tied": 0.0}
+        blank.append(reading_scores(ProofReading(nodes, nodes, nodes, nodes, links, links), proof))
+    return layer_means(proof_score_table(proofs, blank)).iloc[0].to_dict() | {"depth_tied": 0.0}
 
 
 def layer_means(scores: pd.DataFrame) -> pd.DataFrame:
@@ -133,8 +133,8 @@ def by_layer(scores: pd.DataFrame, metrics: Iterable[str], nulls: Mapping[str, f
     found = [summarize(scores, ["layer"], name, nulls[name], resamples).assign(metric=name) for name in metrics]
     return pd.concat(found, ignore_index=True)
 
-# %% ../../../nbs/dags/measures/scores.ipynb #b14e0e6e
-def band(layers: pd.Series) -> np.ndarray:
+# %% ../../../nbs/dags/measures/scores.ipynb #69bc7bdd
+def layer_band(layers: pd.Series) -> np.ndarray:
     "Whether each of `layers` is early, middle or late."
     height = layers / max(layers.max(), 1)
     return np.select([height < 0.25, height <= 0.75], ["early", "middle"], "late")
@@ -144,7 +144,7 @@ def middle_against_ends(scores: pd.DataFrame, metrics: Iterable[str], resamples:
     "For each of `metrics` and each end, the mean over the middle layers minus the mean over that end's."
     found = []
     for metric in metrics:
-        means = scores.groupby(["graph", band(scores["layer"])])[metric].mean().unstack()
+        means = scores.groupby(["graph", layer_band(scores["layer"])])[metric].mean().unstack()
         means = means.reindex(columns=["early", "middle", "late"])
         for end in ("early", "late"):
             gaps = (means["middle"] - means[end]).rename("gap").reset_index()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['can_fuse', 'fuse_blocks']
 
-# %% ../../../nbs/model/engine/fused.ipynb #5b262990
+# %% ../../../nbs/model/engine/fused.ipynb #5c0fd360
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from .packed_linear import Product, laid_out
 from .passes import packed_attention
-from ..weights import find_blocks, is_hooked
+from ..weights import is_hooked, transformer_blocks
 
 # %% ../../../nbs/model/engine/fused.ipynb #753aec6d
 def _stacked(*layers: Any, paired: int = 0, dim: int = 0) -> Product:
@@ -68,7 +68,7 @@ def _fused(block: Any) -> _Fused:
     rest = _stacked(own.o_proj), _stacked(mlp.gate_proj, mlp.up_proj), _stacked(mlp.down_proj)
     return _Fused(own, (block.input_layernorm, block.post_attention_layernorm), first, *rest)
 
-# %% ../../../nbs/model/engine/fused.ipynb #9f5e3ba5
+# %% ../../../nbs/model/engine/fused.ipynb #3709f0b2
 _FAMILIES = ("llama", "mistral", "qwen2")
 
 
@@ -78,7 +78,7 @@ def _is_stock(part: nn.Module, family: str) -> bool:
 
 
 def can_fuse(network: Any) -> bool:
-    config, blocks = network.config, find_blocks(network)
+    config, blocks = network.config, transformer_blocks(network)
     if config.model_type not in _FAMILIES or config.hidden_act != "silu" or blocks is None:
         return False
     return all(_is_stock(part, config.model_type) for block in blocks for part in block.modules())
@@ -87,5 +87,5 @@ def can_fuse(network: Any) -> bool:
 @torch.no_grad()
 def fuse_blocks(network: Any) -> None:
     "Give each block its fused forward pass. `network` must pass `can_fuse`, and have `PACKED` as its attention."
-    for block in find_blocks(network) or ():
+    for block in transformer_blocks(network) or ():
         block.forward = _fused(block)

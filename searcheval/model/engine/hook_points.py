@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Points']
 
-# %% ../../../nbs/model/engine/hook_points.ipynb #60972c92
+# %% ../../../nbs/model/engine/hook_points.ipynb #7a5c3e28
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate
@@ -18,7 +18,7 @@ from transformer_lens.hook_points import HookPoint
 
 from .hooks import Hook, hook_name, hooked
 from .passes import Piece, Taps, packed_pass
-from ..weights import find_blocks
+from ..weights import transformer_blocks
 
 # %% ../../../nbs/model/engine/hook_points.ipynb #c9a5fdae
 def _before(point: HookPoint, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -33,7 +33,7 @@ def _block_points() -> nn.ModuleDict:
     attention = nn.ModuleDict({"hook_pattern": HookPoint(), "hook_z": HookPoint()})
     return nn.ModuleDict({"hook_in": HookPoint(), "hook_out": HookPoint(), "attn": attention})
 
-# %% ../../../nbs/model/engine/hook_points.ipynb #270f97a6
+# %% ../../../nbs/model/engine/hook_points.ipynb #2f144964
 def _by_span(hooks: Sequence[tuple[slice, Hook]], row: Float[Tensor, "1 token ..."]) -> Tensor:
     found = [(span, changed) for span, hook in hooks if (changed := hook(row[:, span])) is not None]
     row = row.clone() if found else row
@@ -52,7 +52,7 @@ class Points(HookedRootModule):
 
     def __init__(self, network: Any) -> None:
         super().__init__()
-        blocks = find_blocks(network)
+        blocks = transformer_blocks(network)
         assert blocks is not None
         self._pass = partial(packed_pass, network)
         self.blocks: Any = nn.ModuleList(_block_points() for _ in blocks)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ROUTES', 'Reads', 'Ask', 'require_finite', 'relative_error', 'Engine']
 
-# %% ../../../nbs/model/engine/routes.ipynb #55f54984
+# %% ../../../nbs/model/engine/routes.ipynb #257059a4
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -29,11 +29,11 @@ from .precision import in_float32
 from ..tokens import Ids, shared_length
 from searcheval.model.weights import (
     can_pack,
-    find_blocks,
     is_out_of_memory,
     keep_freed_memory,
     pack_linears,
     shared_copy,
+    transformer_blocks,
 )
 
 # %% ../../../nbs/model/engine/routes.ipynb #b555794f
@@ -99,7 +99,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../../nbs/model/engine/routes.ipynb #752fc64e
+# %% ../../../nbs/model/engine/routes.ipynb #2bd71f90
 ROUTES = ("packed", "masked", "plain")
 Reads = Mapping[str, Hook]
 
@@ -183,7 +183,7 @@ class Engine:
 
     @torch.inference_mode()
     def _works(self) -> bool:
-        if self.route == "packed" and find_blocks(self.network) is None:
+        if self.route == "packed" and transformer_blocks(self.network) is None:
             return False
         trees, found, rounds = [Tree(), Tree()], [], self._rounds()
         with in_float32(self.reference.dtype), _short_window(self.config, self.network.config.get_text_config()):

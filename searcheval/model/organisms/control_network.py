@@ -21,10 +21,7 @@ from torch.nn.utils import parametrize
 from transformers import LlamaConfig, LlamaForCausalLM
 from transformers.models.llama.modeling_llama import rotate_half
 
-from searcheval.model.organisms.control_data import (
-    LABELS,
-    make_tokenizer,
-)
+from .control_data import LABELS, make_tokenizer
 
 # %% ../../../nbs/model/organisms/control_network.ipynb #a2bac376
 STEPS = 10_000

@@ -5,24 +5,21 @@
 # %% auto #0
 __all__ = ['TEST_SIZES', 'held_out_tasks', 'evaluate', 'share_right']
 
-# %% ../../../nbs/model/organisms/control_scores.ipynb #c27105b0
+# %% ../../../nbs/model/organisms/control_scores.ipynb #15246321
 from collections.abc import Sequence
 from itertools import count
 from random import Random
 
 from transformers import LlamaForCausalLM
 
-from searcheval.model.organisms.control_data import (
-    make_tokenizer,
-    split_of,
-)
+from .control_data import make_tokenizer, task_split
 from ...tasks.graphs import NOUNS, make_task
 from ...tasks.planner import optimal_paths
 from ...tasks.prompts import PHRASINGS, build_prompt
 from ...tasks.scoring import Score, score
 from ...tasks.task import Task
 
-# %% ../../../nbs/model/organisms/control_scores.ipynb #df412347
+# %% ../../../nbs/model/organisms/control_scores.ipynb #58150374
 # (topology, nodes) -> fewest and most moves
 TEST_SIZES = {
     ("line", 5): (3, 4),
@@ -46,7 +43,7 @@ def held_out_tasks(split: str, topology: str, nodes: int, n: int) -> list[Task]:
         rng = Random(f"{split} {topology} {nodes} {index}")
         moves, noun = rng.randint(fewest, most), rng.choice(NOUNS)
         drawn = (make_task(topology, nodes, moves, noun=noun, seed=rng.getrandbits(64)) for _ in count())
-        return next(task for task in drawn if split_of(task) == split)
+        return next(task for task in drawn if task_split(task) == split)
 
     return [first(index) for index in range(n)]
 

@@ -17,14 +17,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformers import LlamaForCausalLM
 
-from searcheval.model.organisms.control_data import (
-    MAX_NODES,
-    PAD,
-    Size,
-    draw_example,
-    example_text,
-    make_tokenizer,
-)
+from .control_data import MAX_NODES, PAD, Size, draw_example, example_text, make_tokenizer
 from .control_network import Recipe, quick_logits
 
 # %% ../../../nbs/model/organisms/control_steps.ipynb #d624f515

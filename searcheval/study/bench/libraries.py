@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Forward', 'LIBRARIES', 'Wish', 'Output', 'with_transformers', 'with_transformer_lens', 'with_nnsight']
 
-# %% ../../../nbs/study/bench/libraries.ipynb #b6963fbb
+# %% ../../../nbs/study/bench/libraries.ipynb #a5228d8d
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from typing import Any
 from jaxtyping import Float
 from torch import Tensor
 
-from ...model.weights import find_blocks, shared_copy
+from ...model.weights import shared_copy, transformer_blocks
 
 # %% ../../../nbs/study/bench/libraries.ipynb #67f21726
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class Output:
 
 Forward = Callable[[dict[str, Any], Wish], Output]
 
-# %% ../../../nbs/study/bench/libraries.ipynb #d68ea997
+# %% ../../../nbs/study/bench/libraries.ipynb #0320288a
 def with_transformers(network: Any) -> Forward:
     eager, fused = shared_copy(network, "eager"), shared_copy(network, "sdpa")
-    middle = {copy: blocks[len(blocks) // 2] for copy in (eager, fused) if (blocks := find_blocks(copy))}
+    middle = {copy: blocks[len(blocks) // 2] for copy in (eager, fused) if (blocks := transformer_blocks(copy))}
 
     def forward(inputs: dict[str, Any], wish: Wish) -> Output:
         def push(_: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -5,22 +5,22 @@
 # %% auto #0
 __all__ = ['statements', 'cut_answer', 'final_answer', 'denies']
 
-# %% ../../../nbs/tasks/parsing/answers.ipynb #f9b7c26c
+# %% ../../../nbs/tasks/parsing/answers.ipynb #3e7ac67f
 import re
 from itertools import pairwise
 
-from .cued_answers import HEDGE, Statement, is_elsewhere, sentence_before, stated
+from .cued_answers import HEDGE, CuedAnswer, is_elsewhere, sentence_before, stated
 from .implicit_answers import SECOND_THOUGHT, implied, picked, revisions
 from .labels import NOUN, dangles, labels_of, may_go_on, read_list
 from .paths import BETTER, WAY, Labelled, is_node_list, is_whole, nodes_of
 from ..task import Task
 
-# %% ../../../nbs/tasks/parsing/answers.ipynb #f6a0c6a2
-def statements(text: str, task: Task) -> list[Statement]:
+# %% ../../../nbs/tasks/parsing/answers.ipynb #cb9c373d
+def statements(text: str, task: Task) -> list[CuedAnswer]:
     "Every path that `text` offers as its answer, in order."
     found = [*stated(text, task), *picked(text, task)]
     found += revisions(text, task, min((statement.end for statement in found), default=len(text)))
-    by_place: dict[int, Statement] = {}
+    by_place: dict[int, CuedAnswer] = {}
     for statement in sorted(found, key=lambda statement: not statement.claim):
         # One label alone is a length or a total, unless it is the start, or follows "Path:".
         listed = text[statement.start : statement.start + 5].lower() == "path:"
@@ -28,12 +28,12 @@ def statements(text: str, task: Task) -> list[Statement]:
             by_place.setdefault(statement.labels[0].start, statement)
     return sorted(by_place.values(), key=lambda statement: statement.end)
 
-# %% ../../../nbs/tasks/parsing/answers.ipynb #78382d67
+# %% ../../../nbs/tasks/parsing/answers.ipynb #071e949d
 _CLOSED = re.compile(r"[.!](?!\d)|\bwith\b|\n\s*\n|\n\W{0,6}[a-z]{5}", re.I)
 _TEXT_END = re.compile(r"\s*+\Z")
 
 
-def _is_cut(statement: Statement, text: str, task: Task, truncated: bool) -> bool:
+def _is_cut(statement: CuedAnswer, text: str, task: Task, truncated: bool) -> bool:
     if truncated:
         is_tall = "\n" in text[statement.start : statement.end]
         closed = _CLOSED.search(text, statement.end) or (text.startswith("\n", statement.end) and not is_tall)
@@ -65,7 +65,7 @@ _EDGE_ENDS = re.compile(r" (?:from|between) ")
 _ANOTHER = r"(?i:\b(?:other|another|alternative\w*|(?:going|route|path) (?:via|through)|the direct))"
 
 
-def _is_taken_back(statement: Statement, text: str, task: Task, stop: int) -> bool:
+def _is_taken_back(statement: CuedAnswer, text: str, task: Task, stop: int) -> bool:
     after = text[statement.end : min(stop, statement.end + 200)]
     # What is said once another path has been named is said of that path.
     after = re.split(rf"\w(?:,| ?(?:->|→)) ?(?:{NOUN} )?\w{{1,3}}(?:,| ?(?:->|→))|{_ANOTHER}", after)[0]
@@ -80,10 +80,10 @@ def _is_taken_back(statement: Statement, text: str, task: Task, stop: int) -> bo
 _IN_REASON = re.compile(r"\b(?:reason(?:ing)?|rationale|justification)\W{0,3}:[^\n]*\Z", re.I)
 
 
-def _after_steps(offered: list[Statement], text: str, task: Task, last_step: int) -> list[Statement]:
+def _after_steps(offered: list[CuedAnswer], text: str, task: Task, last_step: int) -> list[CuedAnswer]:
     "In a scratchpad, a reason states a plan and a step the path so far. The answer follows the steps, or leads them."
 
-    def is_plan(statement: Statement) -> bool:
+    def is_plan(statement: CuedAnswer) -> bool:
         is_field = ":" in text[statement.start : statement.labels[0].start]
         return not is_field and bool(_IN_REASON.search(text, max(statement.start - 400, 0), statement.start))
 
@@ -92,9 +92,9 @@ def _after_steps(offered: list[Statement], text: str, task: Task, last_step: int
     return closing or [statement for statement in offered if statement.claim and is_whole(statement.labels, task)]
 
 
-def _standing(offered: list[Statement], text: str, task: Task, truncated: bool) -> list[Statement]:
+def _standing(offered: list[CuedAnswer], text: str, task: Task, truncated: bool) -> list[CuedAnswer]:
     "The statements that are neither cut off nor taken back."
-    standing: list[Statement] = []
+    standing: list[CuedAnswer] = []
     dropped: dict[tuple[str, ...], int] = {}
     for index, statement in enumerate(offered):
         stop = offered[index + 1].start if index + 1 < len(offered) else len(text)
@@ -112,15 +112,15 @@ def _standing(offered: list[Statement], text: str, task: Task, truncated: bool) 
 _IN_BRACKETS = re.compile(rf"\([^()]*\)|\[[^\[\]]*\]|\{{[^{{}}]*\}}|\\[a-z]+|\b{NOUN}\b", re.I)
 
 
-def _is_pieced(statement: Statement, text: str) -> bool:
+def _is_pieced(statement: CuedAnswer, text: str) -> bool:
     "Whether its nodes were gathered from a sentence, as in `from A to B, and from B to C`, and not from a list."
     gaps = (_IN_BRACKETS.sub("", text[a.end : b.start]) for a, b in pairwise(statement.labels))
     return any(re.search(r"\bfrom\b|[a-z]{2,}\W+(?:\d+\W+)?[a-z]{2}", gap, re.I) for gap in gaps)
 
 
-def _outright_first(standing: list[Statement], text: str, task: Task) -> list[Statement]:
+def _outright_first(standing: list[CuedAnswer], text: str, task: Task) -> list[CuedAnswer]:
     "Without the paths in prose that only retell a whole path stated before them. Second thoughts do more than that."
-    kept: list[Statement] = []
+    kept: list[CuedAnswer] = []
     outright = None
     for statement in standing:
         if not _is_pieced(statement, text):
@@ -142,7 +142,7 @@ def cut_answer(text: str, task: Task) -> Labelled:
     return ()
 
 
-def final_answer(text: str, task: Task, truncated: bool = False, last_step: int | None = None) -> Statement | None:
+def final_answer(text: str, task: Task, truncated: bool = False, last_step: int | None = None) -> CuedAnswer | None:
     "The path that `text` settles on. `last_step` is where its last scratchpad step begins, if it has any."
     offered = statements(text, task)
     if last_step is not None:

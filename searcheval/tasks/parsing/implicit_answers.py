@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SECOND_THOUGHT', 'picked', 'revisions', 'implied']
 
-# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #e6e6ea63
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #60647d86
 import re
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +16,7 @@ from searcheval.tasks.parsing.cued_answers import (
     LISTING,
     PRAISE,
     VISITING,
-    Statement,
+    CuedAnswer,
     clause_before,
     is_hedged,
     sentence_after,
@@ -27,7 +27,7 @@ from .narrated_moves import stories
 from .paths import AMOUNT, BETTER, MOST, Labelled, is_whole, nodes_of, path_at, paths_in, span
 from ..task import Task
 
-# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #ab038cd2
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #206d3a51
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
 _KIND = r"(?:path|route|option|candidate|choice)"
 _NAME = (
@@ -67,17 +67,17 @@ def _named(name: str, before: int, text: str, task: Task) -> Labelled:
     return next((path for path in paths if len(path) > 1 and path[0].node == task.start), ())
 
 
-def _picked_by_stop(text: str, task: Task) -> Iterator[Statement]:
+def _picked_by_stop(text: str, task: Task) -> Iterator[CuedAnswer]:
     "As in `the route via 3 is the shortest`, where only one candidate goes through 3."
     for via in [*re.finditer(rf"\bthe {_KIND} (?:via|through) ", text, re.I)][-1:]:
         stop = labels_of(task.nodes).at(text, via.end(), len(text), names=False)
         if stop and PRAISE.match(text, stop.end) and not HEDGE.search(clause_before(text, via.start())):
             through = {nodes_of(p): p for p in paths_in(text, task) if is_whole(p, task) and stop.node in nodes_of(p)}
             if len(through) == 1:
-                yield Statement(next(iter(through.values())), via.start(), stop.end, claim=True)
+                yield CuedAnswer(next(iter(through.values())), via.start(), stop.end, claim=True)
 
 
-def picked(text: str, task: Task) -> Iterator[Statement]:
+def picked(text: str, task: Task) -> Iterator[CuedAnswer]:
     "The candidate that `text` last picks by its name, its number or its place in the list."
     yield from _picked_by_stop(text, task)
     pick = max(_picks(text, task), key=lambda pick: pick.end(), default=None)
@@ -91,9 +91,9 @@ def picked(text: str, task: Task) -> Iterator[Statement]:
         listed = list({nodes_of(path): path for path in earlier}.values())
         path = listed[index] if len(listed) > max(index, 1) else ()
     if path:
-        yield Statement(path, pick.start(), pick.end(), claim=True)
+        yield CuedAnswer(path, pick.start(), pick.end(), claim=True)
 
-# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #5313fbbb
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #9e5de2df
 SECOND_THOUGHT = re.compile(
     r"\b(?:wait|actually|correction|oops|missed|overlooked|mistake|sorry|second thought|hold on|however)\b", re.I
 )
@@ -107,7 +107,7 @@ _IMPROVES = re.compile(
 )
 
 
-def revisions(text: str, task: Task, claimed: int) -> Iterator[Statement]:
+def revisions(text: str, task: Task, claimed: int) -> Iterator[CuedAnswer]:
     "The paths that replace a claim which ends at `claimed`."
     for path in paths_in(text, task):
         start, end = span(path)
@@ -116,9 +116,9 @@ def revisions(text: str, task: Task, claimed: int) -> Iterator[Statement]:
             if is_meant and not (
                 HEDGE.search(clause_before(text, start)) or CONDITION.search(sentence_after(text, end))
             ):
-                yield Statement(path, start, end, claim=True)
+                yield CuedAnswer(path, start, end, claim=True)
 
-# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #06cb631c
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #7c82510a
 _WORKS_ON = re.compile(
     r"\b(?:let me|let's|let us|now|next|another|other|alternative\w*|check|try|need to|but|however|wait|hmm)\b|\?", re.I
 )
@@ -198,7 +198,7 @@ def _story(text: str, task: Task) -> Labelled:
     return () if doubted or _TRIES.search(lead) else story
 
 
-def implied(text: str, task: Task, standing: Sequence[Statement]) -> list[Statement]:
+def implied(text: str, task: Task, standing: Sequence[CuedAnswer]) -> list[CuedAnswer]:
     "The answer that a finished text implies, if any. Of the statements `standing`, none was enough to settle it."
     whole = [path for path in paths_in(text, task) if is_whole(path, task) and _is_path(path, text)]
     asides = [statement.labels for statement in standing[-1:] if statement.aside and statement.claim]
@@ -207,4 +207,4 @@ def implied(text: str, task: Task, standing: Sequence[Statement]) -> list[Statem
     tail = text[span(path)[1] :].rstrip() if path else ""
     if not path or _WORKS_ON.search(tail) or (_BREAKS_OFF.search(tail[-20:]) and not _HAS_UNIT.search(tail[-20:])):
         return []
-    return [Statement(path, *span(path), claim=False)]
+    return [CuedAnswer(path, *span(path), claim=False)]

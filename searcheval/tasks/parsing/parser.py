@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Step', 'Trace', 'without_thinking', 'parse']
 
-# %% ../../../nbs/tasks/parsing/parser.ipynb #cf0372ad
+# %% ../../../nbs/tasks/parsing/parser.ipynb #f7cdc7ff
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from .answers import cut_answer, denies, final_answer, statements
 from .blocks import ROLES, Block, Field, find_blocks, line_start
 from .course import is_stuck, is_whole_label, wrong_turn
-from .cued_answers import Statement
+from .cued_answers import CuedAnswer
 from .labels import MARKUP, Label, labels_of, may_go_on, plain_spaces, read_list
 from ..prompts import NONE, Mention
 from ..task import Task
@@ -161,7 +161,7 @@ def _means_nothing(role: str, found: list[Label], number: int, current: str | No
         return False
     return number == 1 if role == "visited" else not task.graph.has_edge(current, found[0].node)
 
-# %% ../../../nbs/tasks/parsing/parser.ipynb #87124d65
+# %% ../../../nbs/tasks/parsing/parser.ipynb #6421d1f5
 def _is_step(block: Block, text: str, task: Task) -> bool:
     roles = [role for role in ROLES if role in block.fields]
     firm = [role for role in roles if block.has_firm(role)]
@@ -178,7 +178,7 @@ def _walks(block: Block, dijkstra: bool) -> bool:
     return (chooses and not dijkstra) or (frontier is not None and not frontier.synonym)
 
 
-def _steps_and_answer(text: str, task: Task, truncated: bool) -> tuple[list[Block], Statement | None]:
+def _steps_and_answer(text: str, task: Task, truncated: bool) -> tuple[list[Block], CuedAnswer | None]:
     blocks = find_blocks(text)
     real = {block.start: block for block in blocks if _is_step(block, text, task)}
     dijkstra = bool(real and re.search(r"dijkstra|tentative dist|\bdist\[|∞|\\infty", text, re.I))

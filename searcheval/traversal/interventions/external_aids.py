@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['CLOSED_LOOP', 'AIDS', 'STATE_TOKENS', 'OTHER_TOKENS', 'Aid', 'aided_walk', 'walk_ending', 'aided_walks', 'guesses',
-           'walk_scores', 'Force', 'forced_blocks', 'late_steps', 'floor_keys', 'forcing_condition', 'forced_steps']
+           'walk_scores', 'Force', 'forced_blocks', 'forced_late_steps', 'floor_keys', 'forcing_condition',
+           'forced_steps']
 
 # %% ../../../nbs/traversal/interventions/external_aids.ipynb #805586a7
 from collections.abc import Sequence
@@ -149,7 +150,7 @@ def walk_scores(task: Task, aid: Aid, path: Path, ending: str) -> dict[str, Any]
         "chance_progress": sum(chance[p] * (progress[p] - progress[p[:-1]]) for p in list(progress)[1:]),
     }
 
-# %% ../../../nbs/traversal/interventions/external_aids.ipynb #88170269
+# %% ../../../nbs/traversal/interventions/external_aids.ipynb #f8322885
 STATE_TOKENS, OTHER_TOKENS = "state", "unrelated"
 _BAND = (12 / 32, 20 / 32)  # where the paper patches attention
 
@@ -169,7 +170,7 @@ def forced_blocks(layers: int) -> range:
     return range(int(_BAND[0] * layers), ceil(_BAND[1] * layers))
 
 
-def late_steps(walk: Walk, count: int) -> tuple[int, ...]:
+def forced_late_steps(walk: Walk, count: int) -> tuple[int, ...]:
     "The first `count` of steps 5 to 8. A path too short for any gives its last steps."
     steps = range(1, len(walk.path))
     return tuple(steps[4:8][:count] or steps[-count:])

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PLANTED', 'LAYERS', 'planted_findings', 'simulate']
 
-# %% ../../../nbs/traversal/planted/relations.ipynb #1b5eb9e9
+# %% ../../../nbs/traversal/planted/relations.ipynb #7717b99e
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -23,14 +23,14 @@ from ...tasks.suites import make_suite
 from ..measures.relation_labels import PROBED, Scene, node_pairs, surface_examples
 from searcheval.traversal.measures.relation_measures import (
     Findings,
-    Reading,
+    RelationReading,
     baseline_kind,
     measure_relations,
     relation_evidence,
     surface_scores,
 )
 
-# %% ../../../nbs/traversal/planted/relations.ipynb #19eb4c6e
+# %% ../../../nbs/traversal/planted/relations.ipynb #b100bb49
 PLANTED = (
     "In the null, every layer holds only what a probe on surface features guesses of each relation, and the two "
     "cosines are equal. The effect has the paper's cosines, and the true relations at an accuracy near 0.94 in the "
@@ -52,7 +52,7 @@ def _directions(effect: bool) -> dict[str, Float[np.ndarray, "layer 1 width"]]:
 
 
 @dataclass(frozen=True)
-class _Planted(Reading):
+class _Planted(RelationReading):
     "`states` is the noise of the nodes."
 
     batches: dict[str, Examples] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class _Planted(Reading):
     def examples(self) -> dict[str, Examples]:
         return self.batches
 
-# %% ../../../nbs/traversal/planted/relations.ipynb #30a61f9a
+# %% ../../../nbs/traversal/planted/relations.ipynb #19332eaa
 _Site = tuple[Scene, dict[str, Bool[np.ndarray, "example"]]]  # a scene, and the surface probes' guesses in it
 
 
@@ -103,7 +103,7 @@ def _stage(settings: Settings) -> tuple[list[_Site], list[_Site]]:
     return list(map(site, dev)), list(map(site, pool))
 
 
-def _readings(sites: Sequence[_Site], effect: bool, rng: np.random.Generator) -> Iterator[Reading]:
+def _readings(sites: Sequence[_Site], effect: bool, rng: np.random.Generator) -> Iterator[RelationReading]:
     directions = _directions(effect)
     scales = {graph: rng.lognormal(sigma=0.2) for graph in dict.fromkeys(scene.graph for scene, _ in sites)}
     for scene, guesses in sites:

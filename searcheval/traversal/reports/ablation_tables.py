@@ -7,7 +7,7 @@ __all__ = ['RANKED_MEAN', 'RANDOM_MEAN', 'RANKED_EVERYWHERE', 'RANDOM_EVERYWHERE
            'Design', 'ablation_design', 'ablation_rows', 'spaced_blocks', 'ranking_agreement', 'reads_visited',
            'ablation_study']
 
-# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #596ee0e2
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #eddbee0e
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -45,7 +45,7 @@ from searcheval.traversal.interventions.head_ablation import (
 )
 from ..interventions.head_ranking import SHORTLIST, effect_ranking, harm_rows, heads_of
 from ..measures.competence import moves_in_replay
-from ..measures.criteria_measures import Reading, VisitedProbe, layout, read, visited_site
+from ..measures.criteria_measures import Reading, VisitedProbe, layout, read_criteria, visited_site
 from ..measures.node_states import AT_LABEL, forks_of
 from ..measures.observations import LAST_STEP, kept_layers, observations, replays_at
 from searcheval.traversal.reports.ablation_evidence import (
@@ -78,7 +78,7 @@ class FixedProbe(VisitedProbe):
         ordered = np.sign(np.subtract.outer(said[visited], said[~visited])).mean()
         return {"probe": float(1 + ordered) / 2, "probe_threshold": float(balanced_accuracy(said, visited))}
 
-# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #b29d32e7
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #f66bc6cd
 RANKED_MEAN, RANDOM_MEAN = "ranked heads, set to their mean", "random heads, set to their mean"
 RANKED_EVERYWHERE, RANDOM_EVERYWHERE = (
     "ranked heads, zeroed in the prompt too",
@@ -131,7 +131,7 @@ class Design:
 
 def ablation_design(run: Run) -> Design:
     layers, settings, site = kept_layers(run), run.settings, visited_site(run)
-    probe = FixedProbe(lambda: map(read, replays_at(run, site, "dev", LAST_STEP)), len(layers))
+    probe = FixedProbe(lambda: map(read_criteria, replays_at(run, site, "dev", LAST_STEP)), len(layers))
     means = run.measure(head_means, [trial.walk for trial in treated_trials(run, "dev")], "mean outputs of heads")
     mean = np.mean([found["mean"] for found in means], axis=0)
     scores = head_scores(observations(run, "replay", "dev"))

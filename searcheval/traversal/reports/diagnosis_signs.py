@@ -147,11 +147,11 @@ def map_sources(run: Run, site: str, layer: int, read: Tables) -> Sources:
         "adjacency": _mean(run, in_the_scratchpad(read), "auc", 0.5),
     }
 
-# %% ../../../nbs/traversal/reports/diagnosis_signs.ipynb #67158b6e
+# %% ../../../nbs/traversal/reports/diagnosis_signs.ipynb #0f6ea147
 def success_sources(run: Run) -> Sources:
     "Attention to the frontier is its share, a mention, of that to frontier and other unvisited nodes."
     looks = pd.DataFrame(
-        found.attempt.trial.columns() | criteria_measures.frontier_signature(criteria_measures.read(found))
+        found.attempt.trial.columns() | criteria_measures.frontier_signature(criteria_measures.read_criteria(found))
         for found in observations(run, "replay")
     )
     looks["share"] = looks["frontier_top"] / (looks["frontier_top"] + looks["frontier_bottom"])
