@@ -16,7 +16,7 @@ from .prompts import NONE
 from .scoring import Score, StepScore, is_open_ended, score_path, score_trace
 from .task import Task
 
-# %% ../../nbs/tasks/bfs_dfs.ipynb #151ce317
+# %% ../../nbs/tasks/bfs_dfs.ipynb #296b522b
 ORDERS = ("breadth", "depth")
 
 
@@ -54,7 +54,7 @@ class Search:
         "Only the fewest moves can be known without seeing the whole graph."
         return not self.waiting or (self.task.objective == "shortest" and self.task.goal in self.expanded)
 
-
+# %% ../../nbs/tasks/bfs_dfs.ipynb #0eb0965a
 def write_search(task: Task, order: str, path: Sequence[str]) -> str:
     "A correct trace of the search, with `path` as its answer."
     search, steps = Search(task, order), list[str]()
@@ -66,7 +66,7 @@ def write_search(task: Task, order: str, path: Sequence[str]) -> str:
         search.expanded.append(waiting[0])
     return "".join(steps) + f"Path: {', '.join(path)}\n"
 
-# %% ../../nbs/tasks/bfs_dfs.ipynb #92b7274a
+# %% ../../nbs/tasks/bfs_dfs.ipynb #f979a994
 _QUEUE = re.compile(r"\b(?:queue|stack)(?=[*_\"' ]{0,3}[:=|])", re.I)
 _TAKEN = re.compile(r"\b(?:expand|dequeue|pop)(?:ed|d|ped|ing)?(?=[*_\"' ]{0,3}: *[^\n,]*\n)", re.I)
 
@@ -76,7 +76,7 @@ def read_search(task: Task, text: str, truncated: bool = False) -> Trace:
     text = _QUEUE.sub("Frontier", text)
     return parse(text if "current" in text.lower() else _TAKEN.sub("Current", text), task, truncated)
 
-
+# %% ../../nbs/tasks/bfs_dfs.ipynb #21d847bb
 def _state_agrees(step: Step, search: Search) -> bool:
     here, expanded, waiting = search.expanded[-1], set(search.expanded), set(search.waiting)
     visited = step.visited is None or {*step.visited, here} in (expanded, expanded | waiting)
@@ -118,7 +118,7 @@ def _judge_steps(steps: Sequence[Step], search: Search) -> list[StepScore]:
         search.expanded += chosen[:1]
     return scores
 
-
+# %% ../../nbs/tasks/bfs_dfs.ipynb #609e1c37
 def score_search(task: Task, order: str, text: str, truncated: bool = False) -> Score:
     "Score a search. A text with no steps is judged by its path's moves, as in a walk."
     trace, search = read_search(task, text, truncated), Search(task, order)

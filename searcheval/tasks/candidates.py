@@ -46,7 +46,7 @@ def stated_value(task: Task, path: Sequence[str]) -> Fraction | int:
     lightest = min(task.edges, key=lambda edge: edge[2])[:2]
     return sum(path_value(task, move if task.graph.has_edge(*move) else lightest) for move in pairwise(path))
 
-# %% ../../nbs/tasks/candidates.ipynb #298a1ecc
+# %% ../../nbs/tasks/candidates.ipynb #75448048
 _MOST_STEPS = 5000
 _MOST_RIVALS = 100
 _TRIES = 20
@@ -74,7 +74,7 @@ def greedy_path(task: Task) -> Path | None:
     reward = dict(zip(task.nodes, task.rewards, strict=True))
     return _first_path(task, lambda _, v: reward[v]) if len(set(task.rewards)) > 1 else None
 
-
+# %% ../../nbs/tasks/candidates.ipynb #9d32604c
 def runner_up(task: Task) -> Path | None:
     "The best legal path that is not optimal."
     best = optimal_paths(task)
@@ -120,7 +120,7 @@ def _illegal_paths(task: Task, legal: Sequence[Path], rng: Random) -> dict[str, 
         "distractor": next((path for path in paths if value[path] > best), None),
     }
 
-# %% ../../nbs/tasks/candidates.ipynb #b75f62dd
+# %% ../../nbs/tasks/candidates.ipynb #ff7007e8
 OFFERED, DUPLICATE, NOT_FOUND = "offered", "same as another", "none found"
 
 
@@ -136,7 +136,7 @@ class Offer:
         "Whether a choice can be wrong without being illegal."
         return any(candidate.legal and not candidate.best for candidate in self.candidates)
 
-
+# %% ../../nbs/tasks/candidates.ipynb #b124f425
 @lru_cache(maxsize=256)
 def make_offer(task: Task, seed: int | str = 0) -> Offer:
     "At most one candidate of each kind."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHOICE_INSTRUCTIONS', 'CHOICE_QUESTION', 'CHOICE_CUE', 'choice_prompt', 'read_choice']
 
-# %% ../../nbs/tasks/choices.ipynb #1bea2229
+# %% ../../nbs/tasks/choices.ipynb #980be37f
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -40,7 +40,7 @@ def choice_prompt(
     lines = [_line(task, number, candidate, totals) for number, candidate in enumerate(shown, 1)]
     return join([CHOICE_INSTRUCTIONS, "", graph, ask(task, words), "", *lines, CHOICE_QUESTION], "\n")
 
-# %% ../../nbs/tasks/choices.ipynb #43e0f013
+# %% ../../nbs/tasks/choices.ipynb #3284bfdf
 _MARK = r"[ *_`\"'()\[\]{}]{0,6}"
 _NOUN = r"(?:path|option|candidate|route|choice)"
 _NUMBER = r"(?:number |no\. ?|#)?(?P<number>\d{1,3})(?!\w|\.\d| ?(?:->|→|[-,]) ?\d)"  # not a path of numbers
@@ -62,10 +62,8 @@ _VERDICTS = [
         rf"(?:\\boxed\{{(?:\\text\{{)?|<answer>){_MARK}(?:{_NOUN}{_MARK})?{_NUMBER}(?={_MARK}(?:\}}|</))",
     )
 ]
-_ONLY_A_NAME = re.compile(rf"[\s#]{{0,9}}{_MARK}{_NOUN}{_MARK}{_NUMBER}{_MARK}(?:\.|,? because\b|:.*|\r?\n|\Z)", re.I)
-_ONLY_A_NUMBER = re.compile(rf"\s{{0,9}}{_MARK}{_NUMBER}\.?{_MARK}(?:\r?\n|\Z)", re.I)
-_NAME_LENGTH = len("**Path ")  # a text cut this soon after a name may have been about to give the next one
-_ANY_NAME = re.compile(_NAME, re.I)
+
+# %% ../../nbs/tasks/choices.ipynb #dccf1bce
 _DOUBT_BEFORE = re.compile(
     r"\b(?:if|whether|suppose|at first)\b"  # anywhere in the sentence; the others, within the clause
     r"|(?:\b(?:maybe|perhaps|might|may|not|never|cannot|neither|nor|although|though|while|second|next)\b|n't)[^,;:]*\Z",
@@ -96,6 +94,12 @@ def _named(text: str) -> int | None:
     described = [verdict for verdict in found if not _BUT.match(text, verdict.end())]
     found = chosen or described
     return int(max(found, key=lambda verdict: verdict.end())["number"]) if found else None
+
+# %% ../../nbs/tasks/choices.ipynb #8172acf9
+_ONLY_A_NAME = re.compile(rf"[\s#]{{0,9}}{_MARK}{_NOUN}{_MARK}{_NUMBER}{_MARK}(?:\.|,? because\b|:.*|\r?\n|\Z)", re.I)
+_ONLY_A_NUMBER = re.compile(rf"\s{{0,9}}{_MARK}{_NUMBER}\.?{_MARK}(?:\r?\n|\Z)", re.I)
+_NAME_LENGTH = len("**Path ")  # a text cut this soon after a name may have been about to give the next one
+_ANY_NAME = re.compile(_NAME, re.I)
 
 
 def _is_review(text: str) -> bool:

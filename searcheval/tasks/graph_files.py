@@ -6,7 +6,7 @@
 __all__ = ['NETWORKX_FILE', 'FORMATS', 'GraphFile', 'read_graph', 'as_json', 'summary', 'headline', 'first_edges',
            'describe_file']
 
-# %% ../../nbs/tasks/graph_files.ipynb #94cea779
+# %% ../../nbs/tasks/graph_files.ipynb #59d75c99
 import json
 import re
 import unicodedata
@@ -40,7 +40,7 @@ from .formats.graph_numbered import read_dimacs, read_matrix_market, read_pajek
 from .formats.graph_tables import read_rows
 from .task import Edge, Task
 
-# %% ../../nbs/tasks/graph_files.ipynb #0ed59a33
+# %% ../../nbs/tasks/graph_files.ipynb #c0292ce4
 _XML = re.compile(r"^\s*<(?:\?xml|!--|!DOCTYPE|(?:\w+:)?(?:graphml|gexf)\b)", re.I | re.M)
 _DOT = re.compile(
     r'(?:^|(?<=\*/))[ \t]*(?:strict\s+)?(?:di)?graph\s*+(?:"[^"\n]*"|[\w.]*+)\s*+\{(?![\'}]\S*$)', re.I | re.M
@@ -69,7 +69,7 @@ _OTHERS = {
 }
 _OPENING = 2**14
 
-
+# %% ../../nbs/tasks/graph_files.ipynb #4fe1acce
 def _sheet(data: bytes) -> str:
     "A workbook's sheet called edges, or with a source and a target, or its only one, as a table in text."
     import pandas as pd  # slow to import
@@ -105,7 +105,7 @@ def _listing(text: str, format: str | None, suffix: str) -> Listing:
     kind = format if format in found else min(found, key=found.__getitem__)
     return _READERS[kind][1](text, found[kind])
 
-# %% ../../nbs/tasks/graph_files.ipynb #988e0238
+# %% ../../nbs/tasks/graph_files.ipynb #d4ddda61
 @dataclass(frozen=True)
 class GraphFile:
     """What was read. `edges` have no loops and no repeats. `notes` say what was dropped or had to be decided.
@@ -137,7 +137,7 @@ class GraphFile:
         graph.add_weighted_edges_from(self.edges)
         return graph
 
-
+# %% ../../nbs/tasks/graph_files.ipynb #ae2c69e7
 def _lookalikes(nodes: tuple[str, ...]) -> list[str]:
     "A note if two labels may be one node, spelled in two ways."
     first: dict[str, str] = {}
@@ -157,7 +157,7 @@ def _lightest(edges: Iterable[Edge], directed: bool) -> dict[tuple[str, str], fl
         kept[edge] = min(weight, kept.get(edge, weight))
     return kept
 
-
+# %% ../../nbs/tasks/graph_files.ipynb #51d7b92c
 def _settle(name: str, listing: Listing, directed: bool | None, column: str | None) -> GraphFile:
     check_size(len(listing.edges))
     if directed and listing.questions:
@@ -188,7 +188,7 @@ def _settle(name: str, listing: Listing, directed: bool | None, column: str | No
     notes += _lookalikes(nodes)
     return GraphFile(name, listing.format, nodes, edges, one_way, loops, repeats, tuple(notes), tasks, listing.ends)
 
-
+# %% ../../nbs/tasks/graph_files.ipynb #d0af9d56
 def read_graph(
     path: Path | str, directed: bool | None = None, format: str | None = None, weight: str | None = None
 ) -> GraphFile:

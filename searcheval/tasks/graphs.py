@@ -6,7 +6,7 @@
 __all__ = ['Family', 'FAMILIES', 'BUILT_IN', 'NOUNS', 'MAX_FAMILY_NODES', 'line', 'tree', 'clustered', 'make_labels', 'reorder',
            'swap_edges', 'disguise', 'make_task', 'family', 'with_objective', 'nearest_task']
 
-# %% ../../nbs/tasks/graphs.ipynb #28904dd3
+# %% ../../nbs/tasks/graphs.ipynb #4f7e9bbe
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,11 +18,11 @@ from random import Random
 import networkx as nx
 
 from ..errors import InputError, one_of
-from .pairs import Network
+from .pairs import Network, piece
 from .planner import optimal_paths
 from .task import Task, relabel
 
-# %% ../../nbs/tasks/graphs.ipynb #7ed672bc
+# %% ../../nbs/tasks/graphs.ipynb #8854caf3
 def line(n: int, length: int, rng: Random) -> nx.Graph:
     "A chain of `n` nodes."
     return nx.path_graph(n)
@@ -40,7 +40,7 @@ def tree(n: int, length: int, rng: Random) -> nx.Graph:
         rooted.add_edge(rng.choice(short or room or [v for v, count in children.items() if count < 3]), len(rooted))
     return rooted.to_undirected()
 
-
+# %% ../../nbs/tasks/graphs.ipynb #e41c58e9
 def clustered(n: int, length: int, rng: Random) -> nx.Graph:
     "2 or 3 dense clusters in a row, joined by one or two edges, with a mean degree of 3 to 4 where `n` allows it."
     count = 3 if n >= 12 and (length > 5 or rng.random() < 0.5) else 2
@@ -95,7 +95,7 @@ def swap_edges(task: Task, rng: Random) -> Task | None:
             return twin
     return None
 
-# %% ../../nbs/tasks/graphs.ipynb #36442f31
+# %% ../../nbs/tasks/graphs.ipynb #21f2c848
 _ATTEMPTS = 3000
 
 
@@ -119,7 +119,7 @@ def _draw(topology: str, n: int, length: int, objective: str, rng: Random) -> Ta
         topology=topology,
     )
 
-
+# %% ../../nbs/tasks/graphs.ipynb #1f87cdd9
 def disguise(task: Task, noun: str, rng: Random) -> Task:
     "Random labels and edge order, with `nodes` sorted by label so that their order tells nothing either."
     labels = make_labels(noun, len(task.nodes))
@@ -140,7 +140,7 @@ def make_task(
             return disguise(task, noun, rng)
     raise InputError(f"found no {topology} graph of {n} nodes with a best path of {length} moves; change either number")
 
-# %% ../../nbs/tasks/graphs.ipynb #81770589
+# %% ../../nbs/tasks/graphs.ipynb #464692fb
 _DRAWS = 10
 MAX_FAMILY_NODES = 200
 
@@ -162,14 +162,13 @@ def with_objective(task: Task, objective: str, rng: Random) -> Task:
     rewards = tuple(rng.randint(-4, 9) for _ in task.nodes)
     return replace(task, objective=objective, rewards=rewards, moves=moves, goal=None if moves else task.goal)
 
-
+# %% ../../nbs/tasks/graphs.ipynb #a6de8110
 def _drawn_network(topology: str, n: int, length: int, rng: Random) -> Network | None:
     graph = FAMILIES[topology](n, length, rng)
     if not isinstance(graph, nx.Graph) or len(graph) > MAX_FAMILY_NODES:
         raise InputError(f"the family {topology} must return a NetworkX graph of at most {MAX_FAMILY_NODES} nodes")
-    edges = [
-        (str(u), str(v), w) for u, v, w in nx.convert_node_labels_to_integers(graph).edges(data="weight", default=1)
-    ]
+    numbered = nx.convert_node_labels_to_integers(graph)
+    edges = [(str(u), str(v), weight) for u, v, weight in numbered.edges(data="weight", default=1)]
     if not all(isinstance(weight, Real) and 0 <= float(weight) < inf for _, _, weight in edges):
         raise InputError(f"the family {topology} must give weights that are numbers, 0 or more")
     simple = Task(tuple(map(str, range(len(graph) + 1))), tuple(edges), "0", "0", directed=graph.is_directed()).graph
@@ -190,5 +189,5 @@ def nearest_task(
     if not found:
         raise InputError(f"the family {topology} returned no graph with an edge in {_DRAWS} draws")
     route, network = min(rng.sample(found, len(found)), key=lambda drawn: abs(len(drawn[0]) - 1 - length))
-    task = replace(network.piece(route, MAX_FAMILY_NODES, rng), topology=topology)
+    task = replace(piece(network, route, MAX_FAMILY_NODES, rng), topology=topology)
     return disguise(with_objective(task, objective, rng), noun, rng)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OWN_GRAPH', 'Queues', 'GraphStudy', 'plan_pairs', 'label_problem', 'own_suite']
 
-# %% ../../nbs/tasks/own_graph.ipynb #b2a32cc3
+# %% ../../nbs/tasks/own_graph.ipynb #6b6f3928
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -17,10 +17,11 @@ from random import Random
 from rapidfuzz import process
 
 from ..errors import InputError, one_of
+from .files import at_place
 from .formats.graph_listing import shown
 from .graph_files import GraphFile, read_graph
 from .graphs import NOUNS, disguise, reorder, with_objective
-from .pairs import Network, label_order
+from .pairs import Network, label_order, piece
 from .planner import Path as Route
 from .planner import optimal_paths
 from .prompts import NONE, write_scratchpad
@@ -50,15 +51,13 @@ class GraphStudy:
     random_labels: bool = False
     objectives: tuple[str, ...] = ("shortest",)
 
-# %% ../../nbs/tasks/own_graph.ipynb #39ead126
+# %% ../../nbs/tasks/own_graph.ipynb #15a79b68
 def _check_end(role: str, label: str, file: GraphFile, network: Network) -> None:
     if label in file.nodes and label not in network.index:
         raise InputError(f"the {role} {shown(label)} has no edges")
     if label and label not in network.index:
-        nearest = process.extractOne(label, network.nodes, processor=str.casefold)
-        raise InputError(
-            f"the {role} {shown(label)} is not a node; the most like it is {shown(nearest and nearest[0])}"
-        )
+        nearest, *_ = process.extractOne(label, network.nodes, processor=str.casefold) or [None]
+        raise InputError(f"the {role} {shown(label)} is not a node; the most like it is {shown(nearest)}")
 
 
 def _given_routes(study: GraphStudy, network: Network, rng: Random) -> list[Route]:
@@ -71,13 +70,11 @@ def _given_routes(study: GraphStudy, network: Network, rng: Random) -> list[Rout
     if not found:
         ends = f" from {shown(study.start)}" * bool(study.start) + f" to {shown(study.goal)}" * bool(study.goal)
         raise InputError(f"no path leads{ends}" + "; the setting directed=no ignores direction" * network.directed)
-    if len(found[0]) > study.size:
-        raise InputError(
-            f"the shortest path has {len(found[0])} nodes; raise subgraph_nodes from {study.size} to hold it"
-        )
+    if (nodes := len(found[0])) > study.size:
+        raise InputError(f"the shortest path has {nodes} nodes; raise subgraph_nodes from {study.size} to hold it")
     return found
 
-
+# %% ../../nbs/tasks/own_graph.ipynb #943e18c6
 def _queues(test: list[Route], others: list[Route], moves: int, rng: Random) -> Queues:
     "`others` are the routes that `dev` may have without taking any from `test`."
     test, others = (
@@ -111,7 +108,7 @@ def _apart(queues: Queues, directed: bool) -> Queues:
 
     return queues | {"dev": sorted(queues["dev"], key=cost)}
 
-# %% ../../nbs/tasks/own_graph.ipynb #27a8e697
+# %% ../../nbs/tasks/own_graph.ipynb #2bad6ebd
 def _question_routes(file: GraphFile, study: GraphStudy) -> list[Route]:
     if study.start or study.goal:
         raise InputError("each of its questions has its own start and goal, so neither can be given")
@@ -124,26 +121,20 @@ def _question_routes(file: GraphFile, study: GraphStudy) -> list[Route]:
 @lru_cache(maxsize=2)
 def plan_pairs(study: GraphStudy) -> tuple[GraphFile, Network, Queues]:
     file, rng = read_graph(study.path, study.directed, study.format, study.weight), Random(f"{study.seed} pairs")
-    try:
-        if negative := next((edge for edge in file.edges if edge[2] < 0), None):
-            u, v, weight = negative
-            raise InputError(
-                f"the edge from {shown(u)} to {shown(v)} has weight {weight:g}; a length must be 0 or more"
-            )
+    with at_place(file.name):
+        for u, v, weight in (edge for edge in file.edges if edge[2] < 0):
+            ends = f"from {shown(u)} to {shown(v)}"
+            raise InputError(f"the edge {ends} has weight {weight:g}; a length must be 0 or more")
         network = Network(file.edges, file.directed)
         if file.tasks:
             return file, network, _queues(_question_routes(file, study), [], study.moves, rng)
         _check_end("start", study.start, file, network)
         _check_end("goal", study.goal, file, network)
         routes = network.routes(study.size - 1, rng)
-        if not (study.start or study.goal):
-            return file, network, _apart(_queues(routes, [], study.moves, rng), file.directed)
-        given = _given_routes(study, network, rng)
+        given = _given_routes(study, network, rng) if study.start or study.goal else routes
         taken = set(map(network.pair, given))
         others = [route for route in routes if network.pair(route) not in taken]
         return file, network, _apart(_queues(given, others, study.moves, rng), file.directed)
-    except InputError as error:
-        raise InputError(f"{file.name}: {error}") from None
 
 # %% ../../nbs/tasks/own_graph.ipynb #12ebf67f
 def label_problem(task: Task) -> str:
@@ -164,7 +155,7 @@ def label_problem(task: Task) -> str:
         return f"a correct scratchpad is misread at the labels {labels}"
     return ""
 
-# %% ../../nbs/tasks/own_graph.ipynb #385fec70
+# %% ../../nbs/tasks/own_graph.ipynb #b4bc4945
 _DEALS = 200
 
 
@@ -175,9 +166,8 @@ def _edge_set(task: Task) -> set[Route]:
 def _recurs(task: Task, file: GraphFile) -> bool:
     "Whether other trials are set in the same graph."
     edges = _edge_set(task)
-    return (
-        not file.tasks or sum(_edge_set(other) == edges for other in file.tasks if len(other.edges) == len(edges)) > 1
-    )
+    alike = sum(_edge_set(other) == edges for other in file.tasks if len(other.edges) == len(edges))
+    return not file.tasks or alike > 1
 
 
 def _dealt_afresh(task: Task, graph: Network, rng: Random) -> Task:
@@ -192,12 +182,12 @@ def _dealt_afresh(task: Task, graph: Network, rng: Random) -> Task:
                 return dealt
     return disguise(task, next((noun for noun in NOUNS if not any(noun in n for n in graph.nodes)), "Place"), rng)
 
-
+# %% ../../nbs/tasks/own_graph.ipynb #766d0118
 def _task(study: GraphStudy, suite: str, index: int) -> Task:
     file, network, queues = plan_pairs(study)
     route = queues[suite][index]
     rng = Random(f"{study.seed} {route}")  # a pair that is in two suites is the same task in both
-    task = file.tasks[int(route[0])] if file.tasks else network.piece(route, study.size, rng)
+    task = file.tasks[int(route[0])] if file.tasks else piece(network, route, study.size, rng)
     task = reorder(replace(task, topology=OWN_GRAPH), rng)
     if study.random_labels:
         task = disguise(task, rng.choice(NOUNS), rng)

@@ -32,7 +32,7 @@ def path_value(task: Task, path: Sequence[str]) -> Fraction | int:
     reward = dict(zip(task.nodes, task.rewards, strict=True))
     return sum(_exact(reward[node]) for node in set(path))
 
-# %% ../../nbs/tasks/planner.ipynb #59b4c38e
+# %% ../../nbs/tasks/planner.ipynb #b2c7200f
 Onward = Mapping[str, set[str]]
 
 
@@ -65,7 +65,7 @@ def _simple_paths(start: str, onward: Onward, most_moves: int) -> Iterator[tuple
             choices.pop()
             seen.remove(path.pop())
 
-
+# %% ../../nbs/tasks/planner.ipynb #272a5b1d
 def _candidates(task: Task) -> Iterator[Path]:
     shortest = task.objective == "shortest"
     onward = _tight_edges(task) if shortest else {node: set(near) for node, near in task.graph.adj.items()}

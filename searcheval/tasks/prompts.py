@@ -16,7 +16,7 @@ from string import Formatter
 from ..errors import InputError
 from .task import Task
 
-# %% ../../nbs/tasks/prompts.ipynb #0a56eb9c
+# %% ../../nbs/tasks/prompts.ipynb #a67c4a03
 @dataclass(frozen=True)
 class Mention:
     """Characters `start:end` name `node`.
@@ -42,7 +42,7 @@ class Text:
     text: str = ""
     mentions: tuple[Mention, ...] = ()
 
-
+# %% ../../nbs/tasks/prompts.ipynb #70705ecc
 def named(node: str, role: str, step: int = 0) -> Text:
     return Text(node, (Mention(node, 0, len(node), role, step),))
 
@@ -97,7 +97,7 @@ def write_scratchpad(task: Task, path: Sequence[str]) -> Text:
     steps = [write_step(task, path, step) for step in range(1, len(path))]
     return join([*steps, "Path: ", _listed(path, "path", len(path)), "\n"])
 
-# %% ../../nbs/tasks/prompts.ipynb #d9864769
+# %% ../../nbs/tasks/prompts.ipynb #e5ab8f2a
 @dataclass(frozen=True)
 class Phrasing:
     "The wording of each kind of sentence."
@@ -133,21 +133,16 @@ PHRASINGS = (
     ),
 )
 
-
+# %% ../../nbs/tasks/prompts.ipynb #f9cde852
 def _number(value: float) -> str:
     return str(int(value) if value == int(value) else value)
 
 
 def describe_graph(task: Task, words: Phrasing) -> Text:
     "A line for each edge, then one for each reward."
-    weighted = task.weighted
+    sentence, weighted = words.arc if task.directed else words.edge, task.weighted
     lines = [
-        fill(
-            words.arc if task.directed else words.edge,
-            u=named(u, "edge"),
-            v=named(v, "edge"),
-            cost=f" with length {_number(weight)}" if weighted else "",
-        )
+        fill(sentence, u=named(u, "edge"), v=named(v, "edge"), cost=f" with length {_number(weight)}" * weighted)
         for u, v, weight in task.edges
     ]
     rewards = zip(task.nodes, task.rewards, strict=False)
@@ -161,10 +156,9 @@ def ask(task: Task, words: Phrasing) -> Text:
     goal = Text("any leaf") if task.goal is None else named(task.goal, "goal")
     if task.objective == "shortest":
         return fill(words.shortest, start=start, goal=goal)
-    if task.objective == "reward":
-        return fill(words.most_reward, start=start, to=join([" to ", goal]), moves="")
-    to = "" if task.goal is None else join([" to ", goal])
-    return fill(words.most_reward, start=start, to=to, moves=f" in exactly {task.moves} moves")
+    moves = f" in exactly {task.moves} moves" if task.objective == "horizon" else ""
+    to = "" if moves and task.goal is None else join([" to ", goal])
+    return fill(words.most_reward, start=start, to=to, moves=moves)
 
 # %% ../../nbs/tasks/prompts.ipynb #377435f8
 def spare_labels(task: Task) -> list[str]:

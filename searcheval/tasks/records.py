@@ -6,7 +6,7 @@
 __all__ = ['TEXT_LIMIT', 'FILE_LIMIT', 'task_from_record', 'Answer', 'answer_from_record', 'read_answers', 'score_answer',
            'score_record', 'score_file', 'score_table']
 
-# %% ../../nbs/tasks/records.ipynb #d3e429f3
+# %% ../../nbs/tasks/records.ipynb #52b925ec
 import ast
 import json
 import math
@@ -14,14 +14,14 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..errors import InputError, one_of
-from .files import as_text, file_name, read_bytes
+from .files import as_text, at_place, file_name, read_bytes
 from .formats.logs import TEXT_KEYS, answers_in, archived_samples, logged_records, with_prompt
 from .formats.prompt_tasks import task_in
 from .formats.record_files import Records, records_in
@@ -33,12 +33,7 @@ if TYPE_CHECKING:
 
     Source: TypeAlias = str | Path | Iterable[Mapping[str, Any]] | pd.DataFrame
 
-# %% ../../nbs/tasks/records.ipynb #ca076140
-_OBJECTIVES = {
-    "shortest": r"(weighted_)?shortest(_path|_route)?|min(imum|imi[sz]e)?_(cost|weight|length|distance)",
-    "reward": r"((max(imum|imi[sz]e)?|most|highest|best)_)?(reward|value)s?(_path|_based|_maximi[sz]ation)?",
-    "horizon": r"((fixed|finite)_)?horizon(_reward)?|(reward_)?k_(move|step)s?",
-}
+# %% ../../nbs/tasks/records.ipynb #3bf17f2f
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "none": False, "": False}
 _TRUTH |= {"1.0": True, "0.0": False}
 
@@ -72,9 +67,9 @@ def _flag(value: Any, what: str) -> bool:
         raise InputError(f"{what} must be true or false, not {_shown(value)}")
     return _TRUTH[word]
 
-
+# %% ../../nbs/tasks/records.ipynb #8771897e
 def _edge(value: Any, number: int) -> Edge:
-    for ends in (("source", "target"), ("from", "to"), ("u", "v")) if isinstance(value, dict) else ():
+    for ends in (("source", "target"), ("from", "to"), ("u", "v")):
         if isinstance(value, dict) and {*ends} <= value.keys() <= {*ends, "weight"}:
             value = [value[ends[0]], value[ends[1]], value.get("weight", 1)]
     if not isinstance(value, list) or len(value) not in (2, 3):
@@ -84,6 +79,13 @@ def _edge(value: Any, number: int) -> Edge:
         weight = weight.get("weight", 1)
     u, v = (_label(end, f"each end of edge {number}") for end in value[:2])
     return u, v, _number(weight, f"the weight of edge {number}")
+
+# %% ../../nbs/tasks/records.ipynb #3e37b7c7
+_OBJECTIVES = {
+    "shortest": r"(weighted_)?shortest(_path|_route)?|min(imum|imi[sz]e)?_(cost|weight|length|distance)",
+    "reward": r"((max(imum|imi[sz]e)?|most|highest|best)_)?(reward|value)s?(_path|_based|_maximi[sz]ation)?",
+    "horizon": r"((fixed|finite)_)?horizon(_reward)?|(reward_)?k_(move|step)s?",
+}
 
 
 def _objective(value: Any) -> str:
@@ -110,7 +112,7 @@ def _moves(value: Any) -> int:
         raise InputError("the objective 'horizon' needs moves, a whole number")
     return int(moves)
 
-
+# %% ../../nbs/tasks/records.ipynb #10216cfa
 def task_from_record(record: dict[str, Any]) -> Task:
     "The task that a record of `searcheval score` describes."
     if not isinstance(record["edges"], list) or not record["edges"]:
@@ -134,7 +136,7 @@ def task_from_record(record: dict[str, Any]) -> Task:
         directed=_flag(record.get("directed"), "directed"),
     )
 
-# %% ../../nbs/tasks/records.ipynb #423154c7
+# %% ../../nbs/tasks/records.ipynb #b3063e39
 TEXT_LIMIT = 1_000_000
 FILE_LIMIT = 2**30  # Inspect logs each answer several times over
 _NEEDS = "a record needs edges, start, goal and text, or an NLGraph question and output"
@@ -182,7 +184,7 @@ def _tidied(record: Mapping[Any, Any]) -> dict[str, Any]:
             tidy[name] = _unpacked(value) if name in ("edges", "nodes", "rewards") else value
     return tidy
 
-
+# %% ../../nbs/tasks/records.ipynb #ba74f291
 def _task(record: dict[str, Any], questions: list[str]) -> Task:
     if "edges" not in record and questions and not (record := next(filter(None, map(task_in, questions)), {})):
         raise InputError("no 'edges', and the question is not one of NLGraph's shortest-path questions, nor ours")
@@ -222,23 +224,13 @@ def answer_from_record(record: Mapping[Any, Any], place: str = "") -> Answer:
     names: dict[str, Any] = {key: tidy[key] for key in ("id", "model", "graph_id") if key in tidy}
     return Answer(task, _text(tidy), _truncated(tidy), question, names, place)
 
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}" if place else str(error)) from None
-
-
+# %% ../../nbs/tasks/records.ipynb #756e8672
 def _file_records(path: Path | str) -> Records:
     data, name = read_bytes(path, FILE_LIMIT), file_name(path)
     text = None if data.startswith(b"PK\x03\x04") else as_text(data, name)
-    try:
+    with at_place(name, ": " if text is None else ", "):
         found = archived_samples(data, FILE_LIMIT) if text is None else logged_records(records_in(text))
         records = [(f"{name}, {place}", record) for place, record in found]
-    except InputError as error:
-        raise InputError(f"{name}{':' if text is None else ','} {error}") from None
     if not records:
         raise InputError(f"{name}: no records; {_NEEDS}")
     return iter(records)
@@ -261,7 +253,7 @@ def _plain_records(record: Any) -> list[dict[str, Any]]:
         raise InputError(f"expected a dict, not {_shown(record)}; {_NEEDS}")
     return answers_in({str(key): _plain(value) for key, value in record.items()})
 
-
+# %% ../../nbs/tasks/records.ipynb #6dc988a6
 def _tasks_by_id(path: Path | str) -> dict[str, dict[str, Any]]:
     tasks: dict[str, dict[str, Any]] = {}
     for place, record in _file_records(path):
@@ -275,7 +267,7 @@ def read_answers(source: "Source", tasks: Path | str | None = None) -> list[Answ
     "The answers in a file (`-` for standard input), records or a data frame. The file `tasks` has their tasks."
     answers, failed, by_id = [], [], _tasks_by_id(tasks) if tasks else {}
     for place, record in _given_records(source):
-        with _at(place):
+        with at_place(place):
             failed += [] if (found := _plain_records(record)) else [place]
             for own in map(_tidied, found):
                 if tasks and str(own.get("id")) not in by_id:
@@ -287,13 +279,13 @@ def read_answers(source: "Source", tasks: Path | str | None = None) -> list[Answ
         print(f"Left out, as their requests failed: {len(failed):,} (first at {failed[0]})", file=sys.stderr)
     return answers
 
-# %% ../../nbs/tasks/records.ipynb #b8884eb8
+# %% ../../nbs/tasks/records.ipynb #1ab07d33
 _SCORES = ("valid", "optimal", "error", "error_step", "outcome", "prefix3", "edit_distance", "coverage")
 
 
 def score_answer(answer: Answer) -> Score:
     "Its score. A task that the planner refuses raises, with the answer's place."
-    with _at(answer.place):
+    with at_place(answer.place):
         return score(answer.task, answer.text, bool(answer.truncated))
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RULES', 'Reply', 'Mark', 'score_by', 'is_lost', 'code_blocks', 'program_is_whole', 'path_of', 'vote', 'mark']
 
-# %% ../../nbs/tasks/replies.ipynb #4301046b
+# %% ../../nbs/tasks/replies.ipynb #af92f1a1
 import re
 import textwrap
 from collections import Counter
@@ -52,7 +52,7 @@ class Mark:
     path: Path | None = None
     detail: str = ""
 
-# %% ../../nbs/tasks/replies.ipynb #ee085c20
+# %% ../../nbs/tasks/replies.ipynb #c07b5149
 def score_by(rule: str, task: Task, text: str, truncated: bool) -> Score:
     return score(task, text, truncated) if rule == "walk" else score_search(task, rule, text, truncated)
 
@@ -63,21 +63,21 @@ def is_lost(found: Score) -> bool:
 
 def _mark_trace(task: Task, reply: Reply) -> Mark:
     found = score_by(reply.rule, task, reply.text, reply.ending != "end")
-    path, prefix3 = found.path, found.prefix3
+    path, prefix3 = found.path, bool(found.prefix3)
     if found.valid:
-        return Mark("best path" if found.optimal else "other path", found.optimal, True, bool(prefix3), path)
+        return Mark("best path" if found.optimal else "other path", found.optimal, True, prefix3, path)
     if is_lost(found):
-        return Mark("illegal move", prefix3=bool(prefix3), path=path)
+        return Mark("illegal move", prefix3=prefix3, path=path)
     if reply.ending != "end" and repeats_itself(reply.text):
-        return Mark("repeats itself", prefix3=bool(prefix3), path=path)
+        return Mark("repeats itself", prefix3=prefix3, path=path)
     if found.open_ended:
-        return Mark("out of tokens", None, None, prefix3, path)
+        return Mark("out of tokens", None, None, found.prefix3, path)
     if found.valid_with_backtracking:
-        return Mark("backtracked", prefix3=bool(prefix3), path=path)
+        return Mark("backtracked", prefix3=prefix3, path=path)
     wrong = path is not None and is_lost(score_path(task, path))
-    return Mark("illegal move" if wrong else "no path", prefix3=bool(prefix3), path=path)
+    return Mark("illegal move" if wrong else "no path", prefix3=prefix3, path=path)
 
-# %% ../../nbs/tasks/replies.ipynb #f00b28da
+# %% ../../nbs/tasks/replies.ipynb #f090edf8
 _FENCED = re.compile(
     r"(?:```+|~~~+)[ \t]*([\w+]*)[^\n]*\n(.*?)(^[ \t]*(?:```+|~~~+)[ \t\r]*$|```+[ \t\r]*$|\Z)", re.S | re.M
 )
@@ -109,7 +109,7 @@ def program_is_whole(text: str) -> bool:
     outermost = re.findall(r"^[^\s#)\]}].*", blocks[-1][0], re.M)
     return bool(outermost and re.match(r"(?:if|else|for|except)\b|[\w.]+\(", outermost[-1]))
 
-
+# %% ../../nbs/tasks/replies.ipynb #bcf28bdf
 def _last_list(task: Task, text: str) -> Path | None:
     labels, lines = labels_of(task.nodes), text.strip().split("\n")
     for written in reversed(lines):
@@ -150,13 +150,12 @@ def _mark_program(task: Task, reply: Reply) -> Mark:
     outcome = "best path" if found.optimal else "other path" if found.valid else wrong
     return Mark(outcome, found.optimal, found.valid, path=path, detail=shown)
 
-# %% ../../nbs/tasks/replies.ipynb #de08b271
+# %% ../../nbs/tasks/replies.ipynb #b8bcd1bc
 def vote(marks: Sequence[Mark], stopped: Collection[int] = ()) -> tuple[int, Mark]:
     "The index of the reply that stands for all, and the mark of the vote. `stopped` indexes those that we ended."
     undecided = [index for index, found in enumerate(marks) if found.solved is None]
-    cast = {
-        i: found.path and (i if i in stopped else found.path) for i, found in enumerate(marks) if i not in undecided
-    }
+    paths = {i: found.path for i, found in enumerate(marks) if i not in undecided}
+    cast = {i: path and (i if i in stopped else path) for i, path in paths.items()}
     ballots = Counter(ballot for i, ballot in cast.items() if marks[i].path)
     (winner, most), (_, second), *_ = [*ballots.most_common(), (None, 0), (None, 0)]
     if not undecided or most > second + len(undecided):

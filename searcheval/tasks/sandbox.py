@@ -43,7 +43,7 @@ class Execution:
 
 LIMITS = Limits()
 
-# %% ../../nbs/tasks/sandbox.ipynb #74a5c67a
+# %% ../../nbs/tasks/sandbox.ipynb #e442d79b
 _OUTSIDE = {
     *("os", "io", "pathlib", "shutil", "glob", "tempfile", "fileinput", "sqlite3", "ctypes", "importlib", "signal"),
     *("socket", "ssl", "urllib", "http", "requests", "subprocess", "multiprocessing", "threading"),
@@ -61,7 +61,7 @@ _GAP = re.compile(r"does not (?:yet )?support(?! item)|not yet (?:supported|impl
 _OPERATOR = re.compile(r"not supported between|unsupported operand|has no len")
 _DEFINES_OPERATOR = re.compile(r"def __(?:lt|le|gt|ge|add|sub|mul|len)__")
 
-
+# %% ../../nbs/tasks/sandbox.ipynb #b3b5177d
 def _is_gap(said: str, source: str) -> bool:
     if unknown := re.match(r"NameError: name '(\w+)'", said):
         return hasattr(builtins, unknown[1])
@@ -85,7 +85,7 @@ def _status(said: str, source: str) -> str:
         return "unsupported" if exists(module, name or "") else "error"
     return "unsupported" if _is_gap(said, source) else "error"
 
-# %% ../../nbs/tasks/sandbox.ipynb #3648dc47
+# %% ../../nbs/tasks/sandbox.ipynb #02977050
 class _Screen:
     "Keeps what is printed to standard output, up to a limit on both streams together."
 
@@ -108,20 +108,19 @@ def _supply(*, name: str, args: tuple[Any, ...], **_: Any) -> Any:
 def _session(stack: ExitStack, limits: Limits) -> MontySession:
     try:
         pool = stack.enter_context(Monty(max_processes=1, request_timeout=limits.seconds + 10))
-        return stack.enter_context(
-            pool.checkout(
-                limits={
-                    "max_feed_duration_secs": limits.seconds,
-                    "max_memory": limits.memory,
-                    "max_recursion_depth": limits.depth,
-                },
-                os_policy={"sleep": "zero", "random_start": {"seed": 0}},
-            )
+        session = pool.checkout(
+            limits={
+                "max_feed_duration_secs": limits.seconds,
+                "max_memory": limits.memory,
+                "max_recursion_depth": limits.depth,
+            },
+            os_policy={"sleep": "zero", "random_start": {"seed": 0}},
         )
+        return stack.enter_context(session)
     except (OSError, RuntimeError, MontyError) as error:  # our fault, and not to be scored as the model's
         raise InputError(f"the sandbox did not start ({error}); reinstall pydantic-monty") from None
 
-
+# %% ../../nbs/tasks/sandbox.ipynb #d0c56e8b
 def _prepared(source: str, limits: Limits) -> str:
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -13,7 +13,7 @@ import sys
 from functools import cache
 from importlib import import_module
 
-# %% ../../nbs/tasks/sandbox_rewrite.ipynb #82b0abcf
+# %% ../../nbs/tasks/sandbox_rewrite.ipynb #f5e65832
 _BRIDGE = """
 from collections import deque
 from itertools import chain, count
@@ -59,13 +59,8 @@ def leave(status=None):
 def ignore(value):
     return None
 """
-_RANKING = """
-def nsmallest(n, iterable, key=None):
-    return sorted(iterable, key=key)[:n]
 
-def nlargest(n, iterable, key=None):
-    return sorted(iterable, key=key, reverse=True)[:n]
-"""
+# %% ../../nbs/tasks/sandbox_rewrite.ipynb #e0404ef3
 _QUEUE = """
 import heapq
 
@@ -104,6 +99,15 @@ class PriorityQueue(Queue):
         return heapq.heappop(self.queue)
 
 SimpleQueue = Queue
+"""
+
+# %% ../../nbs/tasks/sandbox_rewrite.ipynb #dea58ea7
+_RANKING = """
+def nsmallest(n, iterable, key=None):
+    return sorted(iterable, key=key)[:n]
+
+def nlargest(n, iterable, key=None):
+    return sorted(iterable, key=key, reverse=True)[:n]
 """
 _HEAP = ("heappush", "heappop", "heapify", "heapreplace", "heappushpop", "_siftdown", "_siftup")
 
@@ -156,15 +160,7 @@ def exists(module: str, name: str = "") -> bool:
         return hasattr(import_module(module), name)
     return module.partition(".")[0] in sys.stdlib_module_names | _LIBRARIES
 
-# %% ../../nbs/tasks/sandbox_rewrite.ipynb #e319a37f
-_METHODS = {name for kind in (dict, list, set, str) for name in dir(kind) if name[0] != "_"} | {"popleft", "appendleft"}
-_STAND_INS = {"sys.exit": "leave", "exit": "leave", "quit": "leave", "sys.setrecursionlimit": "ignore"}
-
-
-def _expression(source: str) -> ast.expr:
-    return ast.parse(source, mode="eval").body
-
-
+# %% ../../nbs/tasks/sandbox_rewrite.ipynb #ec46c2cc
 def _names_read(node: ast.AST) -> set[str]:
     "The names that running `node` looks up. Annotations are never run."
     found = {node.id} if isinstance(node, ast.Name) else set()
@@ -172,12 +168,9 @@ def _names_read(node: ast.AST) -> set[str]:
     return found.union(*(_names_read(child) for child in ast.iter_child_nodes(node) if child not in skipped))
 
 
-class _Rewrite(ast.NodeTransformer):
+class _DropUnusedImports(ast.NodeTransformer):
     def __init__(self, tree: ast.Module) -> None:
         self.read = _names_read(tree)
-        self.defined = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
-        self.called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
-        self.sized = bool(self.defined & {"__len__", "__bool__"})
 
     def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.stmt:
         def needed(alias: ast.alias) -> bool:
@@ -188,6 +181,21 @@ class _Rewrite(ast.NodeTransformer):
         return node if node.names else ast.Pass()
 
     visit_ImportFrom = visit_Import
+
+# %% ../../nbs/tasks/sandbox_rewrite.ipynb #7e6b1bba
+_METHODS = {name for kind in (dict, list, set, str) for name in dir(kind) if name[0] != "_"} | {"popleft", "appendleft"}
+_STAND_INS = {"sys.exit": "leave", "exit": "leave", "quit": "leave", "sys.setrecursionlimit": "ignore"}
+
+
+def _expression(source: str) -> ast.expr:
+    return ast.parse(source, mode="eval").body
+
+# %% ../../nbs/tasks/sandbox_rewrite.ipynb #25474c70
+class _Rewrite(ast.NodeTransformer):
+    def __init__(self, tree: ast.Module) -> None:
+        self.defined = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+        self.called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+        self.sized = bool(self.defined & {"__len__", "__bool__"})
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
         self.generic_visit(node)
@@ -239,7 +247,7 @@ class _Rewrite(ast.NodeTransformer):
         self.generic_visit(node)
         return ast.UnaryOp(node.op, self._truth(node.operand)) if isinstance(node.op, ast.Not) else node
 
-# %% ../../nbs/tasks/sandbox_rewrite.ipynb #f66c1cee
+# %% ../../nbs/tasks/sandbox_rewrite.ipynb #028a369d
 def _keep_last_value(body: list[ast.stmt]) -> None:
     last, result = body[-1] if body else None, ast.Name("_result", ast.Store())
     if isinstance(last, ast.If):
@@ -259,5 +267,6 @@ def translate(source: str, longest: int) -> str:
     except SyntaxError as error:
         return f"raise SyntaxError({error.msg!r})"
     _keep_last_value(tree.body)
+    _DropUnusedImports(tree).visit(tree)
     body = ast.unparse(ast.fix_missing_locations(_Rewrite(tree).visit(tree)))
     return f"import _bridge\n_result = None\n{body}\n'' if _result is None else f'{{_result}}'[:{longest}]"

@@ -19,7 +19,7 @@ from .parsing.parser import Step, Trace, parse
 from .planner import Path, optimal_paths
 from .task import Task
 
-# %% ../../nbs/tasks/scoring.ipynb #508c26a0
+# %% ../../nbs/tasks/scoring.ipynb #b7cfe8bc
 ERRORS = ("serialization", "hallucinated_edge", "state_corruption", "premature_stop")
 OUTCOMES = ("optimal", "suboptimal", "dead_end", "out_of_tokens", *ERRORS, "no_path")
 
@@ -42,7 +42,7 @@ class StepScore:
     invented: bool
     error: str | None
 
-
+# %% ../../nbs/tasks/scoring.ipynb #fb040c7b
 @dataclass(frozen=True)
 class Score:
     """One trace. `prefix3` is None if the tokens ran out before it was settled.
@@ -115,7 +115,7 @@ def _walk_along(task: Task, path: Sequence[str]) -> Position:
         walk.move(node)
     return walk
 
-# %% ../../nbs/tasks/scoring.ipynb #c1d4f37f
+# %% ../../nbs/tasks/scoring.ipynb #c103a67f
 def _state_agrees(step: Step, walk: Position) -> bool:
     "Whether every state field that can be read is right."
     visited = step.visited is None or {*step.visited, walk.here} == walk.seen
@@ -154,15 +154,13 @@ def _judge_path(task: Task, path: Sequence[str]) -> tuple[list[StepScore], Posit
         walk.move(node)
     return scores, walk
 
-
+# %% ../../nbs/tasks/scoring.ipynb #ba0d2d6f
 def _with_wrong_next(step: Step, walk: Position) -> Step:
     "A cut-off step counts as whole once it has named a Next that is illegal."
     role, labels = step.begun
     if role != "next" or not labels or walk.finished or labels[0] in walk.frontier or walk.is_backtrack(labels[0]):
         return step
-    return (
-        replace(step, next=labels[:1], cut=False) if None not in (step.current, step.visited, step.frontier) else step
-    )
+    return replace(step, next=labels[:1], cut=False) if step.has_state else step
 
 
 def _judge_steps(task: Task, steps: Sequence[Step]) -> tuple[list[StepScore], Position, Path | None]:
@@ -178,11 +176,10 @@ def _judge_steps(task: Task, steps: Sequence[Step]) -> tuple[list[StepScore], Po
         if lost and step.current and step.current != walk.here:
             # The move before could not be read, so this Current is the only sign of where it led.
             walk.move(step.current)
-        whole = None not in (step.current, step.visited, step.frontier)
         in_place = step.current in (None, walk.here)
         walk.retreat_to(step.current)
-        readable = whole and step.next is not None and len(step.next) <= 1
-        scored = _judge(step, walk, whole and in_place and _state_agrees(step, walk), readable)
+        readable = step.has_state and step.next is not None and len(step.next) <= 1
+        scored = _judge(step, walk, step.has_state and in_place and _state_agrees(step, walk), readable)
         if scored.error or not closing:
             scores.append(scored)
         lost = scored.next is None and step.next != ()
@@ -191,9 +188,9 @@ def _judge_steps(task: Task, steps: Sequence[Step]) -> tuple[list[StepScore], Po
         elif lost and unbroken is None:
             unbroken = tuple(walk.nodes)
     path = unbroken or tuple(walk.nodes)
-    return scores, walk, path if len(path) > 1 or steps[0].next == () else None
+    return scores, walk, path if len(path) > 1 or (steps and steps[0].next == ()) else None
 
-# %% ../../nbs/tasks/scoring.ipynb #0b9a1129
+# %% ../../nbs/tasks/scoring.ipynb #abc73e5a
 @lru_cache(maxsize=256)
 def _reachable(task: Task) -> frozenset[str]:
     return frozenset({task.start, *nx.descendants(task.graph, task.start)})
@@ -204,9 +201,8 @@ def edit_distance(task: Task, path: Sequence[str]) -> int | None:
     # rapidfuzz compares hashes, and a one-character string as its code point; numbers cannot collide.
     index = {node: number for number, node in enumerate(task.nodes)}
     coded = [index.get(node, len(index)) for node in path]
-    return min(
-        (Levenshtein.distance(coded, [index[node] for node in best]) for best in optimal_paths(task)), default=None
-    )
+    targets = ([index[node] for node in best] for best in optimal_paths(task))
+    return min((Levenshtein.distance(coded, target) for target in targets), default=None)
 
 
 def _cut_state_agrees(step: Step, walk: Position) -> bool:
@@ -225,16 +221,21 @@ def is_open_ended(task: Task, trace: Trace) -> bool:
     runs_away = len(trace.steps[-1].begun[1]) > len(task.nodes)
     return not runs_away and (not trace.answer or _walk_along(task, trace.answer).legal)
 
-
-def _closing_error(trace: Trace, walk: Position, censored: bool) -> str | None:
+# %% ../../nbs/tasks/scoring.ipynb #641470fc
+def _closing_error(trace: Trace, walk: Position, censored: bool, blank: bool) -> str | None:
     "The error, if any, that follows steps which had none."
+    if trace.denies:
+        return "premature_stop" if optimal_paths(walk.task) else None
+    if not trace.steps and not trace.answer:
+        return None if censored else "premature_stop" if blank else "serialization"
+    if walk.nodes[0] != walk.task.start:
+        return "state_corruption" if walk.here in walk.task.graph else "hallucinated_edge"
     if trace.steps and trace.steps[-1].cut and not walk.finished and not _cut_state_agrees(trace.steps[-1], walk):
         return "state_corruption"
     if not walk.finished and walk.frontier and not censored:
         return "premature_stop"
     if trace.steps and trace.answer not in (None, tuple(walk.nodes)):
-        real = all(walk.task.graph.has_edge(u, v) for u, v in pairwise(trace.answer or ()))
-        return "state_corruption" if real else "hallucinated_edge"
+        return "state_corruption" if nx.is_path(walk.task.graph, trace.answer or ()) else "hallucinated_edge"
     return None
 
 
@@ -247,14 +248,12 @@ def _prefix3(scores: Sequence[StepScore], walk: Position, censored: bool) -> boo
         return any(len(path) - 1 <= len(scores) for path in optimal_paths(walk.task))
     return None if censored else False
 
-
+# %% ../../nbs/tasks/scoring.ipynb #9d4f3a0b
 def score_trace(task: Task, trace: Trace, blank: bool = False) -> Score:
     "Score a text that is already parsed. `blank` says that it held nothing at all."
     strayed = trace.begun if trace.begun and not _walk_along(task, trace.begun).legal else ()
     if trace.steps or not (trace.answer or strayed):
-        scores, walk, walked = (
-            _judge_steps(task, trace.steps) if trace.steps else ([], Position(task, task.start), None)
-        )
+        scores, walk, walked = _judge_steps(task, trace.steps)
     else:
         (scores, walk), walked = _judge_path(task, trace.answer or strayed), None
     path = trace.answer or walked
@@ -264,14 +263,7 @@ def score_trace(task: Task, trace: Trace, blank: bool = False) -> Score:
 
     error, error_step = next(((step.error, step.step) for step in scores if step.error), (None, None))
     if error is None:
-        if trace.denies:
-            error = "premature_stop" if optimal_paths(task) else None
-        elif not trace.steps and not path:
-            error = None if censored else "premature_stop" if blank else "serialization"
-        elif walk.nodes[0] != task.start:
-            error = "state_corruption" if walk.here in task.graph else "hallucinated_edge"
-        else:
-            error = _closing_error(trace, walk, censored)
+        error = _closing_error(trace, walk, censored, blank)
         error_step = len(scores) + 1 if error else None
 
     answered = _walk_along(task, path) if path else None
@@ -296,7 +288,7 @@ def score_trace(task: Task, trace: Trace, blank: bool = False) -> Score:
         open_ended=open_ended,
     )
 
-
+# %% ../../nbs/tasks/scoring.ipynb #9ce8b049
 def score(task: Task, text: str, truncated: bool = False) -> Score:
     "Score what a model wrote. `truncated` says that generation was stopped by the token limit."
     return score_trace(task, parse(text, task, truncated), blank=not text.strip())

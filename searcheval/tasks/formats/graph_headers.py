@@ -6,17 +6,16 @@
 __all__ = ['SAMPLE', 'column_named', 'end_columns', 'column', 'is_numeric', 'lists_neighbours', 'is_header', 'filled',
            'split_top', 'roots', 'choose_ends', 'spare_columns']
 
-# %% ../../../nbs/tasks/formats/graph_headers.ipynb #20d69f01
+# %% ../../../nbs/tasks/formats/graph_headers.ipynb #db8261ba
 import re
 from collections.abc import Sequence
 from itertools import combinations, product
 
 from ...errors import InputError
 from .graph_lines import TITLE_LINES
-from .graph_listing import NO_VALUE, NUMBER, WEIGHT_WORDS, name_parts
-from .graph_matrices import Row
+from .graph_listing import NO_VALUE, NUMBER, WEIGHT_WORDS, Row, name_parts
 
-# %% ../../../nbs/tasks/formats/graph_headers.ipynb #978787a7
+# %% ../../../nbs/tasks/formats/graph_headers.ipynb #46e514ad
 _FROM = "source|src|from|origin|von|quelle|origen|origine"
 _TO = "target|tgt|dst|dest|destination|to|nach|ziel|destino"
 _SOURCE = f"{_FROM}|start|tail|parent|sender|departure|depart|de"
@@ -32,7 +31,7 @@ _KINDS |= {"parent", "boss", "supervisor"}
 _NO_WEIGHT = "|id|key|index|unnamed|no|nr|row|edge|label|type|sign|year|date|time|timestamp|timeset|layer"
 SAMPLE = 1000  # rows that decide what kind a column is
 
-
+# %% ../../../nbs/tasks/formats/graph_headers.ipynb #d93cc010
 def _has(name: str, *words: str) -> bool:
     return any(re.fullmatch("|".join(words), part) for part in name_parts(name))
 
@@ -62,7 +61,7 @@ def end_columns(header: Sequence[str], by_pairing: bool = True) -> tuple[int, in
         return source, target
     return _paired(header) if by_pairing else None
 
-
+# %% ../../../nbs/tasks/formats/graph_headers.ipynb #ce472265
 def column(rows: Sequence[Row], at: int) -> list[str]:
     return [cells[at] if at < len(cells) else "" for _, cells in rows]
 
@@ -141,7 +140,7 @@ def split_top(rows: list[Row], ragged: bool = False) -> tuple[list[Row], list[st
             return rows[:at], [], rows[at:]
     return [], [], rows
 
-# %% ../../../nbs/tasks/formats/graph_headers.ipynb #5a847c94
+# %% ../../../nbs/tasks/formats/graph_headers.ipynb #111ac2fd
 def _values(body: Sequence[Row], at: int) -> set[str]:
     return {cell.removesuffix(".0") for cell in column(body[:SAMPLE], at)} - {""}
 
@@ -155,7 +154,7 @@ def roots(header: Sequence[str], rows: Sequence[Row], ends: tuple[int, int]) -> 
             return {row[0]: node for row, node, up in found if node and up.lower() in NO_VALUE and up not in known}
     return {}
 
-
+# %% ../../../nbs/tasks/formats/graph_headers.ipynb #daa4afc8
 def choose_ends(header: Sequence[str], body: Sequence[Row], usual: tuple[int, int]) -> tuple[int, int]:
     "The columns of the source and the target. They are the `usual` ones if nothing speaks for others."
     values = [_values(body, at) for at in range(len(header))]

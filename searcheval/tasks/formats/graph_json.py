@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['decode', 'read_value', 'read_question', 'read_json']
 
-# %% ../../../nbs/tasks/formats/graph_json.ipynb #f144bc41
+# %% ../../../nbs/tasks/formats/graph_json.ipynb #20ff8a87
 import ast
 import json
 import re
@@ -22,11 +22,12 @@ from searcheval.tasks.formats.graph_listing import (
     ONE_WAY,
     Link,
     Listing,
+    Row,
     check_size,
     from_attributes,
     shown,
 )
-from .graph_matrices import Row, is_mutual, read_matrix
+from .graph_matrices import is_mutual, read_matrix
 
 # %% ../../../nbs/tasks/formats/graph_json.ipynb #b8d08c67
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
@@ -53,7 +54,7 @@ def decode(text: str, start: int = 0) -> Any:
         raise InputError(f"line {error.lineno}, column {error.colno}: not valid JSON ({cause})") from None
     return values[0] if len(values) == 1 else values
 
-# %% ../../../nbs/tasks/formats/graph_json.ipynb #ecb4dd78
+# %% ../../../nbs/tasks/formats/graph_json.ipynb #7581342b
 _EDGE_LISTS = ("edges", "links", "arcs", "edge_list", "edgelist", "connections")
 _ENDS = (("source", "target"), ("from", "to"), ("src", "dst"), ("u", "v"), ("node1", "node2"), ("start", "end"))
 
@@ -87,7 +88,7 @@ def _link(value: Any, number: int) -> Link:
         raise InputError(f"edge {number} needs a source and a target, or the form [u, v] or [u, v, weight]")
     return _node(value[0], f"the source of edge {number}"), _node(value[1], f"the target of edge {number}"), own
 
-
+# %% ../../../nbs/tasks/formats/graph_json.ipynb #6668324f
 def _nodes(listed: Any) -> dict[str, dict[str, Any]]:
     if isinstance(listed, dict):
         return {key.strip(): _fields(own) if isinstance(own, dict) else {} for key, own in listed.items()}
@@ -124,7 +125,7 @@ def _adjacency(neighbours: dict[str, Any], nodes: Any = None) -> Listing:
     listing.format, listing.nodes = "JSON adjacency list", listing.nodes or [node.strip() for node in neighbours]
     return listing
 
-
+# %% ../../../nbs/tasks/formats/graph_json.ipynb #fa498ac8
 def _rows(value: list[Any]) -> list[Row]:
     "The rows, if `value` could be a matrix."
     if not all(isinstance(row, list) and len(row) == len(value) for row in value):
@@ -159,7 +160,7 @@ def _from_list(value: list[Any]) -> Listing:
     rows = _rows(value)
     return (read_matrix(rows, []) if rows else None) or _by_place(value) or _node_link(None, value)
 
-
+# %% ../../../nbs/tasks/formats/graph_json.ipynb #6a16bd2c
 def _from_object(value: dict[str, Any]) -> Listing:
     fields = _fields(value)
     nodes, said = fields.get("nodes", fields.get("vertices")), fields.get("directed")

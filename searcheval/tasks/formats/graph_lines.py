@@ -6,7 +6,7 @@
 __all__ = ['SHEET_ERRORS', 'ARROW', 'QUOTED', 'TITLE_LINES', 'uncomment', 'stated_direction', 'find_separator', 'Table', 'words',
            'read_table']
 
-# %% ../../../nbs/tasks/formats/graph_lines.ipynb #102e7869
+# %% ../../../nbs/tasks/formats/graph_lines.ipynb #313ad1d5
 import csv
 import re
 from collections.abc import Iterator, Sequence
@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from ...errors import InputError
-from .graph_listing import WEIGHT_NAMES, check_size, several, shown
-from .graph_matrices import Row
+from .graph_listing import WEIGHT_NAMES, Row, check_size, several, shown
 
 # %% ../../../nbs/tasks/formats/graph_lines.ipynb #aa1f74d2
 SHEET_ERRORS = frozenset(("#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#N/A"))
@@ -85,7 +84,7 @@ def _run_on_pairs(lines: Sequence[str]) -> list[Row]:
     linked = {cells[0] for _, cells in rows} & {cells[1] for _, cells in rows} or "(" in "".join(lines)
     return rows if several_each and linked and len({tuple(cells) for _, cells in rows}) == len(rows) else []
 
-# %% ../../../nbs/tasks/formats/graph_lines.ipynb #a4aa172a
+# %% ../../../nbs/tasks/formats/graph_lines.ipynb #a53fc6e4
 ARROW = re.compile(r"<-+>|↔|-+>|=>|→|<-+|←|(?<!-)--(?!-)|(?<=\s)[-–—](?=\s)")
 _SEPARATORS = {
     "\t": re.compile(r"\S *\t|^\t+\S"),
@@ -105,7 +104,7 @@ _WITH_PAIRS = re.compile(r"([^\s,:;]+)((?:\s+[^\s,:;()\[\]]+[,:]-?[\d.]+)*)")  #
 _JOINED = re.compile(rf"\s*(?!- )\S+(?::| +(?:{ARROW.pattern})) ")
 TITLE_LINES = 8
 
-
+# %% ../../../nbs/tasks/formats/graph_lines.ipynb #414d247a
 def _sample(lines: Sequence[str]) -> list[str]:
     "Lines from both ends, without what is in quotes or braces."
     filled = [line for line in (lines if len(lines) < 600 else [*lines[:500], *lines[-100:]]) if line.strip(" \t,;")]
@@ -139,7 +138,7 @@ def find_separator(lines: Sequence[str]) -> str:
             return " " if sum(has) == 1 and first > 1 else name
     return " "
 
-# %% ../../../nbs/tasks/formats/graph_lines.ipynb #f0813993
+# %% ../../../nbs/tasks/formats/graph_lines.ipynb #5061cefa
 @dataclass
 class Table:
     "The rows that hold anything, with trimmed cells. `remarks` are the comments above the first."
@@ -159,7 +158,7 @@ class Table:
         for line, cells in rows:
             self.notes.append(f"Line {line}, {shown(' '.join(filter(None, cells)))}, was skipped as {what}.")
 
-
+# %% ../../../nbs/tasks/formats/graph_lines.ipynb #8fe91540
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?!\S)|\'([^\']*)\'(?!\S)|(\S+)')
 _WEIGHT = re.compile(rf"""['"](?:{"|".join(WEIGHT_NAMES)})['"]+: *(?:np\.\w+\()?['"]*([^,}})'"]+)""", re.I)
 
@@ -186,7 +185,7 @@ def _spaced_rows(lines: Sequence[str]) -> list[Row]:
             return [(number, [cell.strip('"') for cell in cells]) for number, cells in aligned]
     return rows
 
-
+# %% ../../../nbs/tasks/formats/graph_lines.ipynb #90823a9c
 def _separated_rows(lines: Sequence[str], separator: str, strict: bool = False) -> Iterator[Row]:
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
@@ -212,7 +211,7 @@ def _unwrapped(rows: list[Row]) -> list[Row]:
     first, last = min(used, default=0), max(used, default=-1)
     return [(line, cells[first : last + 1]) for line, cells in rows if cells[first : last + 1]]
 
-
+# %% ../../../nbs/tasks/formats/graph_lines.ipynb #d8584184
 def read_table(text: str) -> Table:
     "The cells of a text. Lines with arrows or colons are left whole, as one cell each."
     told = re.match(r'\s*"?sep=(.)"?[,;\t]*$', text[:100], re.I | re.M)

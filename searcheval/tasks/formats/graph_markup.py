@@ -43,7 +43,7 @@ def _through_networkx(format: str, read: Callable[[], nx.Graph], number: str = "
     links = [(str(u), str(v), lower(graph.graph.get("edge_default", {}) | own)) for u, v, _, own in listed]
     return from_attributes(format, {str(node): lower(own) for node, own in graph.nodes(data=True)}, links)
 
-# %% ../../../nbs/tasks/formats/graph_markup.ipynb #62cc587f
+# %% ../../../nbs/tasks/formats/graph_markup.ipynb #6e6dd1b4
 _NAMESPACES = {"graphml": "{http://graphml.graphdrawing.org/xmlns}", "gexf": "{http://www.gexf.net/1.2draft}"}
 
 
@@ -58,7 +58,7 @@ def _parse_xml(text: str) -> Element:
         line = error.position[0] + text.count("\n", 0, skipped)
         raise InputError(f"line {line}: not valid XML ({ErrorString(error.code)})") from None
 
-
+# %% ../../../nbs/tasks/formats/graph_markup.ipynb #9b84bda6
 def read_xml(text: str) -> Listing:
     check_size(len(re.findall(r"<(?:\w+:)?edge\s", text)))
     root = _parse_xml(text)
@@ -113,7 +113,7 @@ def read_gml(text: str, start: int = 0) -> Listing:
     listing.directed = ONE_WAY.get("".join(said[:1]), False)
     return listing
 
-# %% ../../../nbs/tasks/formats/graph_markup.ipynb #865808ba
+# %% ../../../nbs/tasks/formats/graph_markup.ipynb #ca574e58
 _DOT = r"""
 start: "strict"i? KIND name? "{" block "}" _FOOTER?
 block: (defaults | setting | chain | ";")*
@@ -139,7 +139,7 @@ _FOOTER.-1: /(?!(strict|(di)?graph)\b|[{}])\S.*/is
 def _dot_parser() -> Lark:
     return Lark(_DOT, parser="lalr")
 
-
+# %% ../../../nbs/tasks/formats/graph_markup.ipynb #01f1b223
 def _name(name: Tree[Any]) -> str:
     parts = list(map(str, name.children))
     if parts[0][0] == '"':
@@ -153,9 +153,8 @@ def _operand(operand: Any, defaults: dict[str, str], nodes: dict[str, Any], link
     nodes |= {node: {} for node in inside if node not in nodes}
     for statement in (child for child in operand.children if child.data in ("defaults", "chain")):
         *operands, attributes = statement.children
-        own = {
-            _name(key).lower(): "".join(map(_name, value)) for key, *value in (a.children for a in attributes.children)
-        }
+        given = (attribute.children for attribute in attributes.children)
+        own = {_name(key).lower(): "".join(map(_name, value)) for key, *value in given}
         defaults = defaults if operands else defaults | own
         chain = [_operand(part, defaults, nodes, links) for part in operands if part.data != "name"]
         for tails, heads in pairwise(chain):
@@ -167,7 +166,7 @@ def _operand(operand: Any, defaults: dict[str, str], nodes: dict[str, Any], link
         inside += [node for found in chain for node in found]
     return list(dict.fromkeys(inside))
 
-
+# %% ../../../nbs/tasks/formats/graph_markup.ipynb #9ff25c18
 def read_dot(text: str, start: int = 0) -> Listing:
     "The graph that opens at the character `start`."
     check_size(len(re.findall(r"[^-]-[->][^-]", text)))
@@ -181,7 +180,6 @@ def read_dot(text: str, start: int = 0) -> Listing:
     _operand(block, {}, nodes, links)
     listing, drawn = from_attributes("DOT", nodes, links), [str(own["label"]) for *_, own in links if "label" in own]
     listing.spare = ["label"] if drawn and all(map(NUMBER.fullmatch, drawn)) else []
-    listing.set_directions(
-        [str(kind).lower() == "digraph" and own.get("dir") not in ("none", "both") for *_, own in links]
-    )
+    directed = str(kind).lower() == "digraph"
+    listing.set_directions([directed and own.get("dir") not in ("none", "both") for *_, own in links])
     return listing

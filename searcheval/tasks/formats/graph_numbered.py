@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_dimacs', 'read_matrix_market', 'read_pajek']
 
-# %% ../../../nbs/tasks/formats/graph_numbered.ipynb #4c957a78
+# %% ../../../nbs/tasks/formats/graph_numbered.ipynb #911c44b7
 import re
 import shlex
 from io import BytesIO
@@ -14,10 +14,9 @@ import networkx as nx
 
 from ...errors import InputError
 from .graph_lines import words
-from .graph_listing import NUMBER, Listing, check_size, from_attributes, refuse, shown
-from .graph_matrices import Row
+from .graph_listing import NUMBER, Listing, Row, check_size, from_attributes, refuse, shown
 
-# %% ../../../nbs/tasks/formats/graph_numbered.ipynb #11cd1dea
+# %% ../../../nbs/tasks/formats/graph_numbered.ipynb #4817b78a
 def _rows(text: str, start: int, comment: str) -> list[Row]:
     lines = enumerate(map(words, text[start:].split("\n")), text.count("\n", 0, start) + 1)
     return [(line, cells) for line, cells in lines if cells and not cells[0].lower().startswith((comment, "#"))]
@@ -43,7 +42,7 @@ def read_dimacs(text: str, start: int = 0) -> Listing:
     edges, weights = [(cells[1], cells[2]) for _, cells in rows], ["".join(cells[3:]) for _, cells in rows]
     return Listing("DIMACS", edges, {"weight": weights}, [at for at, _ in rows], nodes, "a" in kinds)
 
-
+# %% ../../../nbs/tasks/formats/graph_numbered.ipynb #cecf8b41
 def read_matrix_market(text: str, start: int = 0) -> Listing:
     "A matrix that is not symmetric is directed."
     from scipy import io, sparse  # slow to import

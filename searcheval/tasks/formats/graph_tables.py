@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['read_rows']
 
-# %% ../../../nbs/tasks/formats/graph_tables.ipynb #e151ad45
+# %% ../../../nbs/tasks/formats/graph_tables.ipynb #304abe35
 import re
 from collections.abc import Sequence
 
 from ...errors import InputError
+from . import graph_entries as lists
 from . import graph_headers as headers
-from .graph_arrows import read_arrows, read_colons, read_hyphens
-from .graph_entries import adjacency_list, check_labels, entries
 from .graph_headers import SAMPLE, column, end_columns, filled, is_numeric
 from .graph_lines import SHEET_ERRORS, TITLE_LINES, Table, read_table, stated_direction
 from searcheval.tasks.formats.graph_listing import (
@@ -20,14 +19,15 @@ from searcheval.tasks.formats.graph_listing import (
     NUMBER,
     ONE_WAY,
     Listing,
+    Row,
     check_size,
     refuse,
     several,
     shown,
 )
-from .graph_matrices import Row, is_mutual, labelled_matrix, read_matrix
+from .graph_matrices import is_mutual, labelled_matrix, read_matrix
 
-# %% ../../../nbs/tasks/formats/graph_tables.ipynb #8fc70ba8
+# %% ../../../nbs/tasks/formats/graph_tables.ipynb #2decdeb6
 def _without_footer(rows: list[Row], ends: tuple[int, int], table: Table) -> list[Row]:
     "A last line is a footer if it lacks an end, and is a phrase or a total."
     for kept in range(len(rows), max(len(rows) - 4, 0), -1):
@@ -58,7 +58,7 @@ def _edge_list(rows: list[Row], ends: tuple[int, int], others: dict[str, int], t
     edges, columns = list(zip(sources, targets, strict=True)), {name: column(rows, at) for name, at in others.items()}
     return Listing("edge list", edges, columns, [line for line, _ in rows], notes=table.notes, mark=table.mark)
 
-
+# %% ../../../nbs/tasks/formats/graph_tables.ipynb #1e8d686e
 def _under_header(header: list[str], rows: list[Row], table: Table) -> Listing:
     rows = [row for row in rows if row[1] != header]  # files that were joined repeat it
     counted = all(map(str.isdecimal, column(rows, 0))) and len(set(column(rows, 0))) == len(rows)
@@ -95,7 +95,7 @@ def _under_header(header: list[str], rows: list[Row], table: Table) -> Listing:
     listing.set_directions(one_way)
     return listing
 
-# %% ../../../nbs/tasks/formats/graph_tables.ipynb #cbcae736
+# %% ../../../nbs/tasks/formats/graph_tables.ipynb #f350eb77
 _ARROWED = re.compile(r"\w ?(?:-+>|[→↔]|--) ?\w")
 
 
@@ -125,6 +125,13 @@ def _lists_nodes(rows: list[Row], table: Table) -> bool:
         table.notes.append(f"Each line was read as {reading}. If it is not, give --format {other}.")
     return chosen
 
+# %% ../../../nbs/tasks/formats/graph_tables.ipynb #625f2d3f
+def _has_relations(rows: Sequence[Row]) -> bool:
+    "Whether the rows are like `A likes B`."
+    firsts, seconds, thirds = (set(column(rows, at)) - {""} for at in range(3))
+    named = not (is_numeric(rows, 1) and is_numeric(rows, 2)) and not seconds & (firsts | thirds)
+    return named and (bool(thirds & firsts) or seconds <= {"pp", "pd"} and bool(thirds))
+
 
 def _edge_rows(rows: list[Row], table: Table) -> Listing:
     "Edges with no header. The columns are named by their numbers."
@@ -147,14 +154,7 @@ def _edge_rows(rows: list[Row], table: Table) -> Listing:
         )
     return listing
 
-
-def _has_relations(rows: Sequence[Row]) -> bool:
-    "Whether the rows are like `A likes B`."
-    firsts, seconds, thirds = (set(column(rows, at)) - {""} for at in range(3))
-    named = not (is_numeric(rows, 1) and is_numeric(rows, 2)) and not seconds & (firsts | thirds)
-    return named and (bool(thirds & firsts) or seconds <= {"pp", "pd"} and bool(thirds))
-
-
+# %% ../../../nbs/tasks/formats/graph_tables.ipynb #4cafb1ea
 def _sif(rows: list[Row], table: Table) -> Listing:
     "Cytoscape's SIF: a node alone, or a node, a relation and its targets."
     short = (line for line, cells in rows if filled(cells) == 2 or not cells[0])
@@ -175,7 +175,7 @@ def _without_header(rows: list[Row], table: Table) -> Listing:
     if _has_relations(rows) and (is_sif or len(widths) == 1):
         table.notes.append("Edges run from column 1 to column 3.")
         return (_sif if is_sif and not is_numeric(rows, 1) else _edge_rows)(rows, table)
-    return adjacency_list(rows, table) if _lists_nodes(rows, table) else _edge_rows(rows, table)
+    return lists.adjacency_list(rows, table) if _lists_nodes(rows, table) else _edge_rows(rows, table)
 
 # %% ../../../nbs/tasks/formats/graph_tables.ipynb #758dc6b7
 def _counted(table: Table) -> Listing | None:
@@ -209,7 +209,7 @@ def _counted(table: Table) -> Listing | None:
     listing.ends = (rest[0][1][0], rest[0][1][1]) if len(rest) == 1 and rest[0][1][1:] else None
     return listing
 
-# %% ../../../nbs/tasks/formats/graph_tables.ipynb #1320b711
+# %% ../../../nbs/tasks/formats/graph_tables.ipynb #8993cf91
 def _as_matrix(table: Table, sure: bool) -> Listing | None:
     "The matrix, perhaps below a title."
     rows = table.rows
@@ -233,7 +233,7 @@ def _as_matrix(table: Table, sure: bool) -> Listing | None:
         table.skip(titles, "a title")
     return found
 
-
+# %% ../../../nbs/tasks/formats/graph_tables.ipynb #bcd311b2
 def _commented_header(table: Table) -> list[str]:
     "The names in a last comment such as `# source target weight`."
     cells = [cell.strip(' "') for cell in re.split(r"[\s,;|]+", "".join(table.remarks[-1:]).strip())]
@@ -248,16 +248,16 @@ def _check_prose(table: Table) -> None:
         fix = "write each edge as A,B or A,B,weight, or if these are labels add the header source, target"
         raise InputError(f"line {wordy[0][0]}: this is a sentence, and prose is not read; {fix}")
 
-
+# %% ../../../nbs/tasks/formats/graph_tables.ipynb #f14b7455
 def _from_rows(table: Table, format: str | None) -> Listing:
     if not format and not any(end_columns(cells) for _, cells in table.rows[:TITLE_LINES] if table.separator != " "):
         _check_prose(table)
     if table.separator in ("arrow", "dash"):
-        return read_arrows(table)
-    if (not format or table.separator in (":", "tight colon", "pairs")) and (found := read_hyphens(table)):
+        return lists.read_arrows(table)
+    if (not format or table.separator in (":", "tight colon", "pairs")) and (found := lists.read_hyphens(table)):
         return found
     if table.separator in (":", "tight colon"):
-        return read_colons(table)
+        return lists.read_colons(table)
     named = _commented_header(table)
     if not format and (found := _counted(table)):
         return found
@@ -273,17 +273,17 @@ def _from_rows(table: Table, format: str | None) -> Listing:
     if not body:
         raise InputError("has a header and no edges")
     if not header and (format or table.separator == "pairs"):
-        return {"edgelist": _edge_rows, "sif": _sif}.get(format or "", adjacency_list)(body, table)
+        return {"edgelist": _edge_rows, "sif": _sif}.get(format or "", lists.adjacency_list)(body, table)
     if not header:
         return _without_header(body, table)
     if not headers.lists_neighbours(header) and format != "adjlist":
         return _under_header(header, body, table)
     spaced = not any(" " in cells[0] or len(cells) > 2 for _, cells in body)
     separator = re.compile("[,;|]" if not spaced or any(re.search("[,;|]", c[-1]) for _, c in body) else r"\s+")
-    rows = [(line, [cells[0], *(n for c in cells[1:] for n in entries(c, separator))]) for line, cells in body]
-    return adjacency_list(rows, table)
+    rows = [(line, [cells[0], *(n for c in cells[1:] for n in lists.entries(c, separator))]) for line, cells in body]
+    return lists.adjacency_list(rows, table)
 
-
+# %% ../../../nbs/tasks/formats/graph_tables.ipynb #2eaaab40
 def read_rows(text: str, format: str | None = None) -> Listing:
     "The graph in a text of rows. `format` is `edgelist`, `adjlist`, `matrix` or `sif`, if the user has said."
     table = read_table(text)
@@ -292,7 +292,7 @@ def read_rows(text: str, format: str | None = None) -> Listing:
     table.certain = bool(format)
     listing = _from_rows(table, format)
     if not table.certain:
-        check_labels(listing, table, text)
+        lists.check_labels(listing, table, text)
     if listing.directed is None and (said := stated_direction(table.remarks)) is not None:
         listing.directed = said
         listing.notes.append(f"The lines above the edges say that the graph is {'' if said else 'un'}directed.")

@@ -14,7 +14,7 @@ from ...errors import InputError
 from .graph_json import read_question
 from ..prompts import PHRASINGS, Phrasing
 
-# %% ../../../nbs/tasks/formats/prompt_tasks.ipynb #5828d13a
+# %% ../../../nbs/tasks/formats/prompt_tasks.ipynb #6ad469b0
 _FIELDS = {
     "cost": r"(?: with length (?P<cost>[-+.e\d]+))?",
     "value": r"(?P<value>[-+.e\d]+)",
@@ -44,7 +44,7 @@ def _in_words(lines: list[str], words: Phrasing) -> dict[str, Any]:
     task = {"nodes": list(rewards), "edges": edges, "start": asked["start"], "goal": goal, "directed": directed}
     return task | {"rewards": rewards, "moves": asked.get("moves") or None} if edges else {}
 
-
+# %% ../../../nbs/tasks/formats/prompt_tasks.ipynb #fe66e5bb
 def task_in(prompt: str) -> dict[str, Any]:
     "The fields of a record, for the last task that `prompt` states."
     if "numbered from" in (spaced := " ".join(prompt.lower().split())):  # a copied text may have no-break spaces

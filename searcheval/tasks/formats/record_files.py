@@ -15,7 +15,7 @@ from typing import Any
 
 from ...errors import InputError
 
-# %% ../../../nbs/tasks/formats/record_files.ipynb #a80e65f5
+# %% ../../../nbs/tasks/formats/record_files.ipynb #34f25879
 Records = Iterator[tuple[str, dict[str, Any]]]
 _BETWEEN = re.compile(r"(?:[\s,\ufeff\x1e]+|(?:#|//|```)[^\n]*)*+")
 _FIRST = re.compile(r"^[ \t\ufeff]*(?:\{|\[[ \t]*(?:[{\]]|$))", re.M)
@@ -47,7 +47,7 @@ def _decode(text: str, at: int, line: int) -> tuple[dict[str, Any], int]:
     except (RecursionError, ValueError):
         raise InputError(f"line {line}: the JSON is nested too deeply, or has too long a number") from None
 
-
+# %% ../../../nbs/tasks/formats/record_files.ipynb #370a3dd9
 def _json_records(text: str) -> Records:
     at = _skip(text, _after_title(text))
     in_array = text.startswith("[", at)
@@ -59,8 +59,7 @@ def _json_records(text: str) -> Records:
             continue
         record, at = _decode(text, at, line)
         # NLGraph keeps its records in one object, by number.
-        is_index = bool(record) and all(isinstance(value, dict) for value in record.values())
-        if is_index:
+        if record and all(isinstance(value, dict) for value in record.values()):
             yield from ((f"record {json.dumps(key)[:40]}", {"id": key} | value) for key, value in record.items())
         else:
             yield f"line {line}", record

@@ -28,7 +28,7 @@ def statements(text: str, task: Task) -> list[CuedAnswer]:
             by_place.setdefault(statement.labels[0].start, statement)
     return sorted(by_place.values(), key=lambda statement: statement.end)
 
-# %% ../../../nbs/tasks/parsing/answers.ipynb #071e949d
+# %% ../../../nbs/tasks/parsing/answers.ipynb #e4323dd1
 _CLOSED = re.compile(r"[.!](?!\d)|\bwith\b|\n\s*\n|\n\W{0,6}[a-z]{5}", re.I)
 _TEXT_END = re.compile(r"\s*+\Z")
 
@@ -51,7 +51,7 @@ def _is_cut(statement: CuedAnswer, text: str, task: Task, truncated: bool) -> bo
         return True
     return written.count("**") % 2 == 1 or sum(map(written.count, "([{")) > sum(map(written.count, ")]}"))
 
-
+# %% ../../../nbs/tasks/parsing/answers.ipynb #ab222d8f
 _TAKEN_BACK = re.compile(
     r"(?:\b(?:that|this|it|which)(?: path| route| one| edge)?(?: is|'s| was)|^\W{0,6}(?:is)?|\()"
     r" ?(?:wrong|incorrect|invalid|impossible(?! to)|a mistake|a dead end|(?:too long|longer)"
@@ -77,21 +77,6 @@ def _is_taken_back(statement: CuedAnswer, text: str, task: Task, stop: int) -> b
     return len(edge) != 2 or set(nodes_of(edge)) in map(set, pairwise(statement.path))
 
 
-_IN_REASON = re.compile(r"\b(?:reason(?:ing)?|rationale|justification)\W{0,3}:[^\n]*\Z", re.I)
-
-
-def _after_steps(offered: list[CuedAnswer], text: str, task: Task, last_step: int) -> list[CuedAnswer]:
-    "In a scratchpad, a reason states a plan and a step the path so far. The answer follows the steps, or leads them."
-
-    def is_plan(statement: CuedAnswer) -> bool:
-        is_field = ":" in text[statement.start : statement.labels[0].start]
-        return not is_field and bool(_IN_REASON.search(text, max(statement.start - 400, 0), statement.start))
-
-    offered = [statement for statement in offered if not is_plan(statement)]
-    closing = [statement for statement in offered if statement.start >= last_step]
-    return closing or [statement for statement in offered if statement.claim and is_whole(statement.labels, task)]
-
-
 def _standing(offered: list[CuedAnswer], text: str, task: Task, truncated: bool) -> list[CuedAnswer]:
     "The statements that are neither cut off nor taken back."
     standing: list[CuedAnswer] = []
@@ -107,6 +92,21 @@ def _standing(offered: list[CuedAnswer], text: str, task: Task, truncated: bool)
         else:
             standing.append(statement)
     return [s for s in standing if s.start > dropped.get(s.path, -1)]
+
+# %% ../../../nbs/tasks/parsing/answers.ipynb #b795ce55
+_IN_REASON = re.compile(r"\b(?:reason(?:ing)?|rationale|justification)\W{0,3}:[^\n]*\Z", re.I)
+
+
+def _after_steps(offered: list[CuedAnswer], text: str, task: Task, last_step: int) -> list[CuedAnswer]:
+    "In a scratchpad, a reason states a plan and a step the path so far. The answer follows the steps, or leads them."
+
+    def is_plan(statement: CuedAnswer) -> bool:
+        is_field = ":" in text[statement.start : statement.labels[0].start]
+        return not is_field and bool(_IN_REASON.search(text, max(statement.start - 400, 0), statement.start))
+
+    offered = [statement for statement in offered if not is_plan(statement)]
+    closing = [statement for statement in offered if statement.start >= last_step]
+    return closing or [statement for statement in offered if statement.claim and is_whole(statement.labels, task)]
 
 
 _IN_BRACKETS = re.compile(rf"\([^()]*\)|\[[^\[\]]*\]|\{{[^{{}}]*\}}|\\[a-z]+|\b{NOUN}\b", re.I)
@@ -132,7 +132,7 @@ def _outright_first(standing: list[CuedAnswer], text: str, task: Task) -> list[C
         kept.append(statement)
     return kept
 
-
+# %% ../../../nbs/tasks/parsing/answers.ipynb #6f092e6e
 def cut_answer(text: str, task: Task) -> Labelled:
     "As much as there is of a path from the start that a truncated text was stating when it ended."
     for last in statements(text, task)[-1:]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-# %% ../../../nbs/tasks/parsing/blocks.ipynb #18b653e3
+# %% ../../../nbs/tasks/parsing/blocks.ipynb #de55eb97
 ROLES = ("current", "visited", "frontier", "next")
 _THING = r"(?:[ _]?(?:node|room|vertex|vertices|position|location|state|city|set|list|move|step|choice|so far)s?){0,2}"
 _NAMES = {
@@ -38,7 +38,7 @@ _HEADING = re.compile(
 _PROPER = re.compile(r"current|visited|frontier|unvisited|chosen|next(?![ _]?[a-z]+s\b)", re.I)
 _CELL_NAME = re.compile(rf"[*_` ]*(?:{_NAME})(?: ?\([^()]*\))?[*_`: ]*", re.I)
 
-
+# %% ../../../nbs/tasks/parsing/blocks.ipynb #3341f262
 @dataclass(frozen=True)
 class Field:
     "The name begins at `start`, and the value lies in `value:stop`. A heading has the role `step`."
@@ -81,7 +81,7 @@ def _table_rows(text: str) -> Iterator[tuple[int, int, list[Field]]]:
             is_rule = "--" in line[0] and not line[0].strip("|-: \r")
             yield line.start(), line.end(), [] if is_rule else [heading, *row]
 
-
+# %% ../../../nbs/tasks/parsing/blocks.ipynb #7bd68f25
 def find_fields(text: str) -> list[Field]:
     "Every heading and field, in order."
     rows = list(_table_rows(text))
@@ -105,7 +105,7 @@ def find_fields(text: str) -> list[Field]:
             stop = item.start
     return bounded[::-1]
 
-# %% ../../../nbs/tasks/parsing/blocks.ipynb #32ccb093
+# %% ../../../nbs/tasks/parsing/blocks.ipynb #3079f1cd
 @dataclass
 class Block:
     "The fields of one step, by role. `spare` counts the firm ones that another of the same role displaced."
@@ -127,6 +127,10 @@ def line_start(text: str, at: int) -> int:
     before = text[max(at - 24, 0) : at].rpartition("\n")[2]
     return at if re.search(r"[^\W\d_]", before) or len(before) == 24 else at - len(before)
 
+# %% ../../../nbs/tasks/parsing/blocks.ipynb #30bf22e3
+def _after_brace(text: str, at: int) -> bool:
+    return text[max(at - 40, 0) : at].rstrip().endswith("{")
+
 
 def _opens_block(item: Field, block: Block, text: str) -> bool:
     if item.role == "step":
@@ -136,13 +140,8 @@ def _opens_block(item: Field, block: Block, text: str) -> bool:
         return False
     if item.firm:
         return item.rank == block.fields[item.role].rank and (item.role == "current" or block.has_firm("next"))
-    return (
-        item.role == "current" and "next" in block.fields and not (block.has_firm("current") or "step" in block.fields)
-    )
-
-
-def _after_brace(text: str, at: int) -> bool:
-    return text[max(at - 40, 0) : at].rstrip().endswith("{")
+    anchored = block.has_firm("current") or "step" in block.fields
+    return item.role == "current" and "next" in block.fields and not anchored
 
 
 def find_blocks(text: str) -> list[Block]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['repeats_itself', 'is_gibberish', 'is_stuck', 'is_whole_label', 'wrong_turn']
 
-# %% ../../../nbs/tasks/parsing/course.ipynb #c15c0ccb
+# %% ../../../nbs/tasks/parsing/course.ipynb #fc861e17
 import re
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from .labels import ARROW, MARKUP, NOUN, Label, labels_of
 from .paths import Labelled, lists_in
 from ..task import Task
 
-# %% ../../../nbs/tasks/parsing/course.ipynb #dc7deaf0
+# %% ../../../nbs/tasks/parsing/course.ipynb #ee8e64ce
 _NUMBERING = re.compile(r"^\W*(?:step \d+|\d+[.)] )", re.I)
 _SENTENCE_END = re.compile(r"(?<=\D[.!?]) |(?<=\w \d[.!?]) |(?<=\w \d\d[.!?]) |\n")
 
@@ -35,7 +35,7 @@ def repeats_itself(text: str) -> bool:
             return True
     return _cycles(text, range(1, 81), 5, 120)
 
-
+# %% ../../../nbs/tasks/parsing/course.ipynb #95e2d91a
 _NOUN = re.compile(rf"\b{NOUN} ", re.I)
 _BROKEN = re.compile(r"[\ufffd\x00-\x08\x0e-\x1f\x7f]")
 # Numbers, the task's own words, and the commonest of English and of other languages in the Latin alphabet.
@@ -70,7 +70,7 @@ def _invents_nodes(text: str, task: Task) -> bool:
 def is_stuck(text: str, task: Task) -> bool:
     return repeats_itself(text) or is_gibberish(text, task) or _invents_nodes(text, task)
 
-# %% ../../../nbs/tasks/parsing/course.ipynb #31ddb518
+# %% ../../../nbs/tasks/parsing/course.ipynb #c5d20b2f
 _TO = re.compile(rf"(?:\b(?:in|on)?to\b|(?![-–—]+ )(?:{ARROW}))(?:{MARKUP})*+", re.I)
 _ORDER = re.compile(
     r"(?:\A|[:,;] |\band )[\W\d]{0,8}(?:(?:then|next|first|now|finally|I|we|you|will|I'll|we'll),? ){0,3}"
@@ -104,7 +104,7 @@ def _is_in_doubt(label: Label, text: str) -> bool:
     weighed = any(sign.search(part) for sign in (HEDGE, LISTING, _OPEN) for part in (sentence, *heading))
     return bool(weighed or _EXPLORES.search(text, 0, label.start) or SECOND_THOUGHT.search(text, label.end))
 
-
+# %% ../../../nbs/tasks/parsing/course.ipynb #7de4b2f8
 def wrong_turn(text: str, task: Task) -> Labelled:
     "The moves that `text` tells from the start, if they lead to one that the graph lacks."
     labels, walk = labels_of(task.nodes), [Label(task.start, 0, 0)]

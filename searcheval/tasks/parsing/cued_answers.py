@@ -6,10 +6,12 @@
 __all__ = ['CLAIM', 'PRAISE', 'HEDGE', 'VISITING', 'LISTING', 'CONDITION', 'CuedAnswer', 'clause_before', 'sentence_before',
            'sentence_after', 'is_elsewhere', 'is_hedged', 'stated']
 
-# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #90d7d154
+# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #eac54c3f
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+
+import networkx as nx
 
 from .labels import MARKUP, labels_of
 from .narrated_moves import stories
@@ -20,7 +22,6 @@ from searcheval.tasks.parsing.paths import (
     MOST,
     WAY,
     Labelled,
-    follows_edges,
     forwards,
     is_whole,
     listed_at,
@@ -33,7 +34,7 @@ from searcheval.tasks.parsing.paths import (
 )
 from ..task import Task
 
-# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #0577bfdb
+# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #da7458af
 # What may stand between a subject and its verb: "from node 0 to node 2", but no new clause.
 _ABOUT = r"(?P<about>(?:(?!\b(?:we(?! (?:found|get|have found))|let|you|need|list|possible)\b)[^.:?!\n]|\.\d){0,120}?)"
 _VERB = (
@@ -60,6 +61,8 @@ _PLAIN = re.compile(
     rf"|\b{BETTER} (?:one|{WAY}) is\b|\breach [^.:\n]{{1,30}}? (?:via|by)\b",
     re.I,
 )
+
+# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #b6562da5
 PRAISE = re.compile(
     rf"(?:{MARKUP}){{0,8}}+(?:\([^()\n]{{0,40}}\)|,? ?with [^.,\n]{{0,40}}?)?[, *]{{0,4}}(?:which |this )?"
     rf"(?:(?:is|are|has|have|gives|yields|offers|as) (?:therefore |indeed |clearly |both )?(?:the |our |my |an? )?"
@@ -86,7 +89,7 @@ VISITING = re.compile(
 )
 LISTING = re.compile(r"\b(?:paths|routes|candidates|options|possibilities)\b", re.I)
 
-
+# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #cc775b8c
 @dataclass(frozen=True)
 class CuedAnswer:
     "A path offered by the words in `start:end`. An `aside` holds only under some condition, or names only its stops."
@@ -143,7 +146,7 @@ def is_hedged(cue: re.Match[str], before: str) -> bool:
     is_rival = _RIVAL.search(before) or (_ONE_OF_MANY.search(before) and not re.match(f"{MOST}|{BETTER}", cue[0], re.I))
     return bool(is_purpose or is_rival or HEDGE.search(before + cue[0]))
 
-# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #c2a66cfc
+# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #e14674cf
 CONDITION = re.compile(
     r"\b(?:if|ignor\w+|unweighted|without|otherwise|for comparison|hops?|(?:number|terms) of edges|fewest)\b", re.I
 )
@@ -170,9 +173,9 @@ def _between_ends(cue: re.Match[str], text: str, task: Task) -> Labelled:
     if nodes_of(named) != (task.start, task.goal):
         return ()
     path = (named[0], *stops) if stops[-1].node == task.goal else (named[0], *stops, named[1])
-    return path if follows_edges(path, task) else ()
+    return path if nx.is_path(task.graph, nodes_of(path)) else ()
 
-
+# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #5963efa9
 def _after_cue(cue: re.Match[str], before: str, text: str, task: Task) -> Labelled:
     found, parts = path_at(text, cue.end(), task), cue.groupdict()
     # "The weights along the best path are 3, 1" lists no nodes, and nor does "shortest distances: 0, 3, 3, 5".
@@ -187,12 +190,11 @@ def _after_cue(cue: re.Match[str], before: str, text: str, task: Task) -> Labell
     names_path = cue.re is not _PLAIN or (found and re.match(WAY, cue[0], re.I))
     if not is_measure and names_path and (story := _told_after(cue.end(), found, text, task)):
         return story
-    is_move = only_ends(found) and not task.is_finished(nodes_of(found))
+    unfinished = not task.is_finished(nodes_of(found) or (task.start,))
+    is_move = only_ends(found) and unfinished
     # "Solution: the path from 0 to 5 is ..." has only restated the question so far.
     restates = only_ends(found) and _RESTATES.search(text, cue.end(), found[0].start)
-    is_local = re.search(r"\b(?:option|choice)\b", cue[0], re.I) and not task.is_finished(
-        nodes_of(found) or (task.start,)
-    )
+    is_local = re.search(r"\b(?:option|choice)\b", cue[0], re.I) and unfinished
     return () if is_measure or is_move or restates or is_local else found
 
 
@@ -213,7 +215,8 @@ def _cued(pattern: re.Pattern[str], text: str, task: Task) -> Iterator[CuedAnswe
             if not _ASKED.match(text, done):
                 yield CuedAnswer(found, cue.start(), done, pattern is not _PLAIN, not stated or _is_aside(cue, text))
 
-
+# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #999aa17b
+_LAST_LINE = re.compile(r"\.?\s*+\Z")
 _NUMBERED = re.compile(r"[ *#]*\d{1,3}[.)] .{0,12}\Z")
 
 
@@ -226,18 +229,15 @@ def _plain(text: str, task: Task) -> Iterator[CuedAnswer]:
         listed = listing and listing.start() < statement.start and not concludes
         # The closing line that the prompt asks for stands, whatever was weighed before it.
         closes = not before and text.startswith("Path:", statement.start) and _LAST_LINE.match(text, statement.end)
-        # "... shortest path is" was weighed as a claim.
-        if VISITING.search(before):
-            continue
-        if _NUMBERED.match(before) or (listed and not closes) or re.search(rf"{MOST} \Z", before, re.I):
+        claimed = re.search(rf"{MOST} \Z", before, re.I)  # "... shortest path is" was weighed as a claim
+        if claimed or VISITING.search(before) or _NUMBERED.match(before) or (listed and not closes):
             continue
         # "Go from A to B" is one move of a story, not a whole path.
         is_named = text[statement.start : statement.start + 4].lower() in ("path", "rout")
         if is_named or is_whole(statement.labels, task):
             yield statement
 
-
-_LAST_LINE = re.compile(r"\.?\s*+\Z")
+# %% ../../../nbs/tasks/parsing/cued_answers.ipynb #b4b86e8b
 _APPOSED = re.compile(rf"(?<!is )\bthe {MOST} {WAY},? [*$`\[(\\ ]{{0,4}}\Z", re.I)
 _LINE_START = re.compile(rf"(?:\A|\n)(?:{MARKUP}|A:)*+\Z")
 _BLANK = re.compile(rf"(?:{MARKUP}|[.\n]|A:){{0,40}}+")
@@ -267,9 +267,7 @@ def _uncued(text: str, task: Task) -> Iterator[CuedAnswer]:
             alone = _LINE_END.match(text, at)
             # A reply that is nothing but a list is the answer, wherever the list starts.
             bare = _BLANK.fullmatch(text, opening, begin) and _BLANK.fullmatch(text, at) and _is_one_list(path, text)
-            if ((opens and alone or bare) and not only_ends(path)) or (
-                (opens or alone) and is_whole(statement.labels, task)
-            ):
+            if ((opens and alone or bare) and not only_ends(path)) or ((opens or alone) and is_whole(path, task)):
                 yield statement
 
 

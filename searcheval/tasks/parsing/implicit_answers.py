@@ -27,7 +27,7 @@ from .narrated_moves import stories
 from .paths import AMOUNT, BETTER, MOST, Labelled, is_whole, nodes_of, path_at, paths_in, span
 from ..task import Task
 
-# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #206d3a51
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #37fed0ec
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
 _KIND = r"(?:path|route|option|candidate|choice)"
 _NAME = (
@@ -46,7 +46,7 @@ _NAMING = re.compile(
 _LETTER = re.compile(r"answer(?: is|:)[ *]{1,3}(?P<name>[A-H])[*.\s]{0,4}\Z", re.I)
 _BEATS = re.compile(rf"[* ]{{1,3}}is (?:the )?{BETTER}[^\n]{{0,80}}\s*\Z", re.I)
 
-
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #41b77466
 def _picks(text: str, task: Task) -> Iterator[re.Match[str]]:
     if (letter := _LETTER.search(text)) and letter["name"].upper() not in task.nodes:
         yield letter
@@ -66,7 +66,7 @@ def _named(name: str, before: int, text: str, task: Task) -> Labelled:
     paths = (path_at(text, naming.end(), task) for naming in reversed(namings[-5:]))
     return next((path for path in paths if len(path) > 1 and path[0].node == task.start), ())
 
-
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #099f2166
 def _picked_by_stop(text: str, task: Task) -> Iterator[CuedAnswer]:
     "As in `the route via 3 is the shortest`, where only one candidate goes through 3."
     for via in [*re.finditer(rf"\bthe {_KIND} (?:via|through) ", text, re.I)][-1:]:
@@ -93,7 +93,7 @@ def picked(text: str, task: Task) -> Iterator[CuedAnswer]:
     if path:
         yield CuedAnswer(path, pick.start(), pick.end(), claim=True)
 
-# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #9e5de2df
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #7dcf1376
 SECOND_THOUGHT = re.compile(
     r"\b(?:wait|actually|correction|oops|missed|overlooked|mistake|sorry|second thought|hold on|however)\b", re.I
 )
@@ -113,12 +113,11 @@ def revisions(text: str, task: Task, claimed: int) -> Iterator[CuedAnswer]:
         start, end = span(path)
         if start > claimed and is_whole(path, task) and SECOND_THOUGHT.search(text, max(claimed, start - 200), start):
             is_meant = _INSTEAD.search(text, max(start - 30, 0), start) or _IMPROVES.match(text, end)
-            if is_meant and not (
-                HEDGE.search(clause_before(text, start)) or CONDITION.search(sentence_after(text, end))
-            ):
+            hedged = HEDGE.search(clause_before(text, start)) or CONDITION.search(sentence_after(text, end))
+            if is_meant and not hedged:
                 yield CuedAnswer(path, start, end, claim=True)
 
-# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #7c82510a
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #2ff0c864
 _WORKS_ON = re.compile(
     r"\b(?:let me|let's|let us|now|next|another|other|alternative\w*|check|try|need to|but|however|wait|hmm)\b|\?", re.I
 )
@@ -147,7 +146,7 @@ _HAS_UNIT = re.compile(rf"\d ?{UNIT}[ *]*\Z", re.I)
 _FINISHED = re.compile(rf"[.!。\])}}>*`$|]\s*+\Z|{AMOUNT}\b", re.I)
 _TICK = re.compile(r"[^\n]{0,60}?[✅✔✓⭐]")
 
-
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #6ec8391d
 def _is_path(path: Labelled, text: str) -> bool:
     "Commas also list nodes, distances, and the ends and weight of an edge."
     if VISITING.search(sentence_before(text, span(path)[0])):
@@ -187,7 +186,7 @@ def _arrived_at(whole: Sequence[Labelled], text: str, task: Task) -> Labelled:
     is_sole = not (rivals or is_entry or is_musing) and _FINISHED.search(text, end)
     return last if (traced and not (rivals and is_entry)) or repeated or is_sole else ()
 
-
+# %% ../../../nbs/tasks/parsing/implicit_answers.ipynb #620657de
 def _story(text: str, task: Task) -> Labelled:
     found = stories(text, task)
     if found.stray or len({nodes_of(story) for story in found.told}) != 1:

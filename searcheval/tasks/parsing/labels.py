@@ -16,7 +16,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-# %% ../../../nbs/tasks/parsing/labels.ipynb #6c598c0f
+# %% ../../../nbs/tasks/parsing/labels.ipynb #2991801c
 NOUN = r"(?:node|room|vertex|vertice|city|state|location)"
 UNIT = (
     r"(?:k?m|mi|miles?|(?:kilo)?met(?:er|re)s?|ft|feet|s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|days?|units?"
@@ -37,7 +37,7 @@ _ARTICLE = re.compile(
     r"|again|next|first|directly|gives|leads)\b)[a-z]{2}|I'[a-z]"
 )
 
-
+# %% ../../../nbs/tasks/parsing/labels.ipynb #a65a6cf4
 @dataclass(frozen=True)
 class Label:
     "Characters `start:end` name `node`. `gap` is the text between it and the label before it in a list."
@@ -72,7 +72,7 @@ def _unambiguous(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
         meanings[spelling].add(node)
     return {spelling: nodes.pop() for spelling, nodes in meanings.items() if len(nodes) == 1}
 
-
+# %% ../../../nbs/tasks/parsing/labels.ipynb #d546e1fb
 class Labels:
     "The labels of one graph, in the spellings that models use."
 
@@ -125,7 +125,7 @@ class Labels:
 def labels_of(nodes: tuple[str, ...]) -> Labels:
     return Labels(nodes)
 
-# %% ../../../nbs/tasks/parsing/labels.ipynb #f4f0faa5
+# %% ../../../nbs/tasks/parsing/labels.ipynb #5e5d1cbb
 MARKUP = (
     r"\\(?:text\w{0,4}|math\w{1,4}|boxed|left(?![a-z])|right(?![a-z])|[lr]angle|q?quad|begin\{\w{1,9}\*?\}|[,;:! ]"
     r"|displaystyle|boldsymbol|bigg?[lr]?|large|fbox|underline)"
@@ -152,7 +152,7 @@ _WEIGHT = re.compile(rf"[(\[] ?(?:[a-z]{{1,8}} ?[=:]? ?)?\+?{_NUMBER} ?[)\]]")
 _OWN_LINE = re.compile(rf"(?:{MARKUP}){{0,20}}+\n")
 _LONGEST_GAP = 120
 
-
+# %% ../../../nbs/tasks/parsing/labels.ipynb #cb715f05
 def _needs_no_separator(label: Label, text: str, start: int, stop: int, tall: bool) -> bool:
     "Real labels may be set apart by spaces alone, or in a tall list by being one to a line."
     breaks = text.count("\n", start, label.start)
@@ -175,29 +175,13 @@ def _next_label(labels: Labels, text: str, start: int, stop: int, first: bool, t
         if weight and not re.match(NOUN, weight[0][1:]):
             at = weight.end()
             continue
-        if not piece:
+        if not piece or (piece["bullet"] and not tall):
             break
-        if piece["line"]:
-            if piece["bullet"] and not tall:
-                break
-            separated = separated or bool(piece["bullet"])
-        elif piece["separator"]:
-            separated = True
+        separated = separated or bool(piece["bullet"] or piece["separator"])
         at = piece.end()
     return None
 
-
-def read_list(labels: Labels, text: str, start: int, stop: int) -> list[Label]:
-    "The labels listed from `start` on."
-    tall = bool(_OWN_LINE.match(text, start, stop))
-    found: list[Label] = []
-    while label := _next_label(labels, text, found[-1].end if found else start, stop, not found, tall):
-        if found and _is_remark(label, found[-1], text, stop):
-            break
-        found.append(label)
-    return found
-
-
+# %% ../../../nbs/tasks/parsing/labels.ipynb #b58fbeb0
 _UNIT = re.compile(r" (?:steps?|moves?|edges?|hops?|units?|points?|total|in total|more|away)\b| ?[+×]", re.I)
 _SENTENCE = re.compile(r" (?:is|are|was|has|have|would|leads?|being)\b", re.I)
 
@@ -214,13 +198,21 @@ def _is_remark(label: Label, before: Label, text: str, stop: int) -> bool:
     if counts and not re.search(r"[>→]|arrow|to", label.gap):
         return True
     new_gap = label.gap != before.gap or not label.gap.strip()
-    return (
-        new_gap
-        and label.gap.strip() in ("-", "–", "—", ";", ", and", "")
-        and bool(_SENTENCE.match(text, label.end, stop))
-    )
+    parts_clauses = label.gap.strip() in ("-", "–", "—", ";", ", and", "")
+    return new_gap and parts_clauses and bool(_SENTENCE.match(text, label.end, stop))
 
 
+def read_list(labels: Labels, text: str, start: int, stop: int) -> list[Label]:
+    "The labels listed from `start` on."
+    tall = bool(_OWN_LINE.match(text, start, stop))
+    found: list[Label] = []
+    while label := _next_label(labels, text, found[-1].end if found else start, stop, not found, tall):
+        if found and _is_remark(label, found[-1], text, stop):
+            break
+        found.append(label)
+    return found
+
+# %% ../../../nbs/tasks/parsing/labels.ipynb #078131b4
 _DANGLING = re.compile(
     rf"(?:{MARKUP}|\n){{0,20}}+(?:,|{ARROW}|{LEFT_ARROW}|\b(?:to|then)\b)(?:{MARKUP}|\n|{NOUN}){{0,20}}+\Z", re.I
 )

@@ -17,7 +17,7 @@ from .labels import ARROW, MARKUP, Label
 from .paths import AMOUNT, Labelled, lists_in, nodes_of
 from ..task import Task
 
-# %% ../../../nbs/tasks/parsing/narrated_moves.ipynb #5ac615f2
+# %% ../../../nbs/tasks/parsing/narrated_moves.ipynb #878d0338
 _GAP = rf"(?:{MARKUP}|[:=]){{0,10}}+(?:the (?:goal|target|destination|start),? )?\Z"
 _LEAVES = re.compile(rf"\b(?:from|source|(?:start|begin)\w*(?: (?:at|in|with|on))?|(?:am|are) (?:at|in)){_GAP}", re.I)
 _ARRIVES = re.compile(
@@ -44,7 +44,7 @@ def _role(label: Label, after: Label | None, text: str) -> str | None:
         return "arrives"
     return "leaves" if _LEAVES.search(before) or (after and _ONWARD.fullmatch(after.gap)) else None
 
-
+# %% ../../../nbs/tasks/parsing/narrated_moves.ipynb #986ae608
 def _table_moves(text: str, task: Task) -> dict[int, str]:
     "The role of each label in the From and To columns of a table, by where it starts."
     header = _HEADER.search(text)
@@ -73,7 +73,7 @@ def _moves(text: str, task: Task) -> Iterator[tuple[str, Label]]:
             if last := role:
                 yield role, label
 
-
+# %% ../../../nbs/tasks/parsing/narrated_moves.ipynb #cec1f57d
 @dataclass(frozen=True)
 class Stories:
     told: tuple[Labelled, ...]
@@ -99,11 +99,8 @@ def stories(text: str, task: Task) -> Stories:
                 walk, stray = [], stray + 1
         elif walk and role == "arrives":
             walk.append(replace(label, gap=" → "))
-            if (
-                task.goal in (None, label.node)
-                and len(walk) <= 3 * len(task.nodes)
-                and task.is_finished(nodes_of(walk))
-            ):
+            may_end = task.goal in (None, label.node) and len(walk) <= 3 * len(task.nodes)
+            if may_end and task.is_finished(nodes_of(walk)):
                 told += [tuple(walk)] if len(walk) > 2 else []
                 walk = []
         else:

@@ -18,7 +18,7 @@ from .labels import MARKUP, Label, labels_of, may_go_on, plain_spaces, read_list
 from ..prompts import NONE, Mention
 from ..task import Task
 
-# %% ../../../nbs/tasks/parsing/parser.ipynb #755f9a89
+# %% ../../../nbs/tasks/parsing/parser.ipynb #6024646b
 @dataclass(frozen=True)
 class Step:
     """One block, `text[start:end]`. A field is None if it cannot be read, and `()` if it says that there is nothing.
@@ -39,7 +39,11 @@ class Step:
     cut: bool = False
     begun: tuple[str, tuple[str, ...]] = ("", ())
 
+    @property
+    def has_state(self) -> bool:
+        return None not in (self.current, self.visited, self.frontier)
 
+# %% ../../../nbs/tasks/parsing/parser.ipynb #fe4fe2e4
 @dataclass(frozen=True)
 class Trace:
     """What a text says. Mentions include invented labels; those of the answer have the step after the last.
@@ -58,7 +62,7 @@ class Trace:
     stuck: bool = False
     begun: tuple[str, ...] = ()
 
-# %% ../../../nbs/tasks/parsing/parser.ipynb #9b32cc6b
+# %% ../../../nbs/tasks/parsing/parser.ipynb #4463d681
 _THINK = re.compile(
     r"(</think(?:ing)?>|</thought>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>)"
     r"|<think(?:ing)?>|<thought>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis",
@@ -73,7 +77,7 @@ _NEW_TASK = re.compile(
 )
 _STARTS_OVER = re.compile(r"^Path:[^\n]*\n\s{0,20}(?P<again>(?:Answer:\s{0,4})?Step 1\b)", re.M)
 
-
+# %% ../../../nbs/tasks/parsing/parser.ipynb #c26b3ba7
 def without_thinking(text: str) -> str:
     "`text`, with every character of its thinking turned into a line break."
     spans: list[tuple[int, int]] = []
@@ -105,7 +109,7 @@ def _own_end(text: str, task: Task) -> int:
     begun = min([first_step, *(statement.start for statement in statements(text, task))])
     return min([len(text), *(mark for mark in marks if mark > begun), *(mark for mark in again if mark > first_step)])
 
-# %% ../../../nbs/tasks/parsing/parser.ipynb #c59d78e7
+# %% ../../../nbs/tasks/parsing/parser.ipynb #381f7344
 _NOTHING = re.compile(
     rf"(?:{MARKUP}|\n|- ){{0,20}}?(?:(?:none|null|nil|nothing|empty|n/?a|no|dead[ -]end|stop|done|end|finish(?:ed)?"
     r"|(?:the )?goal (?:is )?reached)(?![^\W_])|\[\s{0,40}\]|\\?\{\s{0,40}\\?\}|\(\)|set\(\)|∅"
@@ -135,7 +139,7 @@ def _read(item: Field, text: str, task: Task) -> list[Label] | None:
         return [] if item.stop < len(text) else None
     return found or None
 
-
+# %% ../../../nbs/tasks/parsing/parser.ipynb #84184e05
 def _is_cut(item: Field, found: list[Label] | None, text: str) -> bool:
     "Whether the end of a truncated text falls inside this field."
     if item.stop < len(text):
@@ -161,7 +165,7 @@ def _means_nothing(role: str, found: list[Label], number: int, current: str | No
         return False
     return number == 1 if role == "visited" else not task.graph.has_edge(current, found[0].node)
 
-# %% ../../../nbs/tasks/parsing/parser.ipynb #6421d1f5
+# %% ../../../nbs/tasks/parsing/parser.ipynb #81eba526
 def _is_step(block: Block, text: str, task: Task) -> bool:
     roles = [role for role in ROLES if role in block.fields]
     firm = [role for role in roles if block.has_firm(role)]
@@ -176,6 +180,11 @@ def _walks(block: Block, dijkstra: bool) -> bool:
     frontier = block.fields.get("frontier")
     chooses = "next" in block.fields and (block.has_firm("next") or not block.fields["next"].synonym)
     return (chooses and not dijkstra) or (frontier is not None and not frontier.synonym)
+
+
+def _is_numbered(block: Block, text: str) -> bool:
+    heading = block.fields.get("step")
+    return heading is not None and not re.search(r"\b0\Z", text[heading.start : heading.value])
 
 
 def _steps_and_answer(text: str, task: Task, truncated: bool) -> tuple[list[Block], CuedAnswer | None]:
@@ -195,12 +204,7 @@ def _steps_and_answer(text: str, task: Task, truncated: bool) -> tuple[list[Bloc
     ]
     return kept, answer
 
-
-def _is_numbered(block: Block, text: str) -> bool:
-    heading = block.fields.get("step")
-    return heading is not None and not re.search(r"\b0\Z", text[heading.start : heading.value])
-
-
+# %% ../../../nbs/tasks/parsing/parser.ipynb #e478447f
 def _line_of(item: Field, text: str) -> str:
     "The line on which a field begins, as far as it could be a proper one."
     end = text.find("\n", item.start, item.stop + 1)
@@ -240,7 +244,7 @@ def _read_step(block: Block, number: int, end: int, text: str, task: Task, last:
     step = Step(number, current, visited, frontier, chosen, block.start, end, irregularities)
     return replace(step, cut=cut and not garbled, begun=begun), mentions
 
-
+# %% ../../../nbs/tasks/parsing/parser.ipynb #4bef52d0
 _PARAGRAPH_END = re.compile(r"\n(?:[ \t\r]*\n)+|\n(?=[*# ]{0,6}(?:final )?(?:path|answer)\b)|\Z", re.I)
 
 
@@ -258,7 +262,7 @@ def _runs_out(text: str, block: Block) -> bool:
 def _begun_path(text: str, task: Task) -> tuple[str, ...]:
     return tuple(label.node for label in wrong_turn(text, task)) or _completed(cut_answer(text, task), text, task)
 
-
+# %% ../../../nbs/tasks/parsing/parser.ipynb #4477ec2b
 def parse(text: str, task: Task, truncated: bool = False) -> Trace:
     "Read `text` as an attempt at `task`. `truncated` says that generation was stopped by the token limit."
     visible = _STRUCK_OUT.sub(lambda struck: " " * len(struck[0]), without_thinking(plain_spaces(text)))

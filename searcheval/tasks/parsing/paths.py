@@ -4,18 +4,17 @@
 
 # %% auto #0
 __all__ = ['Labelled', 'WAY', 'MOST', 'BEST', 'BETTER', 'AMOUNT', 'nodes_of', 'span', 'only_ends', 'is_whole', 'is_node_list',
-           'one_path', 'forwards', 'listed_at', 'path_at', 'lists_in', 'paths_in', 'follows_edges']
+           'one_path', 'forwards', 'listed_at', 'path_at', 'lists_in', 'paths_in']
 
-# %% ../../../nbs/tasks/parsing/paths.ipynb #f2fd4aba
+# %% ../../../nbs/tasks/parsing/paths.ipynb #4c3ec437
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
 
 from .labels import LEFT_ARROW, MARKUP, Label, labels_of, read_list
 from ..task import Task
 
-# %% ../../../nbs/tasks/parsing/paths.ipynb #76c92a6a
+# %% ../../../nbs/tasks/parsing/paths.ipynb #fc251d82
 Labelled = tuple[Label, ...]
 WAY = r"(?:path|route|walk|way|sequence|traversal)"
 MOST = r"(?:shortest|smallest|lowest|least|minimum|minimal|cheapest|best|optimal|highest|largest|greatest|max\w*|most)"
@@ -52,7 +51,7 @@ def is_node_list(found: Sequence[Label], text: str) -> bool:
     nested = re.search(r"[\[({] ?[\[(]\Z", text[max(found[0].start - 3, 0) : found[0].start])
     return not nested and len(set(map(_kind, found[1:]))) == 1 and not only_ends(found)
 
-
+# %% ../../../nbs/tasks/parsing/paths.ipynb #12034481
 def _from_edges(found: Sequence[Label]) -> Labelled:
     "The path in `(0, 3), (3, 2)` or, with weights, in `(0, 3, 2), (3, 2, 1)`."
     for size in (2, 3):
@@ -83,7 +82,7 @@ def forwards(path: Labelled, text: str, task: Task) -> Labelled:
     about = text[max(path[0].start - 120, 0) : path[-1].end + 30]
     return path[::-1] if re.search(LEFT_ARROW, path[1].gap) or _BACKWARDS.search(about) else path
 
-# %% ../../../nbs/tasks/parsing/paths.ipynb #e74d37e5
+# %% ../../../nbs/tasks/parsing/paths.ipynb #af5b6642
 _WORD_START = re.compile(r"(?<![^\W_])[^\s*`$\[({]|[(\[](?=\w{1,9},)")
 _VIA = re.compile(r",? (?:via|through|by way of) ", re.I)
 _FILLER = re.compile(
@@ -116,7 +115,7 @@ def _run_together(text: str, at: int, task: Task) -> Labelled:
         return ()
     return tuple(Label(node, place, place + 1) for place, node in enumerate(word[0], at))
 
-
+# %% ../../../nbs/tasks/parsing/paths.ipynb #2506d99b
 def listed_at(text: str, start: int, task: Task) -> tuple[Labelled, bool]:
     "The labels after any filler such as `either` or `as follows:`, and whether the filler says `via`."
     labels, at, stop = labels_of(task.nodes), start, len(text)
@@ -144,7 +143,7 @@ def path_at(text: str, start: int, task: Task) -> Labelled:
         return (found[0], *rest) if rest and rest[-1].node == found[-1].node else (found[0], *rest, *found[1:])
     return forwards(_edge_by_edge(found, text, task) if len(found) == 2 else found, text, task)
 
-# %% ../../../nbs/tasks/parsing/paths.ipynb #876b4b97
+# %% ../../../nbs/tasks/parsing/paths.ipynb #64e8391f
 @lru_cache(maxsize=2)
 def lists_in(text: str, nodes: tuple[str, ...]) -> tuple[Labelled, ...]:
     "Every run of labels in `text`, of one or more."
@@ -174,7 +173,3 @@ def paths_in(text: str, task: Task) -> tuple[Labelled, ...]:
     "Every path in `text` that leaves the start, whether or not it gets anywhere."
     paths = (forwards(path, text, task) for run in lists_in(text, task.nodes) for path in _paths_of(run, task))
     return tuple(path for path in paths if len(path) > 1 and path[0].node == task.start and not only_ends(path))
-
-
-def follows_edges(path: Sequence[Label], task: Task) -> bool:
-    return all(task.graph.has_edge(u, v) for u, v in pairwise(nodes_of(path)))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ...errors import InputError, one_of
 from .dag import NoProof
 
-# %% ../../../nbs/tasks/proofs/chainer.ipynb #dc80efcd
+# %% ../../../nbs/tasks/proofs/chainer.ipynb #4f98e901
 VARIABLE = "?"
 WORLDS = ("open", "closed")
 UNKNOWN, BY_FAILURE = "the answer is unknown", "the answer rests on the failure to find a proof"
@@ -43,7 +43,7 @@ class Statement(NamedTuple):
     def entities(self) -> tuple[str, ...]:
         return (self.subject,) if self.verb in ("is", "can") else (self.subject, self.object)
 
-
+# %% ../../../nbs/tasks/proofs/chainer.ipynb #e812c394
 class Rule(NamedTuple):
     conditions: tuple[Statement, ...]
     conclusion: Statement
@@ -107,7 +107,7 @@ def chain_to(
 
     return chain([*facts, *apart(failures)], [Rule(apart(step.conditions), step.conclusion) for step in steps])
 
-# %% ../../../nbs/tasks/proofs/chainer.ipynb #c5e5c8fd
+# %% ../../../nbs/tasks/proofs/chainer.ipynb #404047f2
 @dataclass(frozen=True)
 class Closure:
     "What follows from a theory."
@@ -145,7 +145,7 @@ class Closure:
             raise NoProof(BY_FAILURE)
         return sink
 
-
+# %% ../../../nbs/tasks/proofs/chainer.ipynb #1e2b2e0a
 def derive(
     facts: Sequence[Statement], rules: Sequence[Rule], world: str = "open", asked: Sequence[Statement] = ()
 ) -> Closure:
@@ -167,7 +167,7 @@ def derive(
     assumed = dict.fromkeys(denial for denial in failures(possible) if denial not in facts)
     return Closure(sure, world, frozenset(possible.keys() - sure.keys()), assumed, steps)
 
-
+# %% ../../../nbs/tasks/proofs/chainer.ipynb #ca2cd55f
 def levels(steps: Steps) -> dict[Statement, int]:
     "The depth of each statement's proof, for `steps` as `chain` gives them."
     depths: dict[Statement, int] = {}

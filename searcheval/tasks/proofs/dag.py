@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 
 from ...errors import InputError
 
-# %% ../../../nbs/tasks/proofs/dag.ipynb #cd850d0b
+# %% ../../../nbs/tasks/proofs/dag.ipynb #665aba6a
 NODE_LIMIT = 500
 
 
@@ -23,6 +23,26 @@ class NoProof(InputError):
     "A question gives no usable DAG. The message is the reason, short and the same for all such questions."
 
 
+def _checked_order(nodes: tuple[str, ...], edges: tuple[tuple[int, int], ...]) -> tuple[int, ...]:
+    "Each node after its premises, if these make a proof."
+    if not 1 <= len(nodes) <= NODE_LIMIT:
+        raise NoProof(f"a proof needs between 1 and {NODE_LIMIT} nodes")
+    if not all(text.strip() for text in nodes):
+        raise NoProof("a node has no text")
+    if len(set(nodes)) < len(nodes):
+        raise NoProof("two nodes have the same text")
+    if not all(0 <= end < len(nodes) for edge in edges for end in edge):
+        raise NoProof("an edge names a node that does not exist")
+    premises = {node: [u for u, v in edges if v == node] for node in range(len(nodes))}
+    try:
+        order = tuple(TopologicalSorter(premises).static_order())
+    except CycleError:
+        raise NoProof("the edges form a cycle") from None
+    if len(nodes) - len({u for u, _ in edges}) != 1:
+        raise NoProof("more than one node leads nowhere; a proof has one sink")
+    return order
+
+# %% ../../../nbs/tasks/proofs/dag.ipynb #8595f995
 @dataclass(frozen=True)
 class Proof:
     "The proof of one query. `group` names its theory, which is the unit of resampling."
@@ -40,30 +60,13 @@ class Proof:
     def __post_init__(self) -> None:
         object.__setattr__(self, "nodes", tuple(self.nodes))
         object.__setattr__(self, "edges", tuple(dict.fromkeys((int(u), int(v)) for u, v in self.edges)))
-        if not 1 <= len(self.nodes) <= NODE_LIMIT:
-            raise NoProof(f"a proof needs between 1 and {NODE_LIMIT} nodes")
-        if not all(text.strip() for text in self.nodes):
-            raise NoProof("a node has no text")
-        if len(set(self.nodes)) < len(self.nodes):
-            raise NoProof("two nodes have the same text")
-        if not all(0 <= end < len(self.nodes) for edge in self.edges for end in edge):
-            raise NoProof("an edge names a node that does not exist")
-        try:
-            self._order  # noqa: B018
-        except CycleError:
-            raise NoProof("the edges form a cycle") from None
-        if len(self.nodes) - len({u for u, _ in self.edges}) != 1:
-            raise NoProof("more than one node leads nowhere; a proof has one sink")
-
-    @cached_property
-    def _order(self) -> tuple[int, ...]:
-        return tuple(TopologicalSorter({v: self.premises(v) for v in range(len(self.nodes))}).static_order())
+        _checked_order(self.nodes, self.edges)
 
     @cached_property
     def _longest(self) -> Float[np.ndarray, "node node"]:
         "The longest directed path from each row to each column; minus infinity where there is none."
         longest = np.where(np.eye(len(self.nodes), dtype=bool), 0.0, -np.inf)
-        for v in self._order:
+        for v in _checked_order(self.nodes, self.edges):
             for u in self.premises(v):
                 longest[:, v] = np.maximum(longest[:, v], longest[:, u] + 1)
         return longest
@@ -72,10 +75,10 @@ class Proof:
         "The nodes from which `node` follows. A leaf has none."
         return [u for u, v in self.edges if v == node]
 
-    @property
+    @cached_property
     def sink(self) -> int:
         "The node that settles the query. For a false query it is the query's negation."
-        return self._order[-1]
+        return _checked_order(self.nodes, self.edges)[-1]
 
     @property
     def depth(self) -> int:

@@ -6,7 +6,7 @@
 __all__ = ['FILE_LIMIT', 'THEORIES', 'PROBLEMS', 'read_items', 'split_of', 'kind_of_item', 'kinds_of', 'files_in', 'data_files',
            'proof_record', 'read_proofs', 'print_proofs']
 
-# %% ../../../nbs/tasks/proofs/proof_files.ipynb #8614f54a
+# %% ../../../nbs/tasks/proofs/proof_files.ipynb #9fce870f
 import json
 import re
 import sys
@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError, one_of
-from ..files import file_name, read_text
+from ..files import at_place, file_name, read_text
 from ..formats.record_files import records_in
 from .chainer import WORLDS
 from .dag import Proof
 from .proof_records import UNPARSED, Item, Skips, Theory, proofs_of, read_item
 
-# %% ../../../nbs/tasks/proofs/proof_files.ipynb #f203bea5
+# %% ../../../nbs/tasks/proofs/proof_files.ipynb #6664b066
 FILE_LIMIT = 2**30
 _FIELDS = "a theory, a word problem or a DAG"
 _END = 2**18
@@ -43,21 +43,17 @@ def _ends(path: Path) -> bytes:
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from None
 
-
+# %% ../../../nbs/tasks/proofs/proof_files.ipynb #fcb3eaf1
 def read_items(path: Path | str, world: str | None = None) -> list[Item]:
     "The records of a file. If `world` is not the file's own, its answers and gold proofs are set aside."
     name, items = file_name(path), []
     if _ends(Path(path).expanduser()).startswith(_COLUMNAR):
         raise InputError(f"{name}: {_EXPORT}")
     text = read_text(path, FILE_LIMIT)
-    try:
+    with at_place(name, ", "):
         for place, record in records_in(text):
-            try:
+            with at_place(place):
                 items.append(read_item(record, name, place))
-            except InputError as error:
-                raise InputError(f"{place}: {error}") from None
-    except InputError as error:
-        raise InputError(f"{name}, {error}") from None
     if not items:
         raise InputError(f"{name}: no records; each should be {_FIELDS}")
     signs = {item.world for item in items if isinstance(item, Theory)}
@@ -69,7 +65,7 @@ def _in_world(theory: Theory, world: str, own: str) -> Theory:
     questions = theory.questions if world == own else tuple(replace(q, label="", gold="") for q in theory.questions)
     return replace(theory, world=world, questions=questions)
 
-# %% ../../../nbs/tasks/proofs/proof_files.ipynb #60928a13
+# %% ../../../nbs/tasks/proofs/proof_files.ipynb #39a109f2
 THEORIES, PROBLEMS = "proofs", "word problems"
 _SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|dev|val(?:id(?:ation)?)?|test)(?![a-z])")
 
@@ -94,7 +90,7 @@ def kinds_of(path: Path) -> set[str]:
         return set(map(kind_of_item, read_items(path)))
     return {THEORIES} if theories else {PROBLEMS} if problems else set()
 
-
+# %% ../../../nbs/tasks/proofs/proof_files.ipynb #2a98a68f
 def _preference(name: str, files: Sequence[Path]) -> tuple[Any, ...]:
     return not re.search(r"depth.?5", name), "owa" not in name, -len(files), "meta" not in name, len(name), name
 
@@ -112,9 +108,7 @@ def files_in(folder: Path) -> dict[str, list[Path]]:
     for kind, name in sorted(sets, key=lambda key: (_preference(key[1], sets[key]), key[0])):
         chosen.setdefault(kind, sets[kind, name])
     if not chosen:
-        hint = (
-            f"; {_EXPORT}" if any(path.suffix.lower() in (".parquet", ".arrow") for path in folder.rglob("*")) else ""
-        )
+        hint = f"; {_EXPORT}" if {path.suffix.lower() for path in folder.rglob("*")} & {".parquet", ".arrow"} else ""
         raise InputError(f"{folder}: no .json or .jsonl file in this folder holds {_FIELDS}{hint}")
     return chosen
 
@@ -129,7 +123,7 @@ def data_files(data: Sequence[Path], kind: str) -> list[Path]:
             files.append(path)
     return list({path.resolve(): path for path in files}.values())
 
-# %% ../../../nbs/tasks/proofs/proof_files.ipynb #15d89e6c
+# %% ../../../nbs/tasks/proofs/proof_files.ipynb #129aafc8
 def proof_record(proof: Proof) -> dict[str, Any]:
     fields = ("id", "query", "answer", "depth", "nodes", "edges", "origin", "ambiguous", "theory")
     return {name: getattr(proof, name) for name in fields}
@@ -137,10 +131,8 @@ def proof_record(proof: Proof) -> dict[str, Any]:
 
 def read_proofs(path: Path | str, world: str | None = None) -> tuple[list[Proof], Skips]:
     "Every proof in a file, and what was skipped."
-    skips = Skips()
-    proofs = [
-        proof for item in read_items(path, world and one_of("world", world, WORLDS)) for proof in proofs_of(item, skips)
-    ]
+    items, skips = read_items(path, world and one_of("world", world, WORLDS)), Skips()
+    proofs = [proof for item in items for proof in proofs_of(item, skips)]
     if not proofs and set(skips.counts) == {UNPARSED}:
         raise InputError(f"{skips.named[0]}; no question of this file can be used")
     return proofs, skips

@@ -6,7 +6,7 @@
 __all__ = ['UNPARSED', 'Record', 'Item', 'Skips', 'ProofQuestion', 'Theory', 'read_own_dag', 'read_item', 'proofs_of',
            'theory_proof']
 
-# %% ../../../nbs/tasks/proofs/proof_records.ipynb #19c3e790
+# %% ../../../nbs/tasks/proofs/proof_records.ipynb #dd54399f
 import hashlib
 import re
 import unicodedata
@@ -20,15 +20,8 @@ from ...errors import InputError
 from .chainer import BY_FAILURE, UNKNOWN, Closure, Rule, Statement, derive, proof_graph
 from .dag import NoProof, Proof
 from .gold import Named, read_form, read_trees
-from .kinds import kinds_in, read_in
-from searcheval.tasks.proofs.sentences import (
-    Unreadable,
-    kinds_named,
-    names_a_kind,
-    read_statement,
-    sentences_of,
-    write_statement,
-)
+from .kinds import kinds_in, kinds_named, names_a_kind, read_in
+from .sentences import Unreadable, read_statement, sentences_of, write_statement
 from .word_problems import Problem, annotated_proof
 
 # %% ../../../nbs/tasks/proofs/proof_records.ipynb #8ebdc35c
@@ -44,7 +37,7 @@ class Skips:
         self.counts[reason] += questions
         self.named += [where] if where else []
 
-# %% ../../../nbs/tasks/proofs/proof_records.ipynb #96fa429d
+# %% ../../../nbs/tasks/proofs/proof_records.ipynb #d7e6ce83
 Record = Mapping[str, Any]
 _NOT_ENTAILED = ("not entailment", "non entailment", "not entailed")
 _ANSWERS: dict[str, bool | None] = {
@@ -64,7 +57,7 @@ def _fields(record: Any, what: str) -> Record:
 def _first(record: Record, *keys: str) -> Any:
     return next((record[key] for key in keys if record.get(key) not in (None, "")), None)
 
-
+# %% ../../../nbs/tasks/proofs/proof_records.ipynb #ca06a150
 def _text(record: Record, *keys: str) -> str:
     value = _first(record, *keys)
     if isinstance(value, list) and all(isinstance(sentence, str) for sentence in value):
@@ -94,7 +87,7 @@ def _group(text: str) -> str:
     sentences = "\n".join(sorted(sentences_of(text)))
     return "theory-" + hashlib.sha256(sentences.encode(errors="replace")).hexdigest()[:12]
 
-# %% ../../../nbs/tasks/proofs/proof_records.ipynb #13a10517
+# %% ../../../nbs/tasks/proofs/proof_records.ipynb #cbe10ea0
 @dataclass(frozen=True)
 class ProofQuestion:
     id: str
@@ -115,7 +108,7 @@ class Theory:
     parts: Mapping[str, tuple[str, str]]
     world: str  # what the record suggests; empty if nothing
 
-
+# %% ../../../nbs/tasks/proofs/proof_records.ipynb #a668fa9a
 def _word(value: Any) -> str:
     "A label without its spelling: `Not_Entailment`, or the `1.0` of a data frame."
     return " ".join(re.sub(r"(?<=\d)\.0*$|\.$|(?<=[a-z])[-_]", " ", str(value).strip().lower()).split())
@@ -144,7 +137,7 @@ def _question(record: Record, name: str) -> ProofQuestion:
     given, form = _first(record, "id"), str(record.get("representation") or "")
     return ProofQuestion(name if given is None else str(given), statement, _label(record), form, str(gold or ""))
 
-
+# %% ../../../nbs/tasks/proofs/proof_records.ipynb #944ea63d
 def _asked(questions: Any) -> dict[str, Record]:
     "A theory's questions by name. One with no label may be plain text."
     questions = [questions] if isinstance(questions, str) else questions
@@ -175,7 +168,7 @@ def _theory(record: Record, name: str, place: str) -> Theory:
     world = "open" if is_open else "closed" if is_closed else ""
     return Theory(place, _group(text), text, tuple(questions), parts, world)
 
-
+# %% ../../../nbs/tasks/proofs/proof_records.ipynb #534807f1
 def _logic(theory: Theory) -> tuple[Named, dict[Statement, str]]:
     "The facts and rules of a theory, and the words that it uses for each fact."
     parts = theory.parts or {str(number): (text, "") for number, text in enumerate(sentences_of(theory.text))}
@@ -203,7 +196,7 @@ def _query(question: ProofQuestion) -> Statement:
         raise Unreadable(f"cannot parse {question.form[:300]!r} as a statement; it is a rule")
     return found
 
-
+# %% ../../../nbs/tasks/proofs/proof_records.ipynb #64fc095b
 def _prove(
     theory: Theory, question: ProofQuestion, named: Named, words: Mapping[Statement, str], closure: Closure
 ) -> Proof:
@@ -244,7 +237,7 @@ def _theory_proofs(theory: Theory, skips: Skips) -> Iterator[Proof]:
             where = "" if str(error) in (UNKNOWN, BY_FAILURE) else f"{theory.place}, {question.id!r}: {error}"
             skips.add(str(error), where)
 
-# %% ../../../nbs/tasks/proofs/proof_records.ipynb #b88c17de
+# %% ../../../nbs/tasks/proofs/proof_records.ipynb #c0494d86
 def _id(value: Any) -> str:
     "Data frames turn the index 3 into 3.0."
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -269,7 +262,7 @@ def read_own_dag(record: Record) -> tuple[tuple[str, ...], tuple[tuple[int, int]
     texts = tuple(unicodedata.normalize("NFC", node["text"].strip()) for node in named)
     return texts, tuple((index[_id(u)], index[_id(v)]) for u, v in pairs)
 
-
+# %% ../../../nbs/tasks/proofs/proof_records.ipynb #4e4e6ac2
 def _given(record: Record, name: str) -> Proof:
     nodes, edges = read_own_dag(record)
     theory, stated = _text(record, "question" if "theory" not in record else "theory", "context"), record.get("answer")

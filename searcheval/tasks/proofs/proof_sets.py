@@ -73,7 +73,7 @@ def _deal(files: Sequence[Path], kind: str, seed: int, skips: Skips) -> tuple[di
                 cases[dealt if split == "train" and dealt in taken else split].append(found[split][group])
     return cases, taken
 
-# %% ../../../nbs/tasks/proofs/proof_sets.ipynb #9269ab64
+# %% ../../../nbs/tasks/proofs/proof_sets.ipynb #428333bb
 MIN_DEPTH, PER_THEORY, SPREAD = 2, 3, 8
 
 
@@ -100,7 +100,7 @@ def _in_order(theories: Iterable[list[Proof]], split: str) -> Iterator[Proof]:
         held += proofs[first:]
     yield from held
 
-
+# %% ../../../nbs/tasks/proofs/proof_sets.ipynb #d7b53c9c
 def _listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
@@ -121,9 +121,8 @@ def _from_files(files: Sequence[Path], kind: str, counts: Counts, seed: int, dep
     source = f"The {kind} come from {names}."
     if taken:
         source += f" The {_listed(taken)} {kind} were held out from {'the rest' if taken[1:] else 'train'} at random."
-    short = [
-        f"{len(p):,} of {n:,} for {split}" for split, p, n in zip(SPLITS, parts, counts, strict=True) if len(p) < n
-    ]
+    found = zip(SPLITS, map(len, parts), counts, strict=True)
+    short = [f"{usable:,} of {wanted:,} for {split}" for split, usable, wanted in found if usable < wanted]
     source += f" Fewer are usable than were asked for: {_listed(short)}." if short else ""
     return Splits(parts[0], parts[1], parts[2], source, dict(skips.counts.most_common()))
 

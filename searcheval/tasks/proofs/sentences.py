@@ -4,17 +4,16 @@
 
 # %% auto #0
 __all__ = ['SENTENCE_LIMIT', 'WORD', 'base_form', 'third_person', 'write_statement', 'write_rule', 'Unreadable', 'sentences_of',
-           'read_sentence', 'read_statement', 'plurals_of', 'kinds_named', 'names_a_kind']
+           'read_sentence', 'read_statement']
 
-# %% ../../../nbs/tasks/proofs/sentences.ipynb #b6e09d51
+# %% ../../../nbs/tasks/proofs/sentences.ipynb #205caf25
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 
 from ...errors import InputError
 from .chainer import VARIABLE, Rule, Statement
 
-# %% ../../../nbs/tasks/proofs/sentences.ipynb #87dae101
+# %% ../../../nbs/tasks/proofs/sentences.ipynb #6f8ba35b
 def base_form(verb: str) -> str:
     "*chases* to *chase*."
     irregular = {"has": "have", "does": "do", "goes": "go"}
@@ -42,7 +41,7 @@ def _predicate(statement: Statement, plural: bool = False) -> str:
 def _sentence(words: str) -> str:
     return f"{words[0].upper()}{words[1:]}."
 
-
+# %% ../../../nbs/tasks/proofs/sentences.ipynb #6c45ab1b
 def write_statement(statement: Statement) -> str:
     if statement.unproved:
         return _sentence(f"it cannot be proved that {statement.subject} {_predicate(statement.negated())}")
@@ -62,7 +61,7 @@ def write_rule(rule: Rule, people: bool = False, short: bool = False) -> str:
         clauses.append(f"{subject} {_predicate(part, subject == 'they')}")
     return _sentence(f"if {' and '.join(clauses[:-1])} then {clauses[-1]}")
 
-# %% ../../../nbs/tasks/proofs/sentences.ipynb #c7b67f5a
+# %% ../../../nbs/tasks/proofs/sentences.ipynb #d6665e14
 SENTENCE_LIMIT = 1000
 _INDEFINITE, _PRONOUNS = ("someone", "something", "somebody"), ("it", "they", "them")
 _RESERVED = (
@@ -89,7 +88,7 @@ _CLAUSES = [
 _SHORT_RULE = re.compile(rf"(?:all )?({WORD}(?:(?:,| and) {WORD})*) (?:things|people) (.+)", re.I)
 _BARE_ATTRIBUTE = re.compile(_ATTRIBUTE, re.I)
 
-
+# %% ../../../nbs/tasks/proofs/sentences.ipynb #9d9e7ad2
 class Unreadable(InputError):
     "A sentence is outside the grammar."
 
@@ -116,7 +115,7 @@ def _clause(words: str) -> Statement | None:
             return Statement(_term(parts["subject"]), verb, target, not parts.get("negated"))
     return None
 
-
+# %% ../../../nbs/tasks/proofs/sentences.ipynb #ef7f5858
 def _rule(conditions: str, conclusion: str) -> Rule | None:
     parts: list[Statement] = []
     for words in re.split(r"(?i),? and ", conditions):
@@ -142,7 +141,7 @@ def _read(words: str) -> Statement | Rule | None:
     statement = _clause(words)
     return statement if statement and VARIABLE not in statement.entities else None
 
-
+# %% ../../../nbs/tasks/proofs/sentences.ipynb #f309f4cb
 @lru_cache(maxsize=2**16)
 def read_sentence(sentence: str) -> Statement | Rule:
     "The fact or rule that a sentence states."
@@ -157,32 +156,3 @@ def read_statement(sentence: str) -> Statement:
     if not isinstance(found := read_sentence(sentence), Statement):
         raise Unreadable(f"cannot parse {sentence[:300]!r} as a statement; it is a rule")
     return found
-
-# %% ../../../nbs/tasks/proofs/sentences.ipynb #0d705d89
-_PLURALS = {"man": "men", "person": "people", "child": "children", "ouse": "ice", "oose": "eese", "ox": "oxen"}
-_PLURALS |= {"f": "ves", "fe": "ves", "o": "oes", "us": "i", "um": "a", "s": "ses"}
-_UNCHANGED = ("fish", "sheep", "deer", "moose", "salmon", "trout", "bison", "craft")
-
-
-def _statements(part: Statement | Rule) -> tuple[Statement, ...]:
-    return (*part.conditions, part.conclusion) if isinstance(part, Rule) else (part,)
-
-
-def plurals_of(noun: str) -> set[str]:
-    "Every form that the plural could have."
-    irregular = {noun.removesuffix(end) + plural for end, plural in _PLURALS.items() if noun.endswith(end)}
-    return {noun + "s", third_person(noun), *irregular, *[noun] * noun.endswith(_UNCHANGED)}
-
-
-def kinds_named(parts: Iterable[Statement | Rule]) -> set[str]:
-    "The plural of each noun that something is said to be, or not to be."
-    said = (statement.object for part in parts for statement in _statements(part) if statement.verb == "is")
-    return {plural for words in said if words.startswith(("a ", "an ")) for plural in plurals_of(words.split()[-1])}
-
-
-def names_a_kind(part: Statement | Rule, plurals: set[str]) -> bool:
-    "Whether a fact or rule treats one of `plurals` as an individual. *The sheep* may be one sheep."
-    terms = (term.lower() for statement in _statements(part) for term in statement.entities if term != VARIABLE)
-    return any(
-        term.split()[-1] in plurals and not (term.startswith("the ") and term.endswith(_UNCHANGED)) for term in terms
-    )

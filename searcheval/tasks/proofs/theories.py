@@ -13,7 +13,7 @@ from .chainer import VARIABLE, Rule, Statement, derive, levels, proof_graph
 from .dag import Proof
 from .sentences import write_rule, write_statement
 
-# %% ../../../nbs/tasks/proofs/theories.ipynb #f47bc483
+# %% ../../../nbs/tasks/proofs/theories.ipynb #922baf26
 DEPTH = 5
 _PEOPLE = ("Ada", "Ben", "Carla", "Dan", "Ella", "Frank", "Grace", "Hugo")
 _ANIMALS = tuple(f"the {name}" for name in ("fox", "owl", "goat", "horse", "duck", "wolf", "frog", "deer"))
@@ -43,7 +43,7 @@ def _draft(rng: Random) -> tuple[list[Statement], list[Rule]]:
     facts += [kind.about(name) for name in entities[1:] for kind in rng.sample(kinds, rng.randint(1, 3))]
     return rng.sample(facts, len(facts)), list(dict.fromkeys(rng.sample(rules, len(rules))))
 
-
+# %% ../../../nbs/tasks/proofs/theories.ipynb #a736d15b
 def _write(facts: Sequence[Statement], rules: Sequence[Rule], rng: Random) -> str:
     people = facts[0].subject in _PEOPLE and rng.random() < 0.5
     return " ".join([*map(write_statement, facts), *(write_rule(rule, people, rng.random() < 0.5) for rule in rules)])

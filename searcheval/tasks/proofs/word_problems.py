@@ -14,7 +14,7 @@ from random import Random
 from ...errors import InputError
 from .dag import NODE_LIMIT, NoProof, Proof
 
-# %% ../../../nbs/tasks/proofs/word_problems.ipynb #a7b1c12f
+# %% ../../../nbs/tasks/proofs/word_problems.ipynb #c3f0ea32
 _NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,6}(?!\d)|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30}"
 _SMALL = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
@@ -44,13 +44,13 @@ def numbers_in(sentence: str) -> set[Fraction]:
             values.add(Fraction(_WORDS[first] + _WORDS[second]))
             continue
         for word in (first.removesuffix("s"), second.removesuffix("s")):
-            values |= {Fraction(_WORDS[word])} if word in _WORDS else set()
-            values |= (
-                {Fraction(_PARTS[word]), Fraction(_WORDS.get(first, 1), _PARTS[word])} if word in _PARTS else set()
-            )
+            if word in _WORDS:
+                values.add(Fraction(_WORDS[word]))
+            elif word in _PARTS:
+                values |= {Fraction(_PARTS[word]), Fraction(_WORDS.get(first, 1), _PARTS[word])}
     return values
 
-# %% ../../../nbs/tasks/proofs/word_problems.ipynb #266154aa
+# %% ../../../nbs/tasks/proofs/word_problems.ipynb #f0965ef2
 TEXT_LIMIT = 20_000
 _ANNOTATION = re.compile(r"<<([^<>=]*)=([^<>]*)>>")
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\bMr\.)(?<!\bMs\.)(?<!\bDr\.)(?<!\bSt\.)(?<!\bMrs\.)\s+(?=[A-Z\d$\"])|\n")
@@ -80,7 +80,7 @@ class Problem:
         lines = self.solution.rpartition("####")[0].splitlines()
         return [line.rpartition(" ** ")[2] for line in lines if line.strip()]
 
-
+# %% ../../../nbs/tasks/proofs/word_problems.ipynb #4f382fba
 def _result(text: str) -> set[Fraction]:
     "The value of an annotation's right side, without its sign, as an operand would show it."
     match = re.fullmatch(rf"[-+$ ]*({_NUMBER})(?:/([1-9]\d{{0,8}}))?[. ]*", text)
@@ -120,7 +120,7 @@ def _link(problem: Problem) -> tuple[list[set[Fraction]], list[tuple[int, int]],
         supplies.append(results)
     return supplies, edges, doubts
 
-
+# %% ../../../nbs/tasks/proofs/word_problems.ipynb #38c557bc
 def annotated_proof(problem: Problem) -> Proof:
     "The DAG of a solution. Its nodes are in the order of the text, and its theory is the question."
     texts, given = [*problem.sentences, *problem.lines], len(problem.sentences)
