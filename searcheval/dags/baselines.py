@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAPERS_BASELINES', 'CHAPTER', 'baselines_study', 'baselines_finding', 'baselines_cost']
 
-# %% ../../nbs/dags/baselines.ipynb #36b920bc
+# %% ../../nbs/dags/baselines.ipynb #9d7f5525
 import pandas as pd
 
 from ..contents.chapter import DAGS, Chapter
@@ -14,6 +14,7 @@ from ..contents.costs import Sizes, Stage
 from searcheval.dags.measures.baseline_scores import (
     against_baselines,
     leads,
+    method_curves,
     method_scores,
     method_summary,
     verbatim_depths,
@@ -21,16 +22,15 @@ from searcheval.dags.measures.baseline_scores import (
 from .measures.costs import proof_count, states_cost
 from .measures.drawing import listed, shortcut_warning, stated_score
 from .measures.examples import on_example
-from .measures.fitting import CONDITIONS, data_table, fit, reads_proofs, run_splits
-from .measures.scores import METRICS, by_layer, chance
+from .measures.fitting import CONDITIONS, data_table, fit, precondition_table, run_splits
+from .measures.scores import METRICS, chance
 from ..model.run import Run
-from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..store.settings import Settings
 from ..views.prose import pick
 
-# %% ../../nbs/dags/baselines.ipynb #21f55eec
+# %% ../../nbs/dags/baselines.ipynb #df062907
 PAPERS_BASELINES = ("node only", "bag of words", "shuffled labels")
 
 
@@ -46,19 +46,14 @@ def baselines_study(run: Run) -> Tables:
         "verbatim leaf": verbatim_depths(proof).astype(int),
         "probe": one.test[0].ranking[layer],
     }
-    curves = [
-        by_layer(fitted.scores, METRICS, nulls, resamples).assign(method=name)
-        for name, fitted in fits.items()
-        if name != "bag of words"
-    ]
     return {
         "data": data_table(splits),
         "example": pd.DataFrame(example).sort_values("depth", kind="stable").assign(id=proof.id, layer=layer),
         "scores": scores,
         "peaks": method_summary(scores, nulls, resamples),
         "leads": leads(scores, resamples),
-        "by_layer": pd.concat(curves, ignore_index=True),
-        "preconditions": fact_table([reads_proofs(fits["probe"], resamples)]),
+        "by_layer": method_curves(fits, nulls, resamples),
+        "preconditions": precondition_table(fits["probe"], resamples),
         "claims": judge({f"dag.{metric}": against_baselines(scores, metric, resamples) for metric in METRICS}),
     }
 

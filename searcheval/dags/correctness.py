@@ -6,7 +6,7 @@
 __all__ = ['SCORES', 'OUTCOMES', 'READINGS', 'LINK', 'CHAPTER', 'mean_over_layers', 'correct_against', 'correctness_evidence',
            'correctness_study', 'correctness_finding', 'correctness_cost']
 
-# %% ../../nbs/dags/correctness.ipynb #c418e690
+# %% ../../nbs/dags/correctness.ipynb #e13d8b4f
 from dataclasses import replace
 
 import pandas as pd
@@ -17,17 +17,16 @@ from ..contents.costs import Sizes, Stage
 from .measures.answering import PROMPT, STRATA, adjusted_slope, answer_table
 from .measures.costs import scoring_cost, states_cost
 from .measures.examples import on_example, shown_splits
-from .measures.fitting import Fitted, data_table, fit, reads_proofs, run_splits
+from .measures.fitting import Fitted, data_table, fit, precondition_table, run_splits
 from .measures.scores import chance, estimate_table
 from ..model.run import Run
 from ..stats.estimates import Estimate, summarize
-from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..store.settings import Settings
 from ..views.prose import count, pick, with_interval
 
-# %% ../../nbs/dags/correctness.ipynb #d31418ab
+# %% ../../nbs/dags/correctness.ipynb #1e2a9e48
 SCORES = {
     "depth": "depth (Spearman ρ)",
     "sink_accuracy": "sink accuracy",
@@ -55,15 +54,11 @@ def correct_against(
 
 def correctness_evidence(answers: pd.DataFrame, resamples: int) -> Estimate:
     "Depth's Spearman ρ under sampled answers, correct minus incorrect. An unfinished answer is not a wrong one."
-    found, unfinished = (
-        correct_against(answers, "sampled", "incorrect", "depth", resamples),
-        answers["sampled"] == "incomplete",
-    )
-    return replace(
-        found, label=f"{unfinished.sum()} of {count(len(answers), 'answer')} incomplete" * bool(unfinished.any())
-    )
+    found = correct_against(answers, "sampled", "incorrect", "depth", resamples)
+    unfinished = (answers["sampled"] == "incomplete").sum()
+    return replace(found, label=f"{unfinished} of {count(len(answers), 'answer')} incomplete" if unfinished else "")
 
-
+# %% ../../nbs/dags/correctness.ipynb #991382f4
 def _differences(answers: pd.DataFrame, resamples: int) -> pd.DataFrame:
     parts = []
     for reading, other in (("sampled", "incorrect"), ("sampled", "incomplete"), ("forced", "incorrect")):
@@ -80,7 +75,7 @@ def _lean(answers: pd.DataFrame, resamples: int) -> pd.DataFrame:
     rows = answers.assign(lean=towards / spread if spread > 0 else 0.0)
     return estimate_table(replace(adjusted_slope(rows, "lean", s, resamples), label=name) for s, name in SCORES.items())
 
-
+# %% ../../nbs/dags/correctness.ipynb #e2d9686d
 def correctness_study(run: Run) -> Tables:
     "All the tables of this chapter."
     splits, resamples = run_splits(run), run.settings.resamples
@@ -107,7 +102,7 @@ def correctness_study(run: Run) -> Tables:
         "groups": pd.concat(groups, ignore_index=True),
         "differences": _differences(answers, resamples),
         "lean": _lean(answers, resamples),
-        "preconditions": fact_table([reads_proofs(fitted, resamples)]),
+        "preconditions": precondition_table(fitted, resamples),
         "claims": judge({"dag.correctness": correctness_evidence(answers, resamples)}),
     }
 

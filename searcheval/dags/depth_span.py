@@ -6,7 +6,7 @@
 __all__ = ['FITTED', 'UNSHRUNK', 'RAW', 'STRETCHED', 'BALANCED', 'CHAPTER', 'emergence_tables', 'pair_table', 'depth_span_study',
            'depth_headline', 'depth_span_finding']
 
-# %% ../../nbs/dags/depth_span.ipynb #8585c5ef
+# %% ../../nbs/dags/depth_span.ipynb #a248fd2b
 from dataclasses import replace
 
 import pandas as pd
@@ -16,7 +16,15 @@ from ..contents.claims import READS_PROOFS, REAL_DATA, Claim
 from .measures.costs import scoring_cost, states_cost
 from .measures.drawing import stated_score
 from .measures.examples import on_example
-from .measures.fitting import Fitted, as_depths, data_table, every_proof, fit, reads_proofs, run_splits
+from searcheval.dags.measures.fitting import (
+    Fitted,
+    as_depths,
+    data_table,
+    every_proof,
+    fit,
+    precondition_table,
+    run_splits,
+)
 from searcheval.dags.measures.peak_layers import (
     depth_errors,
     first_near_peak,
@@ -25,20 +33,20 @@ from searcheval.dags.measures.peak_layers import (
     map_table,
     min_max,
     span_precisions,
-    spans,
     trend,
 )
 from .measures.scores import estimate_table
+from .measures.training import gaps
 from ..model.run import Run
 from ..stats.alignment import pairs
 from ..stats.estimates import Estimate, estimate_rate
-from ..stats.preconditions import Fact, fact_table
+from ..stats.preconditions import Fact
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..tasks.proofs.proof_sets import Splits
 from ..views.prose import pick
 
-# %% ../../nbs/dags/depth_span.ipynb #19c707dc
+# %% ../../nbs/dags/depth_span.ipynb #3765be7b
 FITTED, UNSHRUNK, RAW, STRETCHED, BALANCED = "fitted scale", "unshrunk scale", "raw AP", "min-max AP", "balanced AP"
 
 
@@ -62,13 +70,13 @@ def emergence_tables(fitted: Fitted, resamples: int) -> tuple[Tables, dict[str, 
         "dag.span_later": [trends[STRETCHED], trends[BALANCED]],
     }
 
-
+# %% ../../nbs/dags/depth_span.ipynb #bb42b995
 def pair_table(splits: Splits) -> pd.DataFrame:
     "A row for each pair of statements in each proof: its span, and whether it is an edge."
     rows = [
         (proof.group, span, linked)
         for proof in every_proof(splits)
-        for span, linked in zip(spans(proof), pairs(proof.adjacency()), strict=True)
+        for span, linked in zip(gaps(proof.depths()), pairs(proof.adjacency()), strict=True)
     ]
     return pd.DataFrame(rows, columns=["graph", "span", "linked"])
 
@@ -89,7 +97,7 @@ def depth_span_study(run: Run) -> Tables:
         "data": data_table(splits),
         "example": example.assign(id=proof.id),
         "spans": links.groupby("span")["linked"].agg(pairs="size", edges="sum", share="mean").reset_index(),
-        "preconditions": fact_table([real, reads_proofs(fitted, resamples)]),
+        "preconditions": precondition_table(fitted, resamples, real),
         "claims": judge(evidence | {"dag.gap1": [gap_one]}),
     }
 

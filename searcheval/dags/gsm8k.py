@@ -6,8 +6,8 @@
 __all__ = ['POSITION', 'SHARED', 'UNTRAINED_FROM', 'PEAK', 'CHAPTER', 'run_problems', 'position_reading', 'shared_numbers',
            'problem_surface_scores', 'gsm8k_study', 'gsm8k_finding', 'gsm8k_cost']
 
-# %% ../../nbs/dags/gsm8k.ipynb #9dcd6db3
-from collections.abc import Mapping, Sequence
+# %% ../../nbs/dags/gsm8k.ipynb #dd572f9c
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,26 +16,24 @@ import pandas as pd
 from ..contents.chapter import DAGS, Chapter, Setting
 from ..contents.claims import READS_PROOFS, REAL_DATA, Claim
 from ..contents.costs import Sizes, Stage
-from .measures.baseline_scores import COMPARED, leads, method_scores, method_summary
+from searcheval.dags.measures.baseline_scores import (
+    COMPARED,
+    leads,
+    link_scores,
+    method_curves,
+    method_scores,
+    method_summary,
+)
 from .measures.drawing import example_proof, example_tables, listed, shortcut_warning
 from .measures.examples import shown_splits
-from .measures.fitting import Fitted, data_table, every_proof, fit, reads_proofs
+from .measures.fitting import data_table, every_proof, fit, precondition_table
 from .measures.labelling import Labeller
-from searcheval.dags.measures.scores import (
-    METRICS,
-    average_precision,
-    by_layer,
-    chance,
-    estimate_table,
-    middle_against_ends,
-    proof_score_table,
-    reading_scores,
-)
-from .measures.training import ProofReading
+from .measures.scores import METRICS, chance, estimate_table, middle_against_ends, reading_table
+from .measures.training import ProofReading, gaps, guessed_reading
 from ..errors import InputError
 from ..model.run import Run
 from ..stats.alignment import pairs
-from ..stats.preconditions import Fact, fact_table
+from ..stats.preconditions import Fact
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..store.settings import Settings
@@ -44,7 +42,7 @@ from ..tasks.proofs.proof_sets import Splits, problem_splits
 from ..tasks.proofs.word_problems import numbers_in
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/dags/gsm8k.ipynb #7198710b
+# %% ../../nbs/dags/gsm8k.ipynb #e9604cac
 POSITION, SHARED = "position in the text", "shared numbers"
 UNTRAINED_FROM = 100  # word problems; a second pass through a model is too dear for a first look
 _ORIGINS = {
@@ -69,12 +67,11 @@ def run_problems(run: Run) -> Splits:
     depth = min(proof.depth for proof in every_proof(splits))
     return replace(splits, source=f"{splits.source} Their DAGs are {origins}, with depth {depth} or more.{labeller}")
 
-
+# %% ../../nbs/dags/gsm8k.ipynb #df199f2d
 def position_reading(proof: Proof) -> ProofReading:
     "A guess from the order of the statements alone: later is deeper, and nearer is linked."
     place = np.arange(len(proof.nodes), dtype=float)[None]
-    apart = pairs(abs(place[..., None] - place[..., None, :]))
-    return ProofReading(place, place, place, place, apart, -apart)
+    return guessed_reading(place, gaps(place), -gaps(place))
 
 
 def shared_numbers(proof: Proof) -> np.ndarray:
@@ -85,22 +82,15 @@ def shared_numbers(proof: Proof) -> np.ndarray:
 
 def problem_surface_scores(proofs: Sequence[Proof]) -> pd.DataFrame:
     "The scores of both rules, as rows of `method_scores`."
-    by_place = proof_score_table(proofs, (reading_scores(position_reading(proof), proof) for proof in proofs))
-    links = (average_precision(shared_numbers(proof)[None], pairs(proof.adjacency())) for proof in proofs)
-    by_number = proof_score_table(proofs, ({"adjacency": found} for found in links))
+    by_place = reading_table(proofs, map(position_reading, proofs))
+    by_number = link_scores(proofs, (shared_numbers(proof)[None] for proof in proofs))
     rows = [
         table.melt(["proof", "graph"], metrics, "metric", "score").assign(method=method)
         for method, table, metrics in ((POSITION, by_place, COMPARED), (SHARED, by_number, ["adjacency"]))
     ]
     return pd.concat(rows, ignore_index=True)
 
-
-def _curves(fits: Mapping[str, Fitted], nulls: Mapping[str, float], resamples: int) -> pd.DataFrame:
-    layered = {name: fitted for name, fitted in fits.items() if name != "bag of words"}
-    found = [by_layer(own.scores, METRICS, nulls, resamples).assign(method=name) for name, own in layered.items()]
-    return pd.concat(found, ignore_index=True)
-
-
+# %% ../../nbs/dags/gsm8k.ipynb #6dae8126
 def gsm8k_study(run: Run) -> Tables:
     "All the tables of this chapter."
     splits, resamples = run_problems(run), run.settings.resamples
@@ -110,10 +100,10 @@ def gsm8k_study(run: Run) -> Tables:
     scores = pd.concat([method_scores(fits), problem_surface_scores(splits.test)], ignore_index=True)
     layers, clear = fits["probe"].scores, [proof.group for proof in splits.test if not proof.ambiguous]
     middle = middle_against_ends(layers, METRICS, resamples)
-    gaps = [estimate_table(middle).assign(problems="all")]
+    bands = [estimate_table(middle).assign(problems="all")]
     if 0 < len(clear) < len(splits.test):
         sure = middle_against_ends(layers[layers["graph"].isin(clear)], METRICS, resamples)
-        gaps.append(estimate_table(sure).assign(problems="no ambiguous number"))
+        bands.append(estimate_table(sure).assign(problems="no ambiguous number"))
     source = shown_splits(run, splits, problems=True)
     tables, flagged = example_tables(source), ", ".join(example_proof(source)[1].ambiguous)
     real = Fact(REAL_DATA, not splits.generated, "these problems are generated; give GSM8K as data" * splits.generated)
@@ -125,11 +115,11 @@ def gsm8k_study(run: Run) -> Tables:
         ),
         "skipped": pd.DataFrame(splits.skipped.items(), columns=["reason", "problems"]),
         "scores": scores,
-        "by_layer": _curves(fits, nulls, resamples),
+        "by_layer": method_curves(fits, nulls, resamples),
         "peaks": method_summary(scores, nulls, resamples),
         "leads": leads(scores, resamples),
-        "middle": pd.concat(gaps, ignore_index=True),
-        "preconditions": fact_table([real, reads_proofs(fits["probe"], resamples)]),
+        "middle": pd.concat(bands, ignore_index=True),
+        "preconditions": precondition_table(fits["probe"], resamples, real),
         "claims": judge({"dag.gsm8k": middle}),
     }
 

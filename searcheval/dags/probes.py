@@ -6,7 +6,7 @@
 __all__ = ['OBJECTIVES', 'PEAK', 'CHAPTER', 'objective_scores', 'against_classifier', 'probes_study', 'probes_finding',
            'probes_cost']
 
-# %% ../../nbs/dags/probes.ipynb #1f3ecdde
+# %% ../../nbs/dags/probes.ipynb #bbb6aa8b
 from dataclasses import replace
 
 import pandas as pd
@@ -18,7 +18,7 @@ from .measures.baseline_scores import leads, method_scores, method_summary
 from .measures.costs import states_cost
 from .measures.drawing import example_tables, shortcut_warning, stated_score
 from .measures.examples import shown_splits
-from .measures.fitting import Fitted, data_table, fit, reads_proofs, run_splits
+from .measures.fitting import Fitted, data_table, fit, precondition_table, run_splits
 from searcheval.dags.measures.scores import (
     METRICS,
     by_layer,
@@ -32,13 +32,12 @@ from searcheval.dags.measures.scores import (
 from .saved import PROBES_FILE, save_probes
 from ..model.run import Run
 from ..stats.estimates import Estimate, estimate_mean
-from ..stats.preconditions import fact_table
 from ..stats.verdicts import NOT_MEASURABLE, Ruling, judge
 from ..store.folder import Tables
 from ..store.settings import Settings
 from ..views.prose import number, pick
 
-# %% ../../nbs/dags/probes.ipynb #149c2ab1
+# %% ../../nbs/dags/probes.ipynb #222af4ba
 OBJECTIVES = {
     "ranking": "ranking",
     "regression": "regression",
@@ -47,16 +46,14 @@ OBJECTIVES = {
 }
 
 
-def _unsettled() -> pd.DataFrame:
+def _unsettled() -> list[pd.DataFrame]:
     "The claims that compare models."
     needs = "it takes models of {}, and a run has one model".format
-    return pd.concat(
-        [
-            judge({"dag.scale": Estimate()}).assign(reason=needs("two sizes from one family")),
-            judge({"dag.recipe": Estimate()}).assign(reason=needs("two sizes and two training recipes")),
-            judge({"dag.families": Ruling(NOT_MEASURABLE, needs("two families"))}),
-        ]
-    )
+    return [
+        judge({"dag.scale": Estimate()}).assign(reason=needs("two sizes from one family")),
+        judge({"dag.recipe": Estimate()}).assign(reason=needs("two sizes and two training recipes")),
+        judge({"dag.families": Ruling(NOT_MEASURABLE, needs("two families"))}),
+    ]
 
 
 def objective_scores(fitted: Fitted) -> dict[str, pd.DataFrame]:
@@ -77,7 +74,7 @@ def against_classifier(scores: dict[str, pd.DataFrame], output: str, resamples: 
         found.append(replace(estimate_mean(paired, "sink_accuracy", "null", resamples), label=label))
     return found
 
-
+# %% ../../nbs/dags/probes.ipynb #f5b57b3b
 def probes_study(run: Run) -> Tables:
     "All the tables of this chapter. It also saves the probes in the run's folder."
     splits, resamples = run_splits(run), run.settings.resamples
@@ -101,8 +98,8 @@ def probes_study(run: Run) -> Tables:
         "middle": estimate_table(middle),
         "objectives": pd.concat(curves, ignore_index=True),
         "sinks": estimate_table([*sinks, *against_classifier(objectives, "expected_class", resamples)]),
-        "preconditions": fact_table([reads_proofs(fitted, resamples)]),
-        "claims": pd.concat([judge({"dag.middle": middle, "dag.objective": sinks}), _unsettled()], ignore_index=True),
+        "preconditions": precondition_table(fitted, resamples),
+        "claims": pd.concat([judge({"dag.middle": middle, "dag.objective": sinks}), *_unsettled()], ignore_index=True),
     }
 
 # %% ../../nbs/dags/probes.ipynb #6fed73d3

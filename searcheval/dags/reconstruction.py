@@ -6,7 +6,7 @@
 __all__ = ['PEAK', 'CHAPTER', 'Rebuilt', 'rebuild_all', 'from_order', 'reconstruction_evidence', 'reconstruction_study',
            'reconstruction_finding']
 
-# %% ../../nbs/dags/reconstruction.ipynb #ef4630d4
+# %% ../../nbs/dags/reconstruction.ipynb #0e237511
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,7 +21,7 @@ from .measures.baseline_scores import leads, method_summary, verbatim_depths
 from .measures.costs import scoring_cost, states_cost
 from .measures.drawing import proof_tables, shortcut_warning, stated_score
 from .measures.examples import on_example
-from .measures.fitting import Fitted, data_table, fit, reads_proofs, run_splits
+from .measures.fitting import Fitted, data_table, fit, precondition_table, run_splits
 from .measures.rebuilding import EDGE_SCORES, GRID, grid_scores, mean_f1, rebuild
 from searcheval.dags.measures.scores import (
     by_layer,
@@ -30,17 +30,15 @@ from searcheval.dags.measures.scores import (
     middle_against_ends,
     proof_score_table,
 )
-from .measures.training import ProofReading
+from .measures.training import ProofReading, gaps, guessed_reading
 from ..model.run import Run
-from ..stats.alignment import pairs
 from ..stats.estimates import Estimate, estimate_mean, summarize
-from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..tasks.proofs.proof_sets import Splits
 from ..views.prose import number, pick
 
-# %% ../../nbs/dags/reconstruction.ipynb #adcd1fbe
+# %% ../../nbs/dags/reconstruction.ipynb #34e27cc9
 @dataclass(frozen=True)
 class Rebuilt:
     "`scores` has each test proof and layer, at that layer's best thresholds on dev. `f1_grid` there is over all cells."
@@ -64,12 +62,11 @@ def rebuild_all(splits: Splits, dev: Sequence[ProofReading], test: Sequence[Proo
     rows = ({name: own[name][chosen] for name in EDGE_SCORES} | {"f1_grid": own["f1"].mean(0)} for own in grids)
     return Rebuilt(dev_f1, np.stack([own["f1"] for own in grids]), proof_score_table(splits.test, rows))
 
-
+# %% ../../nbs/dags/reconstruction.ipynb #a662cec7
 def from_order(depths: Float[np.ndarray, "layer node"]) -> ProofReading:
     "A reading that knows only an order of the nodes: the nearer two are in it, the likelier an edge."
-    places = rankdata(depths, axis=-1)
-    apart = abs(pairs(places[..., None] - places[:, None]))
-    return ProofReading(depths, depths, depths, depths, apart, 1 / np.maximum(apart, 1))
+    apart = gaps(rankdata(depths, axis=-1))
+    return guessed_reading(depths, apart, 1 / np.maximum(apart, 1))
 
 
 def _rivals(probe: Fitted, control: Fitted, seed: int) -> dict[str, Rebuilt]:
@@ -85,7 +82,7 @@ def _rivals(probe: Fitted, control: Fitted, seed: int) -> dict[str, Rebuilt]:
         "shuffled labels": rebuild_all(control.splits, control.dev, control.test),
     }
 
-
+# %% ../../nbs/dags/reconstruction.ipynb #b102c1be
 def _surplus(rebuilt: Rebuilt) -> pd.Series:
     rows = rebuilt.at_best_layer()
     return (rows["recall"] - rows["precision"]).groupby(rows["graph"]).mean()
@@ -113,7 +110,7 @@ def _threshold_table(rebuilt: Rebuilt, splits: Splits, resamples: int) -> pd.Dat
     peaks = means.to_numpy().reshape(len(GRID), -1).max(1)
     return table.drop(columns="cell").assign(distance=GRID[:, 0], probability=GRID[:, 1], layer=layers, peak=peaks)
 
-
+# %% ../../nbs/dags/reconstruction.ipynb #2808b24a
 def reconstruction_study(run: Run) -> Tables:
     "All the tables of this chapter."
     splits, resamples = run_splits(run), run.settings.resamples
@@ -123,10 +120,8 @@ def reconstruction_study(run: Run) -> Tables:
     best = pd.concat(own.at_best_layer().assign(method=name) for name, own in methods.items())
     best = best.melt(["proof", "graph", "layer", "method"], list(EDGE_SCORES), "metric", "score")
     nulls = layer_means(methods["shuffled labels"].scores).mean().to_dict()
-    thresholds, evidence = (
-        GRID[rebuilt.dev_f1.argmax(0)],
-        reconstruction_evidence(rebuilt, methods["shuffled labels"], resamples),
-    )
+    thresholds = GRID[rebuilt.dev_f1.argmax(0)]
+    evidence = reconstruction_evidence(rebuilt, methods["shuffled labels"], resamples)
     one = on_example(run, probe)
     (proof,), (reading,) = one.splits.test, one.test
     edges = [rebuild(reading, layer, own) for layer, own in enumerate(thresholds)]
@@ -142,7 +137,7 @@ def reconstruction_study(run: Run) -> Tables:
         "leads": leads(best, resamples),
         "thresholds": _threshold_table(rebuilt, splits, resamples),
         "middle": estimate_table(evidence["dag.reconstruction"]),
-        "preconditions": fact_table([reads_proofs(probe, resamples)]),
+        "preconditions": precondition_table(probe, resamples),
         "claims": judge(evidence),
     }
 

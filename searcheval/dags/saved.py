@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PROBES_FORMAT', 'PROBES_FILE', 'save_probes', 'SavedProbes', 'load_probes']
 
-# %% ../../nbs/dags/saved.ipynb #22530732
+# %% ../../nbs/dags/saved.ipynb #eda8f2b9
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Float
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
+from scipy.spatial.distance import squareform
 
 from .measures.fitting import Fitted, as_depths
 from .measures.rebuilding import GRID, mean_f1, rebuild
@@ -25,11 +26,10 @@ from .measures.training import Probes, read_proof
 from ..errors import InputError
 from ..model.models import Model, load_model
 from ..model.programs import drive
-from ..stats.alignment import pairs
 from ..store.results import write_atomically
 from ..tasks.proofs.dag import NODE_LIMIT
 
-# %% ../../nbs/dags/saved.ipynb #e91fe40a
+# %% ../../nbs/dags/saved.ipynb #756f5e68
 PROBES_FORMAT = 1
 PROBES_FILE = "probes/proofs.safetensors"  # in a run's folder
 
@@ -49,7 +49,7 @@ def save_probes(path: Path | str, fitted: Fitted, model: Model) -> None:
     arrays = {name: np.ascontiguousarray(values) for name, values in tensors.items()}
     write_atomically(Path(path), save(arrays, metadata={"searcheval.probes": json.dumps(header)}))
 
-
+# %% ../../nbs/dags/saved.ipynb #bc07bed0
 def _check_statements(theory: str, statements: Sequence[str]) -> None:
     if not isinstance(theory, str) or not theory.strip():
         raise InputError("the theory must be a text of facts and rules, and not empty")
@@ -82,17 +82,15 @@ class SavedProbes:
         items = [(context(theory.strip(), "", "theory"), text.strip()) for text in statements]
         (found,) = drive(self.model, [statement_states(self.model, items)])
         reading = read_proof(self.probes.at(layer), found["states"][[layer]])
-        dag, number = nx.DiGraph(layer=layer), np.zeros((len(statements), len(statements)), int)
-        number[np.triu_indices(len(number), 1)] = range(len(pairs(number)))
+        linked, apart = squareform(reading.adjacency[0]), squareform(reading.distance[0])
+        dag = nx.DiGraph(layer=layer)
         for text, depth in zip(statements, as_depths(reading, self.depth_map[[layer]])[0], strict=True):
             dag.add_node(text, depth=float(depth))
         for u, v in rebuild(reading, 0, self.thresholds[layer].tolist()):
-            pair = 0, number[min(u, v), max(u, v)]
-            probability, distance = float(reading.adjacency[pair]), float(reading.distance[pair])
-            dag.add_edge(statements[u], statements[v], probability=probability, distance=distance)
+            dag.add_edge(statements[u], statements[v], probability=float(linked[u, v]), distance=float(apart[u, v]))
         return dag
 
-# %% ../../nbs/dags/saved.ipynb #10303736
+# %% ../../nbs/dags/saved.ipynb #423e4ae2
 _HEADER = {"model": str, "revision": str, "digest": str, "layer": int, "data": str}
 
 
@@ -130,7 +128,7 @@ def _read_file(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         raise damaged
     return header, tensors
 
-
+# %% ../../nbs/dags/saved.ipynb #34b1121c
 def load_probes(path: Path | str, model: Model | str | Path | None = None) -> SavedProbes:
     "The probes in a run's folder or in a file. `model` is needed only if the one that they name has moved."
     path = Path(path).expanduser()

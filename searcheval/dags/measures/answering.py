@@ -6,7 +6,7 @@
 __all__ = ['PROMPT', 'TEMPERATURE', 'STRATA', 'read_answer', 'Asking', 'answer_query', 'outcome', 'answer_table',
            'adjusted_slope']
 
-# %% ../../../nbs/dags/measures/answering.ipynb #3c2629ba
+# %% ../../../nbs/dags/measures/answering.ipynb #1066fa46
 import re
 import zlib
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def read_answer(text: str) -> bool | None:
     found = re.search(_TAG, _ECHO.sub("", without_thinking(text)), re.I)
     return found[1].lower() == "true" if found else None
 
-# %% ../../../nbs/dags/measures/answering.ipynb #90a79409
+# %% ../../../nbs/dags/measures/answering.ipynb #f3197df8
 @dataclass(frozen=True)
 class Asking:
     text: str
@@ -68,7 +68,7 @@ def answer_query(model: Model, job: Asking) -> Program[Result]:
     tokens, cut = yield from write(model, prompt.tokens, min(job.budget, room), stop, TEMPERATURE, job.seed)
     return {"text": opening + tokens.text[len(prompt.tokens.text) :], "truncated": cut, "log_odds": float(true - false)}
 
-
+# %% ../../../nbs/dags/measures/answering.ipynb #6cf3fe10
 def outcome(said: bool | None, truth: bool) -> str:
     return "incomplete" if said is None else "correct" if said == truth else "incorrect"
 

@@ -24,7 +24,7 @@ from ...tasks.proofs.proof_sets import Splits
 from ...views.figures import GREY, blank_figure, curves, heatmap
 from ...views.prose import count, describe_run, literal, number, with_interval
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #1dc3183a
+# %% ../../../nbs/dags/measures/drawing.ipynb #a47f25d6
 _IN_WORDS = {
     VERBATIM: "a rule that only looks for the statement in the theory",
     GOLD_GAP: "a rule that is told the true depths and links those one apart",
@@ -36,9 +36,9 @@ _IN_WORDS = {
 }
 
 
-def stated_score(row: Mapping[str, Any] | pd.Series, percent: bool = False) -> str:
+def stated_score(row: Mapping[str, Any] | pd.Series) -> str:
     "A row's estimate, interval and number of theories."
-    return with_interval(row, percent, unit="theory")
+    return with_interval(row, unit="theory")
 
 
 def sample(data: pd.DataFrame, split: str = "test") -> str:
@@ -57,7 +57,7 @@ def describe_study(manifest: Mapping[str, Any], data: pd.DataFrame) -> str:
 def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
-
+# %% ../../../nbs/dags/measures/drawing.ipynb #cb4641b4
 def shortcut_warning(peaks: pd.DataFrame, leads: pd.DataFrame, metrics: Mapping[str, str] | None = None) -> str:
     "Which baselines score higher than the probe, from a `method_summary` and its `leads`. `metrics` gives their names."
     metrics = metrics or {name: name for name in METRICS}
@@ -90,7 +90,7 @@ def map_figure(table: pd.DataFrame, x: str, y: str, x_title: str, y_title: str, 
     values, texts = (cells.pivot(index=y, columns=x, values=name) for name in ("estimate", "text"))
     return heatmap(values, x_title, y_title, value_title, hover=texts)
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #f5d9bb99
+# %% ../../../nbs/dags/measures/drawing.ipynb #eb7f7f78
 EDGE_STYLES = {
     "gold edge, missed": {"color": GREY, "width": 1.5, "dash": "dot"},
     "spurious edge": {"color": "#CC79A7", "width": 1.5},
@@ -126,7 +126,7 @@ def example_tables(splits: Splits) -> Tables:
     texts = pd.DataFrame([{"id": proof.id, "theory": proof.theory, "query": proof.query}])
     return {"example": texts, "example_nodes": nodes, "example_edges": edges}
 
-
+# %% ../../../nbs/dags/measures/drawing.ipynb #97e1aaeb
 def _strokes(nodes: pd.DataFrame, edges: pd.DataFrame, bow: float) -> dict[str, list[list[Any]]]:
     "What changes with the layer, for each kind of edge and then for the nodes."
     across, along = nodes.sort_values("row")["depth"].to_numpy(), np.linspace(0, 1, 11)
@@ -143,7 +143,7 @@ def _strokes(nodes: pd.DataFrame, edges: pd.DataFrame, bow: float) -> dict[str, 
     traces.append((across.round(2).tolist(), list(range(len(across))), [13] * len(across)))
     return dict(zip(("x", "y", "marker.size"), map(list, zip(*traces, strict=True)), strict=True))
 
-
+# %% ../../../nbs/dags/measures/drawing.ipynb #09fa7cbf
 def draw_proof(nodes: pd.DataFrame, edges: pd.DataFrame, x_title: str, start: int = 0) -> go.Figure:
     "The drawing at the layer `start`. If the tables have several layers, a slider moves through them."
     first = nodes[nodes["layer"] == start].sort_values("row")

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['CONDITIONS', 'Fitted', 'as_depths', 'fit_states', 'every_proof', 'shuffled', 'bag_of_words', 'fit', 'run_splits',
-           'reads_proofs', 'data_table']
+           'precondition_table', 'data_table']
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #4e22a3c6
+# %% ../../../nbs/dags/measures/fitting.ipynb #b8143c7f
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -19,19 +19,19 @@ from jaxtyping import Float
 from sklearn.feature_extraction.text import CountVectorizer
 
 from ...contents.claims import READS_PROOFS
-from .scores import best_layer, proof_score_table, reading_scores
+from .scores import best_layer, reading_table
 from .states import States, proof_states
 from .training import Probes, ProofReading, read_proof, train_probes
 from ...errors import InputError, one_of
 from ...model.run import Run
 from ...stats.estimates import estimate_mean
-from ...stats.preconditions import Fact, beats_chance
+from ...stats.preconditions import Fact, beats_chance, fact_table
 from ...store.fingerprint import fingerprint
 from ...store.results import Result
 from ...tasks.proofs.dag import Proof
 from ...tasks.proofs.proof_sets import SPLITS, Splits, proof_splits
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #50f30421
+# %% ../../../nbs/dags/measures/fitting.ipynb #a5296cdf
 @dataclass(frozen=True)
 class Fitted:
     "Make one with `fit`, or from states of your own with `fit_states`. `dev` and `test` follow `splits`."
@@ -43,12 +43,12 @@ class Fitted:
 
     @cached_property
     def dev_scores(self) -> pd.DataFrame:
-        return proof_score_table(self.splits.dev, map(reading_scores, self.dev, self.splits.dev))
+        return reading_table(self.splits.dev, self.dev)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         "A row for each test proof and layer."
-        return proof_score_table(self.splits.test, map(reading_scores, self.test, self.splits.test))
+        return reading_table(self.splits.test, self.test)
 
     def at_best_layer(self, metric: str) -> pd.DataFrame:
         "The rows of `scores` at the layer where `metric` is highest on dev."
@@ -77,7 +77,7 @@ def as_depths(reading: ProofReading, depth_map: Float[np.ndarray, "layer 2"]) ->
     "The ranking probe's scores on the scale of depth."
     return _centred(reading.ranking) * depth_map[:, :1] + depth_map[:, 1:]
 
-
+# %% ../../../nbs/dags/measures/fitting.ipynb #04e521af
 def _require_proofs(splits: Splits) -> None:
     for name in SPLITS:
         if not any(proof.edges for proof in getattr(splits, name)):
@@ -96,7 +96,7 @@ def fit_states(states: States, splits: Splits, epochs: int = 100, seed: int = 0,
 def every_proof(splits: Splits) -> tuple[Proof, ...]:
     return (*splits.train, *splits.dev, *splits.test)
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #7c34c665
+# %% ../../../nbs/dags/measures/fitting.ipynb #19fb3ad4
 CONDITIONS = ("probe", "query shown", "node only", "bag of words", "shuffled labels", "untrained model")
 _VOCABULARY = 2048
 
@@ -122,9 +122,7 @@ def _states(run: Run, splits: Splits, condition: str, queries: bool) -> States:
     if condition == "bag of words":
         return bag_of_words(splits)
     if condition == "untrained model":
-        return proof_states(
-            replace(run, model=run.model.untrained(run.settings.seed)), every_proof(splits), queries=False
-        )
+        run, queries = replace(run, model=run.model.untrained(run.settings.seed)), False
     view = {"query shown": "query", "node only": "alone"}.get(condition, "theory")
     return proof_states(run, every_proof(splits), view, queries)
 
@@ -159,18 +157,17 @@ def fit(run: Run, splits: Splits, condition: str = "probe", queries: bool = True
     key = fingerprint(_train, run.model.identity(), texts, condition, run.settings.probe_epochs, run.settings.seed)
     return _unpack(run.derive(key, lambda: _train(run, splits, condition, queries), f"probes, {condition}"), splits)
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #5a0962a5
+# %% ../../../nbs/dags/measures/fitting.ipynb #612a6346
 def run_splits(run: Run) -> Splits:
     "The proofs that the run's settings ask for."
-    settings = run.settings
-    return proof_splits(
-        settings.data, (settings.train_proofs, settings.dev_proofs, settings.test_proofs), settings.seed
-    )
+    counts = run.settings.train_proofs, run.settings.dev_proofs, run.settings.test_proofs
+    return proof_splits(run.settings.data, counts, run.settings.seed)
 
 
-def reads_proofs(fitted: Fitted, resamples: int) -> Fact:
-    "The precondition of the claims on where and how a probe reads a proof."
-    return beats_chance(READS_PROOFS, estimate_mean(fitted.at_best_layer("depth"), "depth", 0.0, resamples))
+def precondition_table(fitted: Fitted, resamples: int, *others: Fact) -> pd.DataFrame:
+    "`others`, and whether the probe beats chance, which the claims on where and how it reads a proof need."
+    depth = estimate_mean(fitted.at_best_layer("depth"), "depth", 0.0, resamples)
+    return fact_table([*others, beats_chance(READS_PROOFS, depth)])
 
 
 def data_table(splits: Splits) -> pd.DataFrame:

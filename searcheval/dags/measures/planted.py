@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Code', 'whole_proof', 'planted_splits', 'planted_states', 'fit_planted', 'noisy_readings']
 
-# %% ../../../nbs/dags/measures/planted.ipynb #b079c087
+# %% ../../../nbs/dags/measures/planted.ipynb #c2c827f8
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 
@@ -14,13 +14,12 @@ from jaxtyping import Float
 from scipy.special import expit
 
 from .fitting import Fitted, every_proof, fit_states
-from .peak_layers import spans
-from .training import Probes, ProofReading
+from .training import Probes, ProofReading, gaps, guessed_reading
 from ...stats.alignment import pairs
 from ...tasks.proofs.dag import Proof
 from ...tasks.proofs.proof_sets import Splits, proof_splits
 
-# %% ../../../nbs/dags/measures/planted.ipynb #f2555aad
+# %% ../../../nbs/dags/measures/planted.ipynb #0612a938
 Code = Callable[[Proof, np.random.Generator], Float[np.ndarray, "node width"]]
 _SLOTS = 16
 
@@ -37,14 +36,13 @@ def whole_proof(proof: Proof, rng: np.random.Generator) -> Float[np.ndarray, "no
 def planted_splits(counts: tuple[int, int, int] = (64, 24, 40)) -> Splits:
     "Generated proofs, without the few that are too large for `whole_proof`."
     found = proof_splits((), counts, 0)
-    kept = (tuple(p for p in own if len(p.edges) < _SLOTS) for own in (found.train, found.dev, found.test))
-    train, dev, test = kept
+    train, dev, test = (tuple(p for p in own if len(p.edges) < _SLOTS) for own in (found.train, found.dev, found.test))
     return Splits(train, dev, test, found.source)
 
-
-def planted_states(splits: Splits, code: Code, noise: Sequence[float], seed: int = 0) -> np.ndarray:
+# %% ../../../nbs/dags/measures/planted.ipynb #6edd306b
+def planted_states(splits: Splits, code: Code, noise: Sequence[float]) -> np.ndarray:
     "States with a layer for each value of `noise`: the features of `code`, plus normal noise of that size."
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     clean = np.concatenate([code(proof, rng) for proof in every_proof(splits)])
     return (clean + np.reshape(noise, (-1, 1, 1)) * rng.normal(size=(len(noise), *clean.shape))).astype(np.float32)
 
@@ -62,8 +60,9 @@ def noisy_readings(splits: Splits, noise: Float[np.ndarray, "layer level"], seed
         return truth + rng.normal(0, noise.take(levels, axis=1, mode="clip"))
 
     def reading(proof: Proof) -> ProofReading:
-        depths, links = blurred(proof.depths(), proof.depths()), blurred(pairs(proof.adjacency()), spans(proof))
-        return ProofReading(depths, depths, depths, depths, blurred(spans(proof), spans(proof)), expit(links - 0.5))
+        spans = gaps(proof.depths())
+        depths, links = blurred(proof.depths(), proof.depths()), blurred(pairs(proof.adjacency()), spans)
+        return guessed_reading(depths, blurred(spans, spans), expit(links - 0.5))
 
     none = Probes(*(np.empty((len(noise), 0)) for _ in fields(Probes)))
     return Fitted(splits, none, tuple(map(reading, splits.dev)), tuple(map(reading, splits.test)))

@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['Guess', 'METRICS', 'Columns', 'spearman', 'average_precision', 'top_share', 'pair_accuracy', 'depth_scores',
-           'reading_scores', 'proof_score_table', 'chance', 'layer_means', 'best_layer', 'by_layer', 'layer_band',
-           'middle_against_ends', 'estimate_table']
+           'reading_scores', 'proof_score_table', 'reading_table', 'chance', 'layer_means', 'best_layer', 'by_layer',
+           'layer_band', 'middle_against_ends', 'estimate_table']
 
-# %% ../../../nbs/dags/measures/scores.ipynb #21dc2608
+# %% ../../../nbs/dags/measures/scores.ipynb #d8845be3
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 
@@ -17,12 +17,12 @@ from jaxtyping import Bool, Float
 from scipy.special import digamma
 from scipy.stats import rankdata
 
-from .training import ProofReading
+from .training import ProofReading, gaps, guessed_reading
 from ...stats.alignment import pairs
 from ...stats.estimates import Estimate, estimate_mean, summarize
 from ...tasks.proofs.dag import Proof
 
-# %% ../../../nbs/dags/measures/scores.ipynb #e9d90271
+# %% ../../../nbs/dags/measures/scores.ipynb #67b14329
 Guess = Float[np.ndarray, "... item"]
 
 
@@ -54,7 +54,7 @@ def average_precision(guess: Guess, hit: Bool[np.ndarray, " item"]) -> Float[np.
     harmonic = digamma(ahead + level + 1) - digamma(ahead + 1)
     return (density + (hits_ahead + 1 - density * (ahead + 1)) * harmonic / level).mean(-1)
 
-
+# %% ../../../nbs/dags/measures/scores.ipynb #20628929
 def top_share(guess: Guess, hit: Bool[np.ndarray, " item"]) -> Float[np.ndarray, "..."]:
     "The share of the k items of `hit` that are among the k highest guesses."
     ahead, level = _ahead_and_level(guess)
@@ -68,7 +68,7 @@ def pair_accuracy(guess: Guess, gold: Guess) -> Float[np.ndarray, "..."]:
         return np.full(guess.shape[:-1], np.nan)
     return (1 + np.sign(guess[..., higher] - guess[..., lower])).mean(-1) / 2
 
-# %% ../../../nbs/dags/measures/scores.ipynb #1b83bd34
+# %% ../../../nbs/dags/measures/scores.ipynb #45f088b9
 METRICS = {"depth": "depth (Spearman ρ)", "distance": "distance (Spearman ρ)", "adjacency": "adjacency (AP)"}
 Columns = Mapping[str, np.ndarray]
 
@@ -95,7 +95,7 @@ def reading_scores(reading: ProofReading, proof: Proof) -> Columns:
         "adjacency": average_precision(reading.adjacency, pairs(proof.adjacency())),
     }
 
-
+# %% ../../../nbs/dags/measures/scores.ipynb #f41c0041
 def proof_score_table(proofs: Sequence[Proof], scores: Iterable[Columns]) -> pd.DataFrame:
     "The table of each proof's `scores`, which are vectors over layers."
     found = list(scores)
@@ -109,15 +109,17 @@ def proof_score_table(proofs: Sequence[Proof], scores: Iterable[Columns]) -> pd.
     return pd.DataFrame(keys | {name: values.ravel().round(6) for name, values in columns.items()})
 
 
+def reading_table(proofs: Sequence[Proof], readings: Iterable[ProofReading]) -> pd.DataFrame:
+    return proof_score_table(proofs, map(reading_scores, readings, proofs))
+
+
 def chance(proofs: Sequence[Proof]) -> dict[str, float]:
     "What guessing scores on `proofs`, for each score."
-    blank = []
-    for proof in proofs:
-        nodes, links = np.zeros((1, len(proof.nodes))), pairs(np.zeros((1, len(proof.nodes), len(proof.nodes))))
-        blank.append(reading_scores(ProofReading(nodes, nodes, nodes, nodes, links, links), proof))
-    return layer_means(proof_score_table(proofs, blank)).iloc[0].to_dict() | {"depth_tied": 0.0}
+    ties = (np.zeros((1, len(proof.nodes))) for proof in proofs)
+    blank = (guessed_reading(depths, gaps(depths), gaps(depths)) for depths in ties)
+    return layer_means(reading_table(proofs, blank)).iloc[0].to_dict() | {"depth_tied": 0.0}
 
-
+# %% ../../../nbs/dags/measures/scores.ipynb #ece73c3b
 def layer_means(scores: pd.DataFrame) -> pd.DataFrame:
     "Each score's mean over theories, with a row for each layer."
     return scores.groupby(["layer", "graph"]).mean(numeric_only=True).groupby("layer").mean()
@@ -133,7 +135,7 @@ def by_layer(scores: pd.DataFrame, metrics: Iterable[str], nulls: Mapping[str, f
     found = [summarize(scores, ["layer"], name, nulls[name], resamples).assign(metric=name) for name in metrics]
     return pd.concat(found, ignore_index=True)
 
-# %% ../../../nbs/dags/measures/scores.ipynb #69bc7bdd
+# %% ../../../nbs/dags/measures/scores.ipynb #30ee2527
 def layer_band(layers: pd.Series) -> np.ndarray:
     "Whether each of `layers` is early, middle or late."
     height = layers / max(layers.max(), 1)
@@ -147,9 +149,9 @@ def middle_against_ends(scores: pd.DataFrame, metrics: Iterable[str], resamples:
         means = scores.groupby(["graph", layer_band(scores["layer"])])[metric].mean().unstack()
         means = means.reindex(columns=["early", "middle", "late"])
         for end in ("early", "late"):
-            gaps = (means["middle"] - means[end]).rename("gap").reset_index()
+            lead = (means["middle"] - means[end]).rename("gap").reset_index()
             label = f"{metric.replace('_', ' ')}, middle minus {end} layers"
-            found.append(replace(estimate_mean(gaps, "gap", 0.0, resamples), label=label))
+            found.append(replace(estimate_mean(lead, "gap", 0.0, resamples), label=label))
     return found
 
 

@@ -7,7 +7,7 @@ __all__ = ['EARLY', 'LATE', 'Rows', 'OWN', 'ALIGNED', 'OTHER', 'SHUFFLED', 'SELF
            'band_name', 'key_roles', 'align_roles', 'shuffle_keys', 'other_graph', 'anchors', 'stretch', 'patched_step',
            'correct_queries', 'Patching', 'late_steps', 'deal_donors', 'patched_trial']
 
-# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #3383a435
+# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #6ce8abda
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
@@ -28,7 +28,7 @@ from ...tasks.graphs import reorder
 from ...tasks.prompts import write_scratchpad
 from ...tasks.task import relabel
 from ..effects import UNTREATED
-from ..measures.node_states import query_sequence
+from ..measures.node_states import query_after, query_sequence
 from ..measures.observations import QUERIES
 from ..trials import Trial, make_trial
 
@@ -101,12 +101,7 @@ def stretch(rows: Rows, source: Sequence[int], target: Sequence[int]) -> Rows:
     overlap = np.minimum(edges[1:], keys + 1) - np.maximum(edges[:-1], keys)
     return rows @ overlap.clip(min=0).astype(rows.dtype)
 
-# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #2273afe2
-def _query(model: Model, context: Tokens, nodes: tuple[str, ...], field: str = "") -> Ids:
-    context = model.tokenizer.extend(context, field) if field else context
-    return query_sequence(model, context, len(context.text), nodes)
-
-
+# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #cdd46b3f
 def _patch(rows: Float[np.ndarray, "block head key"], blocks: Iterable[int], query: Ids) -> list[Edit]:
     return [replace_attention(block, rows[block], at=[len(query) - 1]) for block in blocks]
 
@@ -119,22 +114,22 @@ def patched_step(
     blocks: range,
 ) -> Program[Result]:
     "`replay_step`, with the attention on the prompt shared out in `blocks` as `rows` share it."
-    query = _query(model, context, nodes)
+    query = query_after(model, context, nodes)
     edits = _patch(rows[0], blocks, query)
     first, listed = yield from edited(replay_frontier(model, context, nodes), edits)
     # After "Frontier: None", that position may hold another token, which decides nothing.
     edits = edits if listed.ids[: len(query)] == query else []
-    edits += _patch(rows[1], blocks, _query(model, listed, nodes, "Next:"))
+    edits += _patch(rows[1], blocks, query_after(model, listed, nodes, "Next:"))
     return first | (yield from edited(replay_next(model, listed, nodes), edits))
 
 
 def _untreated_step(model: Model, context: Tokens, nodes: tuple[str, ...]) -> Program[tuple[Result, list[Ids]]]:
     "What the model writes, and the two queries in what it wrote."
     first, listed = yield from replay_frontier(model, context, nodes)
-    queries = [_query(model, context, nodes), _query(model, listed, nodes, "Next:")]
+    queries = [query_after(model, context, nodes), query_after(model, listed, nodes, "Next:")]
     return first | (yield from replay_next(model, listed, nodes)), queries
 
-
+# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #b98365d5
 def correct_queries(model: Model, walk: Walk, step: int) -> list[Ids]:
     "The two queries of a step in the correct scratchpad."
     (context, start), mentions = correct_context(model, walk), write_scratchpad(walk.task, walk.path).mentions
@@ -148,7 +143,7 @@ def _rows(queries: dict[int, list[Ids]], prompt: Prompt) -> Program[dict[int, Ro
     found = (yield from observe(Read(sequences, states=None, attention=keep))).attention[..., : len(prompt.tokens.ids)]
     return dict(zip(queries, np.split(found.swapaxes(0, 1), len(queries)), strict=True))
 
-# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #2b922541
+# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #b1b1375a
 OWN, ALIGNED, OTHER, SHUFFLED, SELF = "own donor", "role-aligned", "another graph", "shuffled donor", "self-patch"
 FORMS = (OWN, ALIGNED, OTHER, SHUFFLED, SELF)
 
@@ -188,7 +183,7 @@ def _donors(
         rows[SHUFFLED, step] = shuffle_keys(own[donor], (job.seed, step))
     return rows
 
-
+# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #8dadd96c
 def patched_trial(model: Model, job: Patching) -> Program[Result]:
     "The measure: each late step untreated, and under each patch."
     walk, nodes, late = job.walk, job.walk.task.nodes, late_steps(job.walk)

@@ -7,11 +7,10 @@ __all__ = ['CLOSED_LOOP', 'AIDS', 'STATE_TOKENS', 'OTHER_TOKENS', 'Aid', 'aided_
            'walk_scores', 'Force', 'forced_blocks', 'forced_late_steps', 'floor_keys', 'forcing_condition',
            'forced_steps']
 
-# %% ../../../nbs/traversal/interventions/external_aids.ipynb #805586a7
+# %% ../../../nbs/traversal/interventions/external_aids.ipynb #bde814c1
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from math import ceil
 from random import Random
 from typing import Any
 
@@ -36,8 +35,9 @@ from ...tasks.planner import Path, optimal_paths
 from ...tasks.prompts import NONE, STEP_END, step_opening, write_scratchpad
 from ...tasks.task import Task
 from ..effects import UNTREATED, Case, treated_steps
+from .attention_patching import late_steps, paper_blocks
 
-# %% ../../../nbs/traversal/interventions/external_aids.ipynb #3ce4a7ad
+# %% ../../../nbs/traversal/interventions/external_aids.ipynb #66e37153
 @dataclass(frozen=True)
 class Aid:
     "`supplied` names the fields that are written for the model. With `checked`, only a legal Next is accepted."
@@ -54,7 +54,7 @@ AIDS = {
     CLOSED_LOOP: Aid(checked=True),
 }
 
-
+# %% ../../../nbs/traversal/interventions/external_aids.ipynb #73a535b6
 def _state(model: Model, context: Tokens, task: Task, path: Path, aid: Aid) -> Program[Tokens | None]:
     "The context with a step's Current, Visited and Frontier added. None if they do not fit."
     extend, limit = model.tokenizer.extend, model.context - ROOM_FOR_FORKS
@@ -84,7 +84,7 @@ def _move(
         rejected.append(label)
         options = {text: named for text, named in options.items() if named != label}
 
-
+# %% ../../../nbs/traversal/interventions/external_aids.ipynb #8b112f19
 def aided_walk(model: Model, walk: Walk, aid: Aid) -> Program[Result]:
     "The legal moves made, how the walk ended, and for each move the answers that were rejected."
     task, context = walk.task, answer_start(model, walk.prompt)
@@ -150,9 +150,8 @@ def walk_scores(task: Task, aid: Aid, path: Path, ending: str) -> dict[str, Any]
         "chance_progress": sum(chance[p] * (progress[p] - progress[p[:-1]]) for p in list(progress)[1:]),
     }
 
-# %% ../../../nbs/traversal/interventions/external_aids.ipynb #f8322885
+# %% ../../../nbs/traversal/interventions/external_aids.ipynb #cfcb797f
 STATE_TOKENS, OTHER_TOKENS = "state", "unrelated"
-_BAND = (12 / 32, 20 / 32)  # where the paper patches attention
 
 
 @dataclass(frozen=True)
@@ -167,15 +166,14 @@ class Force:
 
 
 def forced_blocks(layers: int) -> range:
-    return range(int(_BAND[0] * layers), ceil(_BAND[1] * layers))
+    return paper_blocks(layers)
 
 
 def forced_late_steps(walk: Walk, count: int) -> tuple[int, ...]:
     "The first `count` of steps 5 to 8. A path too short for any gives its last steps."
-    steps = range(1, len(walk.path))
-    return tuple(steps[4:8][:count] or steps[-count:])
+    return tuple(late_steps(walk)[:count] or range(1, len(walk.path))[-count:])
 
-
+# %% ../../../nbs/traversal/interventions/external_aids.ipynb #ca620ebc
 def floor_keys(model: Model, walk: Walk, step: int, seed: str) -> dict[str, list[int]]:
     "The token positions of each target."
     (context, start), end = correct_context(model, walk), len(replay_contexts(model, walk)[step - 1].ids)

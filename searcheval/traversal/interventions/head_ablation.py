@@ -60,7 +60,7 @@ def random_order(shape: tuple[int, ...], seed: Sequence[int]) -> Order:
 def first_heads(order: Order, count: int) -> Heads:
     return tuple(map(tuple, order[:, :count].tolist()))
 
-# %% ../../../nbs/traversal/interventions/head_ablation.ipynb #4ee4d689
+# %% ../../../nbs/traversal/interventions/head_ablation.ipynb #882a0526
 @dataclass(frozen=True)
 class Lesion:
     "The outputs of `heads` become 0, or their `mean`. `number` tells apart the lesions of one condition."
@@ -79,7 +79,7 @@ class Lesion:
             if heads
         ]
 
-
+# %% ../../../nbs/traversal/interventions/head_ablation.ipynb #4233f9f2
 def early_steps(walk: Walk) -> range:
     return range(1, min(STEPS + 1, len(walk.path)))
 

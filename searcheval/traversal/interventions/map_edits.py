@@ -6,7 +6,7 @@
 __all__ = ['EDITED', 'RANDOM', 'SCALES', 'FORKS_A_GRAPH', 'Rewiring', 'rewired_forks', 'rewired_rows', 'label_directions',
            'MapEditor', 'false_neighbours', 'is_middle', 'middle_layers', 'map_editor', 'edited_forks']
 
-# %% ../../../nbs/traversal/interventions/map_edits.ipynb #ddeaea4a
+# %% ../../../nbs/traversal/interventions/map_edits.ipynb #87abdfe4
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -28,11 +28,11 @@ from ...store.results import Result
 from ..effects import UNTREATED
 from .steering_vectors import random_like
 from .treatments import trial_seed
-from ..measures.node_states import AT_FRONTIER, frontier_cue, query_sequence
+from ..measures.node_states import AT_FRONTIER, frontier_cue, query_after
 from ..measures.readout import READ_SITES, Lessons, lessons, readout_trials
 from ..trials import Trial
 
-# %% ../../../nbs/traversal/interventions/map_edits.ipynb #e3fef825
+# %% ../../../nbs/traversal/interventions/map_edits.ipynb #68a0d6cb
 EDITED, RANDOM = "false neighbour written in", "a random edit of equal norm"
 
 
@@ -52,7 +52,7 @@ class Rewiring:
 def _rewired_fork(model: Model, walk: Walk, case: Rewiring) -> Program[Result]:
     nodes = walk.task.nodes
     context = model.tokenizer.extend(answer_start(model, walk.prompt), frontier_cue(1, case.node))
-    at = len(query_sequence(model, context, len(context.text), nodes)) - 1
+    at = len(query_after(model, context, nodes)) - 1
     edits = [] if case.vector is None else [add_vector(case.layer, case.vector, [at], case.scale)]
     if not case.walks:
         first, _ = yield from edited(pick_label(model, context, label_options(nodes, ",\n", False)), edits)
@@ -66,7 +66,7 @@ def rewired_forks(model: Model, job: tuple[Walk, tuple[Rewiring, ...]]) -> Progr
     "The measure."
     return {"cases": (yield from together([_rewired_fork(model, job[0], case) for case in job[1]]))}
 
-
+# %% ../../../nbs/traversal/interventions/map_edits.ipynb #773f881a
 def rewired_rows(run: Run, jobs: Sequence[tuple[Trial, Sequence[Rewiring]]], label: str) -> pd.DataFrame:
     "A row for each case: whether the model `names` the false neighbour first, and whether it `walks` to it."
     results = run.measure(rewired_forks, [(trial.walk, tuple(cases)) for trial, cases in jobs], label)
@@ -81,7 +81,7 @@ def rewired_rows(run: Run, jobs: Sequence[tuple[Trial, Sequence[Rewiring]]], lab
     scores = ["names", "walks", "p_false"]
     return pd.DataFrame(rows, columns=about + scores).astype(dict.fromkeys(scores, float))
 
-# %% ../../../nbs/traversal/interventions/map_edits.ipynb #bd8c2c69
+# %% ../../../nbs/traversal/interventions/map_edits.ipynb #86927bd9
 def label_directions(taught: Lessons) -> Float[np.ndarray, "layer label width"]:
     "Both sides lose their mean in each trial, so that a direction holds nothing of the prompt as a whole."
 
@@ -91,7 +91,7 @@ def label_directions(taught: Lessons) -> Float[np.ndarray, "layer label width"]:
     sets, states = within_trials(taught.neighbours.astype(float)), taught.states[READ_SITES.index(AT_FRONTIER)]
     return np.stack([Ridge().fit(sets, within_trials(at.astype(float))).coef_.T for at in states]).astype(np.float32)
 
-
+# %% ../../../nbs/traversal/interventions/map_edits.ipynb #2855fec7
 @dataclass(frozen=True)
 class MapEditor:
     "Make one with `map_editor`. `layer` and `scale` are those that did best on the dev graphs."
@@ -133,7 +133,7 @@ class MapEditor:
             )
         return rewired_rows(self.run, [(trial, self.conditions(trial, node, false))], "editing the map")
 
-# %% ../../../nbs/traversal/interventions/map_edits.ipynb #ae3e2298
+# %% ../../../nbs/traversal/interventions/map_edits.ipynb #63fd6ee4
 SCALES = (1.0, 1.5, 2.0)
 FORKS_A_GRAPH = 6
 
@@ -159,23 +159,16 @@ def middle_layers(layers: Sequence[int]) -> list[int]:
     middle = [layer for layer in layers if is_middle(layer, layers[-1])]
     return middle or [min(layers[1:], key=lambda layer: abs(2 * layer - layers[-1]))]
 
-
+# %% ../../../nbs/traversal/interventions/map_edits.ipynb #64203ada
 def map_editor(run: Run, taught: Lessons | None = None) -> MapEditor:
     "An editor for the run's model, from the dev graphs alone."
     taught = taught or lessons(run)
     grid = list(product(middle_layers(taught.layers), SCALES))
     editor = MapEditor(run, taught.labels, taught.layers, label_directions(taught), *grid[0])
-    jobs = [
-        (
-            t,
-            [
-                editor.case(t, *pair, *cell)
-                for pair in false_neighbours(t, editor.labels, run.settings.seed)
-                for cell in grid
-            ],
-        )
-        for t in readout_trials(run, "dev")
-    ]
+    jobs = []
+    for trial in readout_trials(run, "dev"):
+        pairs = false_neighbours(trial, editor.labels, run.settings.seed)
+        jobs.append((trial, [editor.case(trial, *pair, *cell) for pair in pairs for cell in grid]))
     rates = rewired_rows(run, jobs, "choosing the edit").groupby(["layer", "scale"])["names"].mean()
     layer, scale = rates[::-1].idxmax() if len(rates) else grid[0]
     return replace(editor, layer=int(layer), scale=float(scale))
@@ -184,15 +177,12 @@ def map_editor(run: Run, taught: Lessons | None = None) -> MapEditor:
 def edited_forks(editor: MapEditor) -> pd.DataFrame:
     "`rewired_rows` on the test graphs: whole steps at the chosen layer, and first labels at the other kept ones."
     run, others = editor.run, [layer for layer in editor.layers[1:] if layer != editor.layer]
-
-    def cases(trial: Trial, node: str, false: str) -> list[Rewiring]:
-        elsewhere = [editor.case(trial, node, false, layer, editor.scale) for layer in others]
-        return editor.conditions(trial, node, false) + [
-            c for case in elsewhere for c in editor.with_control(trial, case)
-        ]
-
-    jobs = [
-        (t, [case for pair in false_neighbours(t, editor.labels, run.settings.seed) for case in cases(t, *pair)])
-        for t in readout_trials(run, "long", run.settings.edit_graphs)
-    ]
+    jobs = []
+    for trial in readout_trials(run, "long", run.settings.edit_graphs):
+        cases = []
+        for node, false in false_neighbours(trial, editor.labels, run.settings.seed):
+            cases += editor.conditions(trial, node, false)
+            for layer in others:
+                cases += editor.with_control(trial, editor.case(trial, node, false, layer, editor.scale))
+        jobs.append((trial, cases))
     return rewired_rows(run, jobs, "editing the map")

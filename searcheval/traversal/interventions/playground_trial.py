@@ -26,7 +26,7 @@ from ...store.results import Result
 from ..reports.viewer_data import look_tables
 from ..trials import Attempt, Trial, attempts, make_trial, tasks_of
 
-# %% ../../../nbs/traversal/interventions/playground_trial.ipynb #d42ea751
+# %% ../../../nbs/traversal/interventions/playground_trial.ipynb #16e796e1
 Maker = Callable[[Model, int, range, Sequence[int]], Edit]
 
 
@@ -62,7 +62,7 @@ EDITS: dict[str, Maker] = {
     "add a random vector of the state's length": push_state,
 }
 
-
+# %% ../../../nbs/traversal/interventions/playground_trial.ipynb #cad3fa01
 @dataclass(frozen=True)
 class Treatment:
     "`kind` is a key of `EDITS`, and `depth` a band of blocks as shares of the model. It acts from `step` on."

@@ -38,7 +38,7 @@ def changed_label(task: Task, twin: Task, path: Sequence[str]) -> tuple[int, str
             return changed[0] if len(changed) == 1 and len(ours) == len(theirs) else None
     return None
 
-# %% ../../../nbs/traversal/interventions/state_patching.ipynb #828d2066
+# %% ../../../nbs/traversal/interventions/state_patching.ipynb #d32939e0
 ROLES = ("the swapped labels", "the rest of the graph", "the text after the graph", "the last token")
 _TRIES = 200
 
@@ -82,7 +82,7 @@ def _pair(model: Model, prompts: Sequence[Prompt], written: str, label: Mention,
         return None
     return Pair(stems[0], stems[1], answers.pop(), places, label.step)
 
-
+# %% ../../../nbs/traversal/interventions/state_patching.ipynb #fb56858a
 def counterfactual(run: Run, trial: Trial) -> Pair | None:
     "A pair for `trial`, from the first random swap that suits. None if none does. The model's answers play no part."
     settings, task, walk = run.settings, trial.task, trial.walk

@@ -7,7 +7,7 @@ __all__ = ['LINE_TOKENS', 'MORE_REPETITION', 'RANDOM', 'NEGATED', 'PathVector', 
            'Steering', 'described_keys', 'steered_step', 'steered_trial', 'spread_steps', 'scales', 'scale_name',
            'best_scale']
 
-# %% ../../../nbs/traversal/interventions/steering_vectors.ipynb #8f6f386d
+# %% ../../../nbs/traversal/interventions/steering_vectors.ipynb #9b752199
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,11 +32,11 @@ from ...store.results import Result
 from ...tasks.parsing.labels import labels_of, read_list
 from ...tasks.planner import optimal_paths
 from ..effects import UNTREATED
-from ..measures.node_states import AT_LABEL, SITES, query_sequence
+from ..measures.node_states import AT_LABEL, SITES, query_after
 from ..measures.observations import kept_layers, replays_at
 from ..measures.relation_measures import MeanDifference, readings
 
-# %% ../../../nbs/traversal/interventions/steering_vectors.ipynb #a9a634c4
+# %% ../../../nbs/traversal/interventions/steering_vectors.ipynb #3a1bdcc2
 @dataclass(frozen=True)
 class PathVector:
     "`accuracy` is the probe's at `layer`, folded by dev graph. `state_norm` is a node state's mean length there."
@@ -64,7 +64,7 @@ def _site_vector(run: Run, site: str) -> PathVector | None:
     found = np.nan if accuracy is None else float(accuracy[best])
     return PathVector(int(layers[best]), mean.vector()[best], found, float(np.mean(norms, axis=0)[best]), site)
 
-
+# %% ../../../nbs/traversal/interventions/steering_vectors.ipynb #37bfb6bb
 def path_vector(run: Run) -> PathVector | None:
     "None if no dev graph has unnamed nodes both on and off a best path, or if no inner layer was read."
     found = filter(None, (_site_vector(run, site) for site in SITES))
@@ -96,7 +96,7 @@ def _free_line(model: Model, context: Tokens, nodes: tuple[str, ...]) -> Program
     # A line that was cut may end in "Room 1" on its way to "Room 12".
     return {"repeats": repeats(line.rpartition(",")[0] or line if cut else line, nodes)}
 
-# %% ../../../nbs/traversal/interventions/steering_vectors.ipynb #7ce219a1
+# %% ../../../nbs/traversal/interventions/steering_vectors.ipynb #1371463f
 @dataclass(frozen=True)
 class Push:
     "One condition. Attention is read only if `watched`, since that takes a pass of its own."
@@ -115,7 +115,7 @@ class Steering:
     steps: tuple[int, ...]
     pushes: tuple[Push, ...]
 
-
+# %% ../../../nbs/traversal/interventions/steering_vectors.ipynb #c1468fe0
 def described_keys(walk: Walk) -> tuple[Ids, Ids]:
     "The tokens of the graph's description that name a node on some best path, and those that name any other."
     on_path, prompt = {node for path in optimal_paths(walk.task) for node in path}, walk.prompt
@@ -140,13 +140,12 @@ def steered_step(model: Model, job: Steering, context: Tokens, push: Push) -> Pr
     written = first | line | (yield from edited(replay_next(model, listed, nodes), edits))
     if not push.watched:
         return written | {"on_path": None, "off_path": None}
-    asking = model.tokenizer.extend(listed, "Next:")
-    query = query_sequence(model, asking, len(asking.text), nodes)
+    query = query_after(model, listed, nodes, "Next:")
     read = Read([query], states=None, attention=partial(_mass, described_keys(job.walk)))
     on_path, off_path = (yield from edited(observe(read), edits)).attention[job.layer :].mean(0).tolist()
     return written | {"on_path": on_path, "off_path": off_path}
 
-
+# %% ../../../nbs/traversal/interventions/steering_vectors.ipynb #a54216a5
 def steered_trial(model: Model, job: Steering) -> Program[Result]:
     "The measure."
     contexts, asked = replay_contexts(model, job.walk), [(push, step) for push in job.pushes for step in job.steps]

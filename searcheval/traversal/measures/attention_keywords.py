@@ -25,7 +25,7 @@ from ...store.results import Result
 from .failure_modes import mode_of
 from ..trials import Attempt, attempts, trials
 
-# %% ../../../nbs/traversal/measures/attention_keywords.ipynb #8aefc127
+# %% ../../../nbs/traversal/measures/attention_keywords.ipynb #4ad3be7c
 KINDS = ("node labels", "algorithm keywords", "words of the task", "formatting", "other words")
 KEYWORDS = re.compile(
     r"\b(?:bfs|dfs|dijkstra|breadth|depth|search\w*|algorithms?|travers\w+|graphs?|vertex|vertices|edges?|paths?"
@@ -51,7 +51,7 @@ def token_kinds(attempt: Attempt) -> Int[np.ndarray, "position"]:
         kinds[[position for span in own for position in tokens.positions(*span)]] = KINDS.index(kind)
     return kinds
 
-
+# %% ../../../nbs/traversal/measures/attention_keywords.ipynb #4addb3f5
 def _by_kind(kinds: Ids, rows: Float[Tensor, "read head position"]) -> Float[Tensor, "read kind"]:
     return rows[..., 1:].mean(1) @ torch.eye(len(KINDS)).to(rows)[list(kinds[1 : rows.shape[-1]])]
 

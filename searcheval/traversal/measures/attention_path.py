@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EVERY', 'AHEAD', 'path_shares', 'path_overlaps', 'path_tables']
 
-# %% ../../../nbs/traversal/measures/attention_path.ipynb #943b232a
+# %% ../../../nbs/traversal/measures/attention_path.ipynb #1dfb385c
 from collections.abc import Iterable
 
 import numpy as np
@@ -14,21 +14,20 @@ import pandas as pd
 from ...stats.estimates import summarize
 from ...store.folder import Tables
 from ...tasks.planner import optimal_paths
-from .attention_classes import NEXT, node_mass, per_mention
+from .attention_classes import NEXT, mention_counts, node_mass, per_mention
 from .criteria_measures import layout, mean_where
 from .observations import QUERIES, Observation
 
-# %% ../../../nbs/traversal/measures/attention_path.ipynb #2a6abf9a
+# %% ../../../nbs/traversal/measures/attention_path.ipynb #7858a81c
 EVERY, AHEAD = "all nodes", "nodes not yet named"
 
 
 def path_shares(replay: Observation) -> pd.DataFrame:
     "By layer and form: the share of attention on a best path where Next is predicted, and that of even attention."
-    trial, mass = replay.attempt.trial, node_mass(replay)[:, NEXT]
-    task, named = trial.task, [m.node for m in trial.walk.prompt.mentions if m.role in ("edge", "reward")]
+    trial, task, mass = replay.attempt.trial, replay.attempt.trial.task, node_mass(replay)[:, NEXT]
     on_path = np.isin(task.nodes, [node for path in optimal_paths(task) for node in path])
     ahead = ~layout(task, trial.walk.path).named[1 : len(mass) + 1] & ~np.isin(task.nodes, trial.walk.path[-1])
-    mentions, parts = np.array([named.count(node) for node in task.nodes]), []
+    mentions, parts = mention_counts(trial), []
     for form, among in ((EVERY, np.ones_like(ahead)), (AHEAD, ahead)):
         mixed = (among & on_path).any(1) & (among & ~on_path).any(1)
         own, even = (weights * among[:, None] for weights in (mass, np.broadcast_to(mentions, mass.shape)))

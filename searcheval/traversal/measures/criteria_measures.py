@@ -33,7 +33,7 @@ from .attention_orders import depths
 from .node_states import SITES
 from .observations import QUERIES, Observation, kept_layers, replays_at
 
-# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #3066af0e
+# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #32c0bc48
 FRONTIER = QUERIES.index("frontier")
 Row = dict[str, float]
 
@@ -60,7 +60,7 @@ def read_criteria(observation: Observation) -> Reading:
     path = trial.walk.path[: len(observation.mass) + 1] if observation.attempt.mode == "replay" else walked(observation)
     return Reading(trial.graph, trial.task, path, states, per_mention(observation), node_mass(observation))
 
-
+# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #09c83f9d
 @dataclass(frozen=True)
 class Layout:
     "Where each node stands at each place of a path. `hops` counts moves from Current, and `depth` from the start."
@@ -84,7 +84,7 @@ def layout(task: Task, path: tuple[str, ...]) -> Layout:
         named[mention.step :, task.nodes.index(mention.node)] = True
     return Layout(current, depths(task), hops[current], visited, named, hops.T[current])
 
-
+# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #18fbdc4e
 def _over(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     "`top / bottom`, undefined where `bottom` is 0."
     return top / np.where(bottom > 0, bottom, nan)
@@ -95,13 +95,13 @@ def mean_where(values: np.ndarray, where: np.ndarray | bool = True, axis: int = 
     chosen = where & np.isfinite(values)
     return _over(np.where(chosen, values, 0).sum(axis), chosen.sum(axis))
 
-# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #5eb1700a
+# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #5f1ddfb1
 def likeness(states: Float[np.ndarray, "... node width"]) -> Float[np.ndarray, "... node"]:
     states = states.astype(float)
     unit = _over(states, np.linalg.norm(states, axis=-1, keepdims=True))
     return ((unit @ unit.sum(-2)[..., None])[..., 0] - 1) / (states.shape[-2] - 1)
 
-
+# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #62eede44
 def _trend(values: Float[np.ndarray, "after layer node"], layers: Sequence[int]) -> Float[np.ndarray, "after node"]:
     x, y = np.array(layers) - np.mean(layers), values - values.mean(1, keepdims=True)
     spread = np.linalg.norm(y, axis=1)
@@ -129,7 +129,7 @@ def goal_site(run: Run) -> str:
 
     return min(SITES, key=gap)
 
-# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #400ce834
+# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #bf87b955
 STATE_SCORES = ("probe", "lookup", "among_named", "plain", "majority", "visited", "passed_over", "unnamed")
 _PLAIN_EXAMPLES = 1024  # for each step
 
@@ -155,7 +155,7 @@ def state_scores(
     balanced = (yes + no) / 2, (lookup[0] + lookup[1]) / 2, (yes + passed_over) / 2
     return np.stack([*balanced, plain[-1], majority, yes, passed_over, unnamed], axis=1)
 
-
+# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #2ead6a2b
 def visited_by_layer(dev: Iterable[Reading]) -> Float[np.ndarray, "layer"] | None:
     "The probe's accuracy, folded by graph. None with too few graphs to fold."
     every = ForwardProbe()
@@ -170,7 +170,7 @@ def visited_site(run: Run) -> str:
     found = {site: visited_by_layer(map(read_criteria, replays_at(run, site, "dev"))) for site in SITES}
     return max(SITES, key=lambda site: 0 if (accuracy := found[site]) is None else accuracy[1:].max())
 
-
+# %% ../../../nbs/traversal/measures/criteria_measures.ipynb #e5d35418
 class VisitedProbe(ForwardProbe):
     "Reads the one of the kept layers that does best on the dev graphs, or the middle one if they are too few to tell."
 

@@ -8,9 +8,10 @@ __all__ = ['REFERENCES', 'PAPER_THRESHOLD', 'PAPER_THRESHOLDS', 'QUANTILES', 'Cu
            'sweep_levels', 'pairings', 'precedence', 'reference_lead', 'plain_reference_lead', 'crossing_times',
            'agreement', 'plain_agreement', 'precedence_evidence']
 
-# %% ../../../nbs/traversal/measures/drift_timing.ipynb #3cb662f5
+# %% ../../../nbs/traversal/measures/drift_timing.ipynb #cb3cf539
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import nan
 from random import Random
 
@@ -23,7 +24,7 @@ from ...stats.resampling import estimate_correlation
 from ...stats.verdicts import MIN_GRAPHS, Evidence
 from .observations import LAST_STEP, Observation
 
-# %% ../../../nbs/traversal/measures/drift_timing.ipynb #89e039fa
+# %% ../../../nbs/traversal/measures/drift_timing.ipynb #272aefce
 REFERENCES = ("current", "start", "goal", "random")
 PAPER_THRESHOLD = 0.6
 PAPER_THRESHOLDS = (0.4, 0.5, 0.6, 0.7, 0.8)
@@ -45,7 +46,7 @@ class Tracks:
     def curves(self, reference: str = "current", layer: int = -1) -> Curves:
         return self.cosine[:, layer, REFERENCES.index(reference)]
 
-
+# %% ../../../nbs/traversal/measures/drift_timing.ipynb #6d033a52
 def _padded(values: np.ndarray) -> np.ndarray:
     gap = np.full((*values.shape[:-1], LAST_STEP - values.shape[-1]), nan, np.float32)
     return np.concatenate([values, gap], axis=-1)[None]
@@ -116,7 +117,7 @@ def sweep_levels(dev: Curves) -> list[tuple[str, float]]:
         return [paper_level(threshold) for threshold in PAPER_THRESHOLDS]
     return [dev_level(dev, quantile) for quantile in QUANTILES]
 
-# %% ../../../nbs/traversal/measures/drift_timing.ipynb #af6fa310
+# %% ../../../nbs/traversal/measures/drift_timing.ipynb #9b27c61e
 def _peer_groups(trials: pd.DataFrame) -> Bool[np.ndarray, "trial group"]:
     "No group holds a graph twice. With one phrasing a graph, groups by phrasing would be too small."
     alike = trials["topology"].to_numpy(str)
@@ -134,18 +135,11 @@ def pairings(trials: pd.DataFrame, crossing: Float[np.ndarray, "trial"]) -> pd.D
     n, n_crossed, n_fail = (groups @ (groups.T @ marks) for marks in (at_risk, crossed, fails))
     chance = np.where(n > 1, (n_crossed - crossed) / np.maximum(n - 1, 1), crossed)
     residual = at_risk * (crossed - n_crossed / np.maximum(n, 1)) * (fails - n_fail / np.maximum(n, 1))
-    return pd.DataFrame(
-        {
-            "graph": trials["graph"].to_numpy(),
-            "error_step": error,
-            "crossing": crossing,
-            "precedes": np.where(failed, crossing < error, nan),
-            "chance": np.where(failed, (chance * fails).sum(1), nan),
-            "residual": residual.sum(1),
-        }
-    )
+    paired = pd.DataFrame({"graph": trials["graph"].to_numpy(), "error_step": error, "crossing": crossing})
+    precedes, chance = (np.where(failed, values, nan) for values in (crossing < error, (chance * fails).sum(1)))
+    return paired.assign(precedes=precedes, chance=chance, residual=residual.sum(1))
 
-
+# %% ../../../nbs/traversal/measures/drift_timing.ipynb #49e10ed2
 def _obstacle(paired: pd.DataFrame) -> str:
     late = paired["graph"][paired["error_step"] > 1].nunique()
     if paired["error_step"].isna().all():
@@ -177,7 +171,11 @@ def precedence(paired: pd.DataFrame, resamples: int, label: str = "") -> Estimat
     found = Estimate(float(shares.mean()), low, high, float(chances.mean()), len(shares), label=label)
     return _tested(replace(found, obstacle=_obstacle(paired)), paired, resamples)
 
-# %% ../../../nbs/traversal/measures/drift_timing.ipynb #9803c918
+# %% ../../../nbs/traversal/measures/drift_timing.ipynb #e5ec4c78
+def _paired(tracks: Tracks, threshold: float, reference: str = "current") -> pd.DataFrame:
+    return pairings(tracks.trials, crossings(tracks.curves(reference), threshold))
+
+
 def _task_minus_random(by_reference: Sequence[pd.DataFrame], *columns: str) -> pd.DataFrame:
     *of_task, of_random = (paired[list(columns)] for paired in by_reference)
     return (sum(of_task) / len(of_task) - of_random).assign(graph=by_reference[0]["graph"])
@@ -185,9 +183,7 @@ def _task_minus_random(by_reference: Sequence[pd.DataFrame], *columns: str) -> p
 
 def reference_lead(tracks: Tracks, dev: Tracks, resamples: int) -> Estimate:
     "Precedence beyond chance, averaged over the three task references, minus the same for the random node."
-    paired = [
-        pairings(tracks.trials, crossings(tracks.curves(name), dev_threshold(dev.curves(name)))) for name in REFERENCES
-    ]
+    paired = [_paired(tracks, dev_threshold(dev.curves(name)), name) for name in REFERENCES]
     gaps = _task_minus_random(paired, "precedes", "chance", "residual")
     lead = estimate_mean(gaps.assign(lead=gaps["precedes"] - gaps["chance"]), "lead", 0.0, resamples)
     obstacles = [_obstacle(rows) for rows in paired]
@@ -197,7 +193,7 @@ def reference_lead(tracks: Tracks, dev: Tracks, resamples: int) -> Estimate:
 
 def plain_reference_lead(tracks: Tracks, resamples: int) -> Estimate:
     "The paper's form: the difference in precedence itself, at one threshold."
-    paired = [pairings(tracks.trials, crossings(tracks.curves(name), PAPER_THRESHOLD)) for name in REFERENCES]
+    paired = [_paired(tracks, PAPER_THRESHOLD, name) for name in REFERENCES]
     return estimate_mean(_task_minus_random(paired, "precedes"), "precedes", 0.0, resamples)
 
 # %% ../../../nbs/traversal/measures/drift_timing.ipynb #26961525
@@ -228,13 +224,10 @@ def plain_agreement(times: pd.DataFrame, resamples: int) -> Estimate:
     both = times[np.isfinite(times["cosine"]) & np.isfinite(times["euclidean"])]
     return _correlation(both, resamples, "the trials that cross both thresholds, if any, do not vary in when")
 
-# %% ../../../nbs/traversal/measures/drift_timing.ipynb #bf8fdd17
+# %% ../../../nbs/traversal/measures/drift_timing.ipynb #dbf02211
 def precedence_evidence(tracks: Tracks, dev: Tracks, resamples: int) -> tuple[Evidence, Evidence]:
     "Ours and the paper's literal form, for the four claims about crossings."
-
-    def paired(threshold: float) -> pd.DataFrame:
-        return pairings(tracks.trials, crossings(tracks.curves(), threshold))
-
+    paired = partial(_paired, tracks)
     headline = headline_level(dev.curves())
     levels = dict([headline, *sweep_levels(dev.curves())])
     shares = {label: precedence(paired(threshold), resamples, label) for label, threshold in levels.items()}

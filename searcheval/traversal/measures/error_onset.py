@@ -25,7 +25,7 @@ from ...stats.verdicts import MIN_GRAPHS, Evidence
 from .attention_classes import STATE, class_mass, step_roles
 from .observations import QUERIES, Observation
 
-# %% ../../../nbs/traversal/measures/error_onset.ipynb #dbd9bcf6
+# %% ../../../nbs/traversal/measures/error_onset.ipynb #34ebea83
 _COLUMNS = {"graph": str, "topology": str, "query": str, "step": int, "drift": float, "tokens": float}
 _COLUMNS |= {"entropy": float, "irregularities": int, "frontier": int, "onset": bool, "too_late": bool}
 
@@ -39,13 +39,10 @@ def onset_rows(observation: Observation) -> pd.DataFrame:
         wrong = (lost, lost or set(step.frontier or ()) != set(true.frontier))
         for at, query in enumerate(QUERIES):
             drift = attention[0, at] - attention[index, at]
-            confounds = (
-                observation.tokens[index, at].sum(),
-                observation.entropy[index, at].mean(),
-                step.irregularities,
-            )
+            tokens, entropy = observation.tokens[index, at].sum(), observation.entropy[index, at].mean()
+            confounds = (tokens, entropy, step.irregularities, len(true.frontier))
             where = (attempt.trial.graph, attempt.trial.task.topology, query, index + 1)
-            rows.append((*where, drift, *confounds, len(true.frontier), index + 1 == error, wrong[at]))
+            rows.append((*where, drift, *confounds, index + 1 == error, wrong[at]))
     return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
 # %% ../../../nbs/traversal/measures/error_onset.ipynb #cb30ae8b
@@ -72,7 +69,7 @@ def design(rows: pd.DataFrame, literal: bool = False) -> pd.DataFrame:
                 kept[name] = scaled
     return pd.DataFrame(kept)
 
-# %% ../../../nbs/traversal/measures/error_onset.ipynb #5cccc004
+# %% ../../../nbs/traversal/measures/error_onset.ipynb #f8fea3c8
 ONSETS_PER_PREDICTOR = 3
 
 
@@ -90,7 +87,7 @@ def _obstacle(rows: pd.DataFrame, predictors: pd.DataFrame) -> str:
         return f"too few steps without an error: {len(rows) - onsets}, where the predictors need {needed}"
     return "" if "drift" in predictors else "attention drift does not vary apart from the confounds"
 
-
+# %% ../../../nbs/traversal/measures/error_onset.ipynb #9b85ffe6
 def coefficients(rows: pd.DataFrame, literal: bool = False) -> dict[str, Estimate]:
     "Each predictor's β, always with an entry for drift. The literal form takes steps as independent."
     predictors, graphs = design(rows, literal), pd.factorize(rows["graph"])[0]
@@ -115,7 +112,7 @@ def coefficients(rows: pd.DataFrame, literal: bool = False) -> dict[str, Estimat
             found[name] = Estimate(float(beta), float(beta - half), float(beta + half), 0.0, n, *tails)
     return found if "drift" in found else separated
 
-# %% ../../../nbs/traversal/measures/error_onset.ipynb #d2dec564
+# %% ../../../nbs/traversal/measures/error_onset.ipynb #61c6d819
 FOLDS = 5
 
 
@@ -152,7 +149,7 @@ def weighted_auc(
     won, compared = (((weights @ table) * weights).sum(1) for table in (wins, pairs))
     return won / np.where(compared > 0, compared, nan)
 
-
+# %% ../../../nbs/traversal/measures/error_onset.ipynb #127dae1a
 def aucs(rows: pd.DataFrame, resamples: int, literal: bool = False) -> dict[str, Estimate]:
     "The AUC of the `confounds`, the AUC `with drift`, and the `gain`. The gain is always there."
     predictors = design(rows, literal)

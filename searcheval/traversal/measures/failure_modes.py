@@ -21,7 +21,7 @@ from ...tasks.task import Task
 from ..trials import Attempt
 from ...views.prose import count
 
-# %% ../../../nbs/traversal/measures/failure_modes.ipynb #968e5ce3
+# %% ../../../nbs/traversal/measures/failure_modes.ipynb #3864b65e
 COLLAPSE, RETRIEVAL, NEITHER = MODES = ("simulation collapse", "retrieval dominance", "neither")
 ASTRAY = "takes a legal wrong turn"
 _CODE = re.compile(
@@ -46,7 +46,7 @@ def _retrieved(task: Task, text: str, example: bool) -> str:
         return "copies the worked example"
     return "recites an algorithm" if not own and _ALGORITHM.search(text) else ""
 
-
+# %% ../../../nbs/traversal/measures/failure_modes.ipynb #e0e59c38
 def failure_mode(task: Task, text: str, truncated: bool = False, example: bool = True) -> tuple[str, str]:
     "The mode of a trace that found no best path, and why. `example` says that the prompt had the worked example."
     trace = parse(text, task, truncated)
@@ -70,7 +70,7 @@ def mode_of(run: Run, attempt: Attempt) -> tuple[str, str]:
     example = bool(run.settings.shots) and "{example}" in run.settings.template
     return failure_mode(attempt.trial.task, attempt.text, attempt.truncated, example)
 
-# %% ../../../nbs/traversal/measures/failure_modes.ipynb #072a0f67
+# %% ../../../nbs/traversal/measures/failure_modes.ipynb #a43f405d
 def mode_shares(failures: pd.DataFrame, resamples: int) -> pd.DataFrame:
     "A row for each mode, from a row for each failure with its `graph` and `failure_mode`."
     rows = pd.concat(failures[["graph"]].assign(mode=mode, fits=failures["failure_mode"] == mode) for mode in MODES)
@@ -84,9 +84,8 @@ def modes_ruling(shares: pd.DataFrame) -> Ruling:
     lead = named.to_dict("records")[0]
     estimate = Estimate(lead["estimate"], lead["low"], lead["high"], 0.5, lead["n"], label=lead["mode"])
     if estimate.n < MIN_GRAPHS:
-        return Ruling(
-            NOT_MEASURABLE, f"failures on {count(estimate.n, 'graph')}, and a verdict needs {MIN_GRAPHS}", estimate
-        )
+        reason = f"failures on {count(estimate.n, 'graph')}, and a verdict needs {MIN_GRAPHS}"
+        return Ruling(NOT_MEASURABLE, reason, estimate)
     if estimate.low > 0.5:
         return Ruling(SUPPORTED, "it fits most failures", estimate)
     if (named["high"] < 0.5).all():

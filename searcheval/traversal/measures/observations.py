@@ -6,7 +6,7 @@
 __all__ = ['QUERIES', 'TEXT_GROUPS', 'PLACES', 'LAST_STEP', 'Observe', 'key_groups', 'node_states', 'observation', 'Observation',
            'split_groups', 'observe_job', 'kept_layers', 'observations', 'replays_at']
 
-# %% ../../../nbs/traversal/measures/observations.ipynb #f4633e57
+# %% ../../../nbs/traversal/measures/observations.ipynb #caeb70f7
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,7 +34,7 @@ from searcheval.traversal.measures.node_states import (
 )
 from ..trials import Attempt, attempts, trials
 
-# %% ../../../nbs/traversal/measures/observations.ipynb #1f18c9e4
+# %% ../../../nbs/traversal/measures/observations.ipynb #59760bd0
 QUERIES = ("frontier", "next")
 TEXT_GROUPS = ("sink", "recent", "structural")
 # A node's first mention in the graph's description, its others there, and those in the question and the scratchpad.
@@ -67,13 +67,12 @@ def key_groups(job: Observe, step: int, query: int, length: int) -> Int[np.ndarr
         else:
             place = "question" if not mention.step else "recent_steps" if mention.step >= step - 1 else "older_steps"
         covered = context.positions(mention.start, mention.end)
-        groups[covered.start : covered.stop] = (
-            len(TEXT_GROUPS) + nodes.index(mention.node) * len(PLACES) + PLACES.index(place)
-        )
+        group = len(TEXT_GROUPS) + nodes.index(mention.node) * len(PLACES) + PLACES.index(place)
+        groups[covered.start : covered.stop] = group
     groups[0] = TEXT_GROUPS.index("sink")
     return groups
 
-
+# %% ../../../nbs/traversal/measures/observations.ipynb #4ff498b6
 def _reduce_attention(
     members: Float[Tensor, "read position group"], rows: Float[Tensor, "read head position"]
 ) -> Tensor:
@@ -90,21 +89,16 @@ def _attention(model: Model, job: Observe) -> Program[Result]:
     sequences = [query_sequence(model, context, at, nodes) for _, _, at in asked]
     size = len(TEXT_GROUPS) + len(nodes) * len(PLACES)
     members = torch.zeros(len(asked), max(map(len, sequences), default=0), size)
-    for read, ((step, query, _), ids) in enumerate(zip(asked, sequences, strict=True)):
-        members[read, range(len(ids)), key_groups(job, step, query, len(ids))] = 1
+    for row, ((step, query, _), ids) in enumerate(zip(asked, sequences, strict=True)):
+        members[row, range(len(ids)), key_groups(job, step, query, len(ids))] = 1
     found = np.zeros((model.layers, 0, model.config.get_text_config().num_attention_heads, size + 2), np.float32)
     if sequences:
-        found = (
-            yield from observe(Read(sequences, states=None, attention=partial(_reduce_attention, members)))
-        ).attention
+        read = Read(sequences, states=None, attention=partial(_reduce_attention, members))
+        found = (yield from observe(read)).attention
     found = rearrange(found, "block (step query) head group -> step query block head group", query=len(QUERIES))
     counts = rearrange(members.sum(1).numpy(), "(step query) group -> step query group", query=len(QUERIES))
-    return {
-        "mass": found[..., :-2],
-        "tokens": counts,
-        "entropy": found[..., -2],
-        "entropy_without_sink": found[..., -1],
-    }
+    mass, entropy, without_sink = found[..., :-2], found[..., -2], found[..., -1]
+    return {"mass": mass, "tokens": counts, "entropy": entropy, "entropy_without_sink": without_sink}
 
 # %% ../../../nbs/traversal/measures/observations.ipynb #1b27404c
 def _reduce_drift(steps: int, states: Float[Tensor, "read width"]) -> Float[Tensor, "metric step reference"]:
@@ -140,7 +134,7 @@ def observation(model: Model, job: Observe) -> Program[Result]:
     states = yield from node_states(model, (job.forks, job.layers))
     return states | (yield from _attention(model, job)) | (yield from _drift(model, job))
 
-# %% ../../../nbs/traversal/measures/observations.ipynb #cd545b34
+# %% ../../../nbs/traversal/measures/observations.ipynb #c060e591
 @dataclass(frozen=True)
 class Observation:
     """One attempt's capture. Index 0 of `step` is step 1; index 0 of `after` is before any step.
@@ -161,12 +155,10 @@ class Observation:
 
 def split_groups(values: Float[np.ndarray, "... group"]) -> tuple[np.ndarray, np.ndarray]:
     "`mass` or `tokens` as two arrays: `... text_group` and `... node place`."
-    by_node = values[..., len(TEXT_GROUPS) :]
-    return values[..., : len(TEXT_GROUPS)], by_node.reshape(
-        *values.shape[:-1], by_node.shape[-1] // len(PLACES), len(PLACES)
-    )
+    text, by_node = values[..., : len(TEXT_GROUPS)], values[..., len(TEXT_GROUPS) :]
+    return text, rearrange(by_node, "... (node place) -> ... node place", place=len(PLACES))
 
-
+# %% ../../../nbs/traversal/measures/observations.ipynb #36ba157e
 def observe_job(attempt: Attempt, layers: tuple[int, ...]) -> Observe:
     "The job for a guided or replayed attempt, up to its last whole step."
     forks, text = forks_of(attempt, LAST_STEP), attempt.tokens.text

@@ -75,7 +75,7 @@ def pick_graphs(offers: Mapping[str, Offer], count: int) -> list[str]:
     kept = list(dict.fromkeys([*full[:ENOUGH], *usable]))[:count]
     return [name for name in usable if name in kept]
 
-# %% ../../../nbs/traversal/measures/path_choice.ipynb #2089be31
+# %% ../../../nbs/traversal/measures/path_choice.ipynb #a45056b6
 TEXT, LIKELIHOOD, STATED = "text", "likelihood", "best stated total"
 
 
@@ -100,7 +100,7 @@ def score_choice(shown: Sequence[Candidate], index: int | None) -> dict[str, Any
         **_outcome("value_error", [candidate for candidate in shown if not candidate.best], chosen, "legal"),
     }
 
-
+# %% ../../../nbs/traversal/measures/path_choice.ipynb #9c75dbac
 def best_stated(ballot: Ballot) -> int:
     "The choice of one who reads nothing but the totals."
     return int(np.argmax([candidate.value for candidate in ballot.shown]))

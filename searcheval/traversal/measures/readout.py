@@ -7,7 +7,7 @@ __all__ = ['AT_SENTENCE', 'READ_SITES', 'LABELLINGS', 'Place', 'EDGES', 'Lookup'
            'training_trials', 'Lessons', 'lessons', 'Readout', 'fit_readout', 'centred', 'edge_kinds', 'neighbour_auc',
            'auc_rows', 'best_places']
 
-# %% ../../../nbs/traversal/measures/readout.ipynb #e208e590
+# %% ../../../nbs/traversal/measures/readout.ipynb #91cdd549
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -85,7 +85,7 @@ def lookups(run: Run, of: Sequence[Trial], label: str, logits: bool = True) -> I
 
     return zip(of, run.measure(neighbour_states, list(map(job, of)), f"neighbours, {label}"), strict=True)
 
-# %% ../../../nbs/traversal/measures/readout.ipynb #5486dfe8
+# %% ../../../nbs/traversal/measures/readout.ipynb #18590193
 LABELLINGS = 12
 
 
@@ -122,7 +122,7 @@ def lessons(run: Run) -> Lessons:
     numbers = np.repeat(np.arange(len(of)), [len(trial.task.nodes) for trial in of])
     return Lessons(labels, kept_layers(run), states, np.array(neighbours), numbers)
 
-
+# %% ../../../nbs/traversal/measures/readout.ipynb #4356055f
 Place = tuple[str, str, int]  # method, site, layer
 
 
@@ -142,16 +142,15 @@ class Readout:
             for site, probe, states in zip(READ_SITES, self.probes, found["states"], strict=True)
             for layer, said in zip(self.layers, probe.decide(states), strict=True)
         }
-        scores |= {
-            ("logits", site, self.layers[-1]): said for site, said in zip(_ENDINGS, found["logits"], strict=True)
-        }
+        for site, said in zip(_ENDINGS, found["logits"], strict=True):
+            scores["logits", site, self.layers[-1]] = said
         return {place: centred(said) for place, said in scores.items()}
 
 
 def fit_readout(taught: Lessons) -> Readout:
     return Readout(taught.labels, taught.layers, tuple(fit_probe(at, taught.neighbours) for at in taught.states))
 
-# %% ../../../nbs/traversal/measures/readout.ipynb #b623068d
+# %% ../../../nbs/traversal/measures/readout.ipynb #dfefad6b
 EDGES = ("all", "written", "reversed")
 
 
@@ -183,7 +182,7 @@ def neighbour_auc(task: Task, scores: Float[np.ndarray, "... fork label"]) -> Fl
     forks = (couples > 0).sum(-1)
     return 0.5 + by_fork.sum(-1) / np.where(forks, forks, np.nan) / 2
 
-
+# %% ../../../nbs/traversal/measures/readout.ipynb #4f4d9ab1
 def auc_rows(readout: Readout, found: Iterable[tuple[Trial, Result]]) -> pd.DataFrame:
     "A row for each trial, place and kind of edge."
     rows = []

@@ -6,7 +6,7 @@
 __all__ = ['RELATIONS', 'OF_PAIRS', 'PROBED', 'NEAR', 'node_pairs', 'true_relations', 'pair_features', 'Scene', 'node_surface',
            'surface_examples']
 
-# %% ../../../nbs/traversal/measures/relation_labels.ipynb #9f07642a
+# %% ../../../nbs/traversal/measures/relation_labels.ipynb #d8741ea6
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -18,6 +18,7 @@ from ...stats.probes import Examples
 from ...tasks.planner import optimal_paths
 from ...tasks.prompts import Mention
 from ...tasks.task import Task, hops
+from .node_states import shared_sentences
 
 # %% ../../../nbs/traversal/measures/relation_labels.ipynb #36932f37
 RELATIONS = ("adjacent", "hop2", "hop3", "path", "goal", "branch")
@@ -105,7 +106,7 @@ class Scene:
             for name, (rows, labels) in self.questions.items()
         }
 
-# %% ../../../nbs/traversal/measures/relation_labels.ipynb #7bf6fd24
+# %% ../../../nbs/traversal/measures/relation_labels.ipynb #83bad23c
 _LATEST = 8  # later steps share one feature
 
 
@@ -120,13 +121,6 @@ def _described(scene: Scene) -> tuple[Int[np.ndarray, "node"], Float[np.ndarray,
     return np.array([len(own) for own in places]), np.array([[own[0], own[-1]] for own in places]) / len(listed)
 
 
-def _same_sentence(scene: Scene) -> Bool[np.ndarray, "node node"]:
-    ends = np.array([[scene.task.nodes.index(node) for node in edge[:2]] for edge in scene.task.edges])
-    together = np.zeros((len(scene.task.nodes),) * 2, bool)
-    together[ends[:, 0], ends[:, 1]] = True
-    return together | together.T
-
-
 def node_surface(scene: Scene) -> Float[np.ndarray, "node feature"]:
     "Position, mention count and history."
     (counts, places), seen, walked = _described(scene), scene.met >= 0, scene.reached >= 0
@@ -134,7 +128,7 @@ def node_surface(scene: Scene) -> Float[np.ndarray, "node feature"]:
     history = [_one_hot(scene.met, -1, _LATEST), walked, recency, ~seen * scene.step, scene.is_goal]
     return np.column_stack([places, _one_hot(counts, 1, 5), *history])
 
-
+# %% ../../../nbs/traversal/measures/relation_labels.ipynb #869ab1ed
 def _pair_history(scene: Scene) -> Float[np.ndarray, "pair feature"]:
     "How many steps apart the walk met the two nodes, and which of them it moved to."
     u, v = node_pairs(len(scene.task.nodes))
@@ -148,7 +142,7 @@ def _pair_history(scene: Scene) -> Float[np.ndarray, "pair feature"]:
 
 def surface_examples(scene: Scene) -> dict[str, dict[str, Examples]]:
     "A batch for each relation, under `surface` with every feature and under `no_sentence` without the last kind."
-    own, together, (u, v) = node_surface(scene), _same_sentence(scene), node_pairs(len(scene.task.nodes))
+    own, together, (u, v) = node_surface(scene), shared_sentences(scene.task) > 0, node_pairs(len(scene.task.nodes))
     of_pairs = np.hstack([pair_features(own), own[u] * own[v], _pair_history(scene)])
     landmarks = (scene.reached == 0, scene.reached == scene.step, scene.is_goal)
     beside = np.column_stack([together[:, landmark].any(1) for landmark in landmarks])

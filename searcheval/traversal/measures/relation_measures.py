@@ -7,7 +7,7 @@ __all__ = ['MARGIN', 'RelationReading', 'scenes', 'readings', 'MeanDifference', 
            'estimate_r2', 'Findings', 'measure_relations', 'at_best_sites', 'surface_scores', 'progress',
            'outcome_table', 'baseline_kind', 'chosen_scores', 'relation_evidence', 'success_evidence']
 
-# %% ../../../nbs/traversal/measures/relation_measures.ipynb #9c0b3adf
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #2e0d726a
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby, takewhile
@@ -15,6 +15,7 @@ from operator import eq
 
 import numpy as np
 import pandas as pd
+from einops import rearrange
 from jaxtyping import Float
 
 from ...stats.estimates import Estimate, estimate_mean, percentile_interval, resampled_counts
@@ -61,7 +62,7 @@ def readings(replays: Iterable[Observation]) -> Iterator[RelationReading]:
         attention = [*per_mention(replay)[:, NEXT].mean(1), None]
         yield from map(RelationReading, scenes(replay.attempt.trial), replay.node_states.astype(np.float32), attention)
 
-# %% ../../../nbs/traversal/measures/relation_measures.ipynb #5dcd8dd6
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #723412fd
 class MeanDifference:
     "A running mean over batches."
 
@@ -78,20 +79,14 @@ class MeanDifference:
         "Undefined if no batch had both classes."
         return np.asarray(self.total / self.batches) if self.batches else np.full(shape, np.nan, np.float32)
 
-
-def _outer_dots(
-    vectors: Float[np.ndarray, "relation graph width"],
-) -> Float[np.ndarray, "relation relation graph graph"]:
-    flat = vectors.reshape(-1, vectors.shape[-1]).astype(float)
-    return (flat @ flat.T).reshape(*vectors.shape[:2] * 2).swapaxes(1, 2)
-
-# %% ../../../nbs/traversal/measures/relation_measures.ipynb #bcd33329
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #11a8dfaf
 class Cosines:
     "Cosines between relations, from each graph's own vectors (NaN where a graph has none)."
 
     def __init__(self, vectors: Float[np.ndarray, "relation graph width"], resamples: int) -> None:
         self.n, self._known = vectors.shape[1], ~np.isnan(vectors[..., 0])
-        self._dots = _outer_dots(np.nan_to_num(vectors))
+        flat = np.nan_to_num(vectors).reshape(-1, vectors.shape[-1]).astype(float)
+        self._dots = rearrange(flat @ flat.T, "(a g) (b h) -> a b g h", g=self.n, h=self.n)  # by relation, then graph
         self._counts = np.vstack([np.ones(self.n), resampled_counts(self.n, resamples)])
         self._means: dict[tuple[int, int], np.ndarray] = {}
 
@@ -119,7 +114,7 @@ class Cosines:
         "The number of graphs behind the least well known of these vectors."
         return int(min(self._known[RELATIONS.index(name)].sum() for name in relations))
 
-
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #c8cf5c63
 _UNDEFINED = 0.025  # with more of the resamples undefined than this, an interval from the rest would mislead
 
 
@@ -165,7 +160,7 @@ def estimate_r2(products: Float[np.ndarray, "graph column column"], resamples: i
     r2 = np.clip((sums[:, -1:, :-1] @ slopes)[:, 0, 0] / sums[:, -1, -1], 0, 1)
     return Estimate(float(r2[0]), *percentile_interval(r2[1:], n), n=n)
 
-# %% ../../../nbs/traversal/measures/relation_measures.ipynb #404b6eaa
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #8089e6c2
 @dataclass(frozen=True)
 class Findings:
     """`scores` has a row for each relation, graph and layer. `chosen` gives the layer of each relation, and `shared`.
@@ -209,7 +204,7 @@ def _learn(
             means[name].add(batch)
     return np.stack([means[name].vector(*reading.states.shape[::2]) for name in RELATIONS])
 
-
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #4db1a2ff
 def measure_relations(
     dev: Iterable[RelationReading], study: Iterable[RelationReading], layers: tuple[int, ...]
 ) -> Findings:
@@ -234,7 +229,7 @@ def measure_relations(
     numbered = {name: layers[index] for name, index in chosen.items()}
     return Findings(layers, numbered, scores, vectors, np.stack(own, axis=1), np.stack(products), on_dev)
 
-
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #6dc655d8
 def at_best_sites(by_site: Mapping[str, Findings]) -> Findings:
     "Each relation from the site where it does best on dev. `path_all` is the paper's form, and stays at the label."
     sites = {name: max(by_site, key=lambda site: by_site[site].on_dev[name]) for name in (*RELATIONS, "shared")}
@@ -248,7 +243,7 @@ def at_best_sites(by_site: Mapping[str, Findings]) -> Findings:
         sites=sites,
     )
 
-
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #e3724667
 def surface_scores(dev: Iterable[Scene], study: Iterable[Scene]) -> pd.DataFrame:
     "A row for each relation and graph, with the accuracy of `surface` and of `no_sentence`. No model is involved."
     # These features are narrow, so the baseline can afford a larger sample, and is the harder to beat for it.
@@ -261,7 +256,7 @@ def surface_scores(dev: Iterable[Scene], study: Iterable[Scene]) -> pd.DataFrame
     wide = rows.pivot(index=["relation", "graph"], columns="kind", values="accuracy")
     return wide.reindex(columns=["surface", "no_sentence"]).rename_axis(columns=None).reset_index()
 
-# %% ../../../nbs/traversal/measures/relation_measures.ipynb #ef633e21
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #850148a9
 def progress(attempt: Attempt) -> float:
     "NaN if the tokens ran out while the trace was still right."
     steps, best = attempt.score.steps, optimal_paths(attempt.trial.task)
@@ -274,18 +269,12 @@ def progress(attempt: Attempt) -> float:
 def outcome_table(guided: Iterable[Attempt]) -> pd.DataFrame:
     "A row for each graph, with the mean `progress` of its traces, and `success`, the share that are optimal."
     rows = [
-        (
-            a.trial.graph,
-            a.trial.task.topology,
-            progress(a),
-            np.nan if a.censored else a.score.optimal,
-        )
-        for a in guided
+        (a.trial.graph, a.trial.task.topology, progress(a), np.nan if a.censored else a.score.optimal) for a in guided
     ]
     table = pd.DataFrame(rows, columns=["graph", "topology", "progress", "success"]).astype({"success": float})
     return table.groupby(["graph", "topology"], as_index=False).mean()
 
-# %% ../../../nbs/traversal/measures/relation_measures.ipynb #89683159
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #f5d3288b
 def baseline_kind(relation: str) -> str:
     "With the sentence, the surface probe is handed the answer to `adjacent`, and no model could beat it."
     return "no_sentence" if relation == "adjacent" else "surface"
@@ -308,7 +297,7 @@ def _above_baseline(rows: pd.DataFrame, resamples: int) -> Estimate:
     estimate, *others = (estimate_mean(rows, "accuracy", null, resamples) for null in ("baseline", "bar", 0.5))
     return replace(estimate, p_above=max(other.p_above for other in others))
 
-
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #2c8e1abd
 def _peak(found: Findings, resamples: int) -> list[Estimate]:
     "The middle half of the blocks against each end. The embedding is no end: it has not read the graph."
     blocks = np.array([layer for layer in found.layers if layer > 0])
@@ -318,19 +307,16 @@ def _peak(found: Findings, resamples: int) -> list[Estimate]:
     if (early | late).all():
         return [Estimate(null=0.0, n=len(table), obstacle="too few layers were read to have a middle")]
     middle = table.loc[:, ~early & ~late].mean(axis=1)
-    return [
-        replace(
-            estimate_mean((middle - table.loc[:, end].mean(axis=1)).reset_index(name="gain"), "gain", 0.0, resamples),
-            label=label,
-        )
-        for label, end in (("against the first quarter", early), ("against the last quarter", late))
-    ]
+    found = []
+    for label, end in (("against the first quarter", early), ("against the last quarter", late)):
+        gains = (middle - table.loc[:, end].mean(axis=1)).reset_index(name="gain")
+        found.append(replace(estimate_mean(gains, "gain", 0.0, resamples), label=label))
+    return found
 
 
 def _geometry(cosine: Callable[[str, str], np.ndarray], cosines: Cosines) -> Estimate:
-    return from_draws(
-        cosine("goal", "path") - cosine("adjacent", "hop2"), cosines.graphs("goal", "path", "adjacent", "hop2")
-    )
+    gap = cosine("goal", "path") - cosine("adjacent", "hop2")
+    return from_draws(gap, cosines.graphs("goal", "path", "adjacent", "hop2"))
 
 
 def relation_evidence(found: Findings, surface: pd.DataFrame, resamples: int) -> tuple[Evidence, Evidence]:

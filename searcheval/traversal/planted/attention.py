@@ -6,7 +6,7 @@
 __all__ = ['PLANTED', 'blank_observation', 'World', 'with_attention', 'planted_replays', 'failing_attempt', 'planted_traces',
            'simulate']
 
-# %% ../../../nbs/traversal/planted/attention.ipynb #93877c57
+# %% ../../../nbs/traversal/planted/attention.ipynb #89993489
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -78,7 +78,7 @@ def _blanks(settings: Settings) -> list[list[Observation]]:
         for index, (name, task) in enumerate(tasks.items())
     ]
 
-# %% ../../../nbs/traversal/planted/attention.ipynb #919021af
+# %% ../../../nbs/traversal/planted/attention.ipynb #0804b85a
 _WEIGHTS = np.array([{"sink": 200.0, "recent": 1.0, "structural": 1.0}.get(name, 8.0) for name in CLASSES])
 _STATE_LEFT = {"line": 0.7, "tree": 0.45, "clustered": 0.2}
 _UNEVEN = 0.3  # bits by which attention on text falls short of even at the last step
@@ -124,7 +124,7 @@ def _pulls(blank: Observation, world: World, quirks: Float[np.ndarray, "class"])
         pulls[:, len(TEXT_GROUPS) :] *= np.repeat(np.where(at_goal_depth, 1.5, 1), len(PLACES))
     return pulls
 
-
+# %% ../../../nbs/traversal/planted/attention.ipynb #2a231f9d
 def with_attention(
     blank: Observation, pulls: Float[np.ndarray, "step block head group"], uneven: Float[np.ndarray, "step"]
 ) -> Observation:
@@ -150,7 +150,7 @@ def planted_replays(rng: np.random.Generator, blanks: list[Observation], world: 
         found.append(with_attention(blank, pulls, _UNEVEN + spread * (1 - _progress(blank))))
     return found
 
-
+# %% ../../../nbs/traversal/planted/attention.ipynb #82b339bc
 @cache
 def _frontier_at_two_nats(settings: Settings, favours_recent: bool) -> float:
     "The weight on frontier nodes that puts attention 2 nats from the nearer order."

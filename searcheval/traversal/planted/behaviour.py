@@ -21,7 +21,7 @@ from ...tasks.task import Task
 from ...tasks.walkers import label_prefix_chance, label_walk, legal_walk
 from ..reports.behaviour_tables import behaviour_evidence
 
-# %% ../../../nbs/traversal/planted/behaviour.ipynb #34c975d0
+# %% ../../../nbs/traversal/planted/behaviour.ipynb #57b9cd9e
 PLANTED = (
     "Under the null, the walker names random labels, and in replay it is equally good at every step, though better on "
     "some graphs than on others. With the effect, a third of its traces are legal walks, and legal moves fall from "
@@ -48,9 +48,8 @@ def _traces(random: Random, effect: bool, settings: Settings) -> pd.DataFrame:
 def simulate(rng: np.random.Generator, effect: bool, settings: Settings) -> tuple[Evidence, Evidence]:
     "The evidence from one planted study. The paper tests neither claim against a null, so it has no form of its own."
     graph, _, step = np.indices((settings.long_graphs, settings.phrasings, 8)).reshape(3, -1)
-    skill = (
-        logit(np.interp(step + 1, (3, 5), (0.6, 0.45 if effect else 0.6))) + rng.normal(0, 0.5, graph.max() + 1)[graph]
-    )
+    rate = np.interp(step + 1, (3, 5), (0.6, 0.45 if effect else 0.6))
+    skill = logit(rate) + rng.normal(0, 0.5, graph.max() + 1)[graph]
     replayed = pd.DataFrame({"graph": graph, "step": step + 1, "valid": rng.random(len(step)) < expit(skill)})
     traces = _traces(Random(int(rng.integers(2**32))), effect, settings)
     return behaviour_evidence(traces, replayed, settings.resamples), {}

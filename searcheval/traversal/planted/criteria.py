@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PLANTED', 'DIRECTED', 'LAYERS', 'planted_readings', 'simulate']
 
-# %% ../../../nbs/traversal/planted/criteria.ipynb #5a2fc419
+# %% ../../../nbs/traversal/planted/criteria.ipynb #14b93602
 from functools import cache
 
 import numpy as np
@@ -41,7 +41,7 @@ def _states(task: Task, path: tuple[str, ...], rng: np.random.Generator, effect:
     states[..., 1] += (strength[:, None] * (places.visited + (places.named - 1.0)))[:, None]
     return states
 
-# %% ../../../nbs/traversal/planted/criteria.ipynb #058bce93
+# %% ../../../nbs/traversal/planted/criteria.ipynb #8e8f7a31
 def _attention(task: Task, path: tuple[str, ...], rng: np.random.Generator, effect: bool, count: int) -> np.ndarray:
     places = layout(task, path)
     level, near = places.depth == places.depth[places.current[:-1], None], places.hops[:-1] == 1
@@ -55,17 +55,16 @@ def _attention(task: Task, path: tuple[str, ...], rng: np.random.Generator, effe
 
 
 @cache
-def _graphs(
-    suite: str, count: int, topologies: tuple[str, ...], small: bool
-) -> list[tuple[str, Task, tuple[str, ...]]]:
-    tasks = make_suite(suite, count, topologies, small=small)
+def _graphs(suite: str, settings: Settings) -> list[tuple[str, Task, tuple[str, ...]]]:
+    count = settings.long_graphs if suite == "long" else settings.dev_graphs
+    tasks = make_suite(suite, count, settings.topologies, small=settings.small_graphs)
     return [(name, task, optimal_paths(task)[0]) for name, task in tasks.items()]
 
 
 def planted_readings(suite: str, rng: np.random.Generator, effect: bool, settings: Settings) -> list[Reading]:
     "Made-up replays of the suite `long` or `dev`."
-    count, readings = settings.long_graphs if suite == "long" else settings.dev_graphs, []
-    for name, task, path in _graphs(suite, count, settings.topologies, settings.small_graphs):
+    readings = []
+    for name, task, path in _graphs(suite, settings):
         mentions = np.array([task.graph.degree[node] for node in task.nodes])
         made = (make(task, path, rng, effect, settings.phrasings) for make in (_states, _attention))
         readings += [Reading(name, task, path, s, a, a * mentions) for s, a in zip(*made, strict=True)]

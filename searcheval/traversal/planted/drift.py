@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PLANTED', 'planted_tracks', 'planted_onsets', 'simulate']
 
-# %% ../../../nbs/traversal/planted/drift.ipynb #8624a8a0
+# %% ../../../nbs/traversal/planted/drift.ipynb #f0443375
 import numpy as np
 import pandas as pd
 from scipy.special import expit
@@ -81,7 +81,7 @@ def planted_tracks(rng: np.random.Generator, effect: bool, settings: Settings, d
     cosine = np.stack([_ended(curve, steps) for curve in curves], axis=1)[:, None]
     return Tracks(trials, cosine, _ended(-distance, steps))
 
-# %% ../../../nbs/traversal/planted/drift.ipynb #c233dc19
+# %% ../../../nbs/traversal/planted/drift.ipynb #6db70b45
 def planted_onsets(rng: np.random.Generator, effect: bool, settings: Settings, beta: float = 0.52) -> pd.DataFrame:
     "Rows like those of `onset_rows`."
     trials, graph = _trials(settings.long_graphs, settings)
@@ -109,7 +109,7 @@ def planted_onsets(rng: np.random.Generator, effect: bool, settings: Settings, b
     at_next = rows.assign(query="next", drift=rows["drift"] + 0.04 * rows["too_late"])
     return pd.concat([rows.assign(query="frontier", too_late=False), at_next], ignore_index=True)
 
-
+# %% ../../../nbs/traversal/planted/drift.ipynb #3c466f24
 def simulate(rng: np.random.Generator, effect: bool, settings: Settings) -> tuple[Evidence, Evidence]:
     "Our evidence and the paper's literal form, for one planted study."
     tracks, dev = (planted_tracks(rng, effect, settings, dev) for dev in (False, True))

@@ -60,7 +60,7 @@ class _Planted(RelationReading):
     def examples(self) -> dict[str, Examples]:
         return self.batches
 
-# %% ../../../nbs/traversal/planted/relations.ipynb #19332eaa
+# %% ../../../nbs/traversal/planted/relations.ipynb #aaf05fd5
 _Site = tuple[Scene, dict[str, Bool[np.ndarray, "example"]]]  # a scene, and the surface probes' guesses in it
 
 
@@ -102,7 +102,7 @@ def _stage(settings: Settings) -> tuple[list[_Site], list[_Site]]:
 
     return list(map(site, dev)), list(map(site, pool))
 
-
+# %% ../../../nbs/traversal/planted/relations.ipynb #c35e9e62
 def _readings(sites: Sequence[_Site], effect: bool, rng: np.random.Generator) -> Iterator[RelationReading]:
     directions = _directions(effect)
     scales = {graph: rng.lognormal(sigma=0.2) for graph in dict.fromkeys(scene.graph for scene, _ in sites)}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PLANTED', 'planted_similarity', 'simulate']
 
-# %% ../../../nbs/traversal/planted/rsa.ipynb #cc3b0289
+# %% ../../../nbs/traversal/planted/rsa.ipynb #9027b007
 from collections.abc import Callable
 from functools import cache
 
@@ -36,7 +36,7 @@ def planted_similarity(
     states = strength * held @ rng.normal(size=(held.shape[1], 64)) + rng.normal(size=(len(nodes), 64))
     return cosines(torch.from_numpy(states)).numpy()
 
-# %% ../../../nbs/traversal/planted/rsa.ipynb #a31ceab6
+# %% ../../../nbs/traversal/planted/rsa.ipynb #445c7bc5
 PLANTED = (
     "Under the null, states hold only who was visited, how recently, and how often each node is named. For the claim "
     "on text they hold which labels stand near each other or share a sentence, and for the claim on layers a map whose "
@@ -64,7 +64,7 @@ def _strengths(settings: Settings) -> tuple[float, float]:
     boundary, effect = np.interp((0.4, 0.55), np.nanmean(found, axis=0), grid)
     return float(boundary), float(effect)
 
-
+# %% ../../../nbs/traversal/planted/rsa.ipynb #9064eec7
 def simulate(
     evidence_of: Callable[..., Evidence], rng: np.random.Generator, effect: bool, settings: Settings
 ) -> tuple[Evidence, Evidence]:
