@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAPERS_BASELINES', 'CHAPTER', 'baselines_study', 'baselines_finding', 'baselines_cost']
 
-# %% ../../nbs/dags/baselines.ipynb #9d7f5525
+# %% ../../nbs/dags/baselines.ipynb #f7900e03
 import pandas as pd
 
 from ..contents.chapter import DAGS, Chapter
@@ -20,8 +20,7 @@ from searcheval.dags.measures.baseline_scores import (
     verbatim_depths,
 )
 from .measures.costs import proof_count, states_cost
-from .measures.drawing import listed, shortcut_warning, stated_score
-from .measures.examples import on_example
+from .measures.drawing import listed, on_example, shortcut_warning, stated_score
 from .measures.fitting import CONDITIONS, data_table, fit, precondition_table, run_splits
 from .measures.scores import METRICS, chance
 from ..model.run import Run

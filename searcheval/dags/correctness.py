@@ -6,7 +6,7 @@
 __all__ = ['SCORES', 'OUTCOMES', 'READINGS', 'LINK', 'CHAPTER', 'mean_over_layers', 'correct_against', 'correctness_evidence',
            'correctness_study', 'correctness_finding', 'correctness_cost']
 
-# %% ../../nbs/dags/correctness.ipynb #e13d8b4f
+# %% ../../nbs/dags/correctness.ipynb #c93d9a6b
 from dataclasses import replace
 
 import pandas as pd
@@ -16,7 +16,7 @@ from ..contents.claims import READS_PROOFS, Claim
 from ..contents.costs import Sizes, Stage
 from .measures.answering import PROMPT, STRATA, adjusted_slope, answer_table
 from .measures.costs import scoring_cost, states_cost
-from .measures.examples import on_example, shown_splits
+from .measures.drawing import on_example, shown_splits
 from .measures.fitting import Fitted, data_table, fit, precondition_table, run_splits
 from .measures.scores import chance, estimate_table
 from ..model.run import Run

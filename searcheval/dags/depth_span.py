@@ -6,7 +6,7 @@
 __all__ = ['FITTED', 'UNSHRUNK', 'RAW', 'STRETCHED', 'BALANCED', 'CHAPTER', 'emergence_tables', 'pair_table', 'depth_span_study',
            'depth_headline', 'depth_span_finding']
 
-# %% ../../nbs/dags/depth_span.ipynb #a248fd2b
+# %% ../../nbs/dags/depth_span.ipynb #64613a13
 from dataclasses import replace
 
 import pandas as pd
@@ -14,8 +14,7 @@ import pandas as pd
 from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, REAL_DATA, Claim
 from .measures.costs import scoring_cost, states_cost
-from .measures.drawing import stated_score
-from .measures.examples import on_example
+from .measures.drawing import on_example, stated_score
 from searcheval.dags.measures.fitting import (
     Fitted,
     as_depths,

@@ -6,7 +6,7 @@
 __all__ = ['POSITION', 'SHARED', 'UNTRAINED_FROM', 'PEAK', 'CHAPTER', 'run_problems', 'position_reading', 'shared_numbers',
            'problem_surface_scores', 'gsm8k_study', 'gsm8k_finding', 'gsm8k_cost']
 
-# %% ../../nbs/dags/gsm8k.ipynb #dd572f9c
+# %% ../../nbs/dags/gsm8k.ipynb #e009804a
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,8 +24,7 @@ from searcheval.dags.measures.baseline_scores import (
     method_scores,
     method_summary,
 )
-from .measures.drawing import example_proof, example_tables, listed, shortcut_warning
-from .measures.examples import shown_splits
+from .measures.drawing import example_proof, example_tables, listed, shortcut_warning, shown_splits
 from .measures.fitting import data_table, every_proof, fit, precondition_table
 from .measures.labelling import Labeller
 from .measures.scores import METRICS, chance, estimate_table, middle_against_ends, reading_table

@@ -6,7 +6,7 @@
 __all__ = ['OBJECTIVES', 'PEAK', 'CHAPTER', 'objective_scores', 'against_classifier', 'probes_study', 'probes_finding',
            'probes_cost']
 
-# %% ../../nbs/dags/probes.ipynb #bbb6aa8b
+# %% ../../nbs/dags/probes.ipynb #44039dce
 from dataclasses import replace
 
 import pandas as pd
@@ -16,8 +16,7 @@ from ..contents.claims import READS_PROOFS, Claim
 from ..contents.costs import Sizes, Stage
 from .measures.baseline_scores import leads, method_scores, method_summary
 from .measures.costs import states_cost
-from .measures.drawing import example_tables, shortcut_warning, stated_score
-from .measures.examples import shown_splits
+from .measures.drawing import example_tables, shortcut_warning, shown_splits, stated_score
 from .measures.fitting import Fitted, data_table, fit, precondition_table, run_splits
 from searcheval.dags.measures.scores import (
     METRICS,

@@ -6,7 +6,7 @@
 __all__ = ['PEAK', 'CHAPTER', 'Rebuilt', 'rebuild_all', 'from_order', 'reconstruction_evidence', 'reconstruction_study',
            'reconstruction_finding']
 
-# %% ../../nbs/dags/reconstruction.ipynb #0e237511
+# %% ../../nbs/dags/reconstruction.ipynb #2015b0c7
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,8 +19,7 @@ from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, Claim
 from .measures.baseline_scores import leads, method_summary, verbatim_depths
 from .measures.costs import scoring_cost, states_cost
-from .measures.drawing import proof_tables, shortcut_warning, stated_score
-from .measures.examples import on_example
+from .measures.drawing import on_example, proof_tables, shortcut_warning, stated_score
 from .measures.fitting import Fitted, data_table, fit, precondition_table, run_splits
 from .measures.rebuilding import EDGE_SCORES, GRID, grid_scores, mean_f1, rebuild
 from searcheval.dags.measures.scores import (

@@ -4,10 +4,12 @@
 
 # %% auto #0
 __all__ = ['EDGE_STYLES', 'stated_score', 'sample', 'describe_study', 'listed', 'shortcut_warning', 'layer_figure', 'map_figure',
-           'proof_tables', 'example_proof', 'example_tables', 'draw_proof']
+           'proof_tables', 'draw_proof', 'example_proof', 'example_tables', 'shown_splits', 'say_if_generated',
+           'on_example']
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #ef9ea46b
+# %% ../../../nbs/dags/measures/drawing.ipynb #b79cdf83
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from html import escape
 from textwrap import shorten
 from typing import Any
@@ -17,12 +19,16 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from .baseline_scores import GOLD_GAP, PREDICTED_GAP, VERBATIM
+from .fitting import Fitted
 from .scores import METRICS, layer_band
+from .states import proof_states
+from .training import read_proof
+from ...model.run import Run
 from ...store.folder import Tables
 from ...tasks.proofs.dag import Proof
-from ...tasks.proofs.proof_sets import Splits
+from ...tasks.proofs.proof_sets import Splits, problem_splits, proof_splits
 from ...views.figures import GREY, blank_figure, curves, heatmap
-from ...views.prose import count, describe_run, literal, number, with_interval
+from ...views.prose import count, describe_run, literal, number, say, with_interval
 
 # %% ../../../nbs/dags/measures/drawing.ipynb #a47f25d6
 _IN_WORDS = {
@@ -90,7 +96,7 @@ def map_figure(table: pd.DataFrame, x: str, y: str, x_title: str, y_title: str, 
     values, texts = (cells.pivot(index=y, columns=x, values=name) for name in ("estimate", "text"))
     return heatmap(values, x_title, y_title, value_title, hover=texts)
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #eb7f7f78
+# %% ../../../nbs/dags/measures/drawing.ipynb #1bb5abd2
 EDGE_STYLES = {
     "gold edge, missed": {"color": GREY, "width": 1.5, "dash": "dot"},
     "spurious edge": {"color": "#CC79A7", "width": 1.5},
@@ -112,19 +118,6 @@ def proof_tables(
         for u, v in sorted({*own, *proof.edges})
     ]
     return nodes, pd.DataFrame(links, columns=["layer", "tail", "head", "kind"])
-
-
-def example_proof(splits: Splits) -> tuple[int, Proof]:
-    "The first of the deepest test proofs, and its place among them all. No result goes into the choice."
-    return max(enumerate(splits.test), key=lambda case: case[1].depth)
-
-
-def example_tables(splits: Splits) -> Tables:
-    "The example's texts, and its gold DAG to draw."
-    _, proof = example_proof(splits)
-    nodes, edges = proof_tables(proof, proof.depths()[None], [proof.edges])
-    texts = pd.DataFrame([{"id": proof.id, "theory": proof.theory, "query": proof.query}])
-    return {"example": texts, "example_nodes": nodes, "example_edges": edges}
 
 # %% ../../../nbs/dags/measures/drawing.ipynb #97e1aaeb
 def _strokes(nodes: pd.DataFrame, edges: pd.DataFrame, bow: float) -> dict[str, list[list[Any]]]:
@@ -168,3 +161,40 @@ def draw_proof(nodes: pd.DataFrame, edges: pd.DataFrame, x_title: str, start: in
         slider = {"active": start, "steps": steps, "currentvalue": {"prefix": "layer "}, "pad": {"t": 55}}
         figure.update_layout(sliders=[slider], height=figure.layout.height + 110)
     return figure
+
+# %% ../../../nbs/dags/measures/drawing.ipynb #d5631b31
+def example_proof(splits: Splits) -> tuple[int, Proof]:
+    "The first of the deepest test proofs, and its place among them all. No result goes into the choice."
+    return max(enumerate(splits.test), key=lambda case: case[1].depth)
+
+
+def example_tables(splits: Splits) -> Tables:
+    "The example's texts, and its gold DAG to draw."
+    _, proof = example_proof(splits)
+    nodes, edges = proof_tables(proof, proof.depths()[None], [proof.edges])
+    texts = pd.DataFrame([{"id": proof.id, "theory": proof.theory, "query": proof.query}])
+    return {"example": texts, "example_nodes": nodes, "example_edges": edges}
+
+# %% ../../../nbs/dags/measures/drawing.ipynb #94eb4f88
+def shown_splits(run: Run, splits: Splits, problems: bool = False) -> Splits:
+    "The splits that the example is taken from."
+    settings = run.settings
+    if settings.examples == "data" or splits.generated:
+        return splits
+    if problems:
+        return problem_splits((), 4, settings.seed, settings.sink_depth)
+    return proof_splits((), (0, 0, 8), settings.seed)
+
+
+def say_if_generated(run: Run) -> None:
+    "Tell the reader that the example is not from the data."
+    if run.settings.examples == "generated" and run.settings.data:
+        say("In this run the example is from a generated test set, so that the book holds no text of the data.")
+
+
+def on_example(run: Run, fitted: Fitted) -> Fitted:
+    "`fitted` with the example as its only test proof."
+    splits = shown_splits(run, fitted.splits)
+    index, proof = example_proof(splits)
+    own = fitted.test[index] if splits is fitted.splits else read_proof(fitted.probes, proof_states(run, [proof]))
+    return replace(fitted, splits=replace(fitted.splits, test=(proof,)), test=(own,))

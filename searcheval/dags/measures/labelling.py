@@ -64,7 +64,7 @@ def labelled_proof(problem: Problem, reply: str) -> Proof:
         raise NoProof("the sink does not state the final answer")
     return proof
 
-# %% ../../../nbs/dags/measures/labelling.ipynb #ea47b763
+# %% ../../../nbs/dags/measures/labelling.ipynb #07892ce0
 KEY_VARIABLE = "SEARCHEVAL_API_KEY"
 AT_ONCE = 8
 REPLY_LIMIT = 2**20  # bytes
@@ -83,11 +83,22 @@ class _Busy(Exception):
 class _Refused(InputError):
     "The service will not take this request. It may take others."
 
-
+# %% ../../../nbs/dags/measures/labelling.ipynb #e068cf0e
 def _key() -> str:
     if not re.fullmatch(r"[!-~]*", key := os.environ.get(KEY_VARIABLE, "").strip()):
         raise InputError(f"{KEY_VARIABLE} holds a space or another character that no key has")
     return key
+
+
+def _check_url(url: str) -> None:
+    if re.search(r"[@?#]", url):
+        raise InputError(f"endpoint is recorded with the run, so it takes no password or query; use {KEY_VARIABLE}")
+    try:
+        valid = (parts := httpx.URL(url)).scheme in ("http", "https") and parts.host
+    except httpx.InvalidURL:
+        valid = False
+    if not valid:
+        raise InputError(f"endpoint must be an http or https address, not {url!r}")
 
 
 def _without_key(text: str) -> str:
@@ -134,7 +145,7 @@ def _content(body: str, address: str) -> str:
         raise _Refused(f"{address}: a reply that was cut short, with finish_reason {ending[:40]!r}; {fix}") from None
     return content
 
-# %% ../../../nbs/dags/measures/labelling.ipynb #5a6f6d0a
+# %% ../../../nbs/dags/measures/labelling.ipynb #3d069c3a
 @dataclass(frozen=True)
 class Endpoint:
     "`url` is the API's base, which usually ends in `/v1`. `timeout` and `pause` are in seconds."
@@ -148,14 +159,7 @@ class Endpoint:
     _answered: Event = field(default_factory=Event, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if re.search(r"[@?#]", self.url):
-            raise InputError(f"endpoint is recorded with the run, so it takes no password or query; use {KEY_VARIABLE}")
-        try:
-            valid = (url := httpx.URL(self.url)).scheme in ("http", "https") and url.host
-        except httpx.InvalidURL:
-            valid = False
-        if not valid:
-            raise InputError(f"endpoint must be an http or https address, not {self.url!r}")
+        _check_url(self.url)
         if not self.model:
             raise InputError("endpoint needs endpoint_model, the name of a model that it serves")
 

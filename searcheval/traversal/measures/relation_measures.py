@@ -7,7 +7,7 @@ __all__ = ['MARGIN', 'RelationReading', 'scenes', 'readings', 'MeanDifference', 
            'estimate_r2', 'Findings', 'measure_relations', 'at_best_sites', 'surface_scores', 'progress',
            'outcome_table', 'baseline_kind', 'chosen_scores', 'relation_evidence', 'success_evidence']
 
-# %% ../../../nbs/traversal/measures/relation_measures.ipynb #2e0d726a
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #9b29445b
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby, takewhile
@@ -62,7 +62,7 @@ def readings(replays: Iterable[Observation]) -> Iterator[RelationReading]:
         attention = [*per_mention(replay)[:, NEXT].mean(1), None]
         yield from map(RelationReading, scenes(replay.attempt.trial), replay.node_states.astype(np.float32), attention)
 
-# %% ../../../nbs/traversal/measures/relation_measures.ipynb #723412fd
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #90bd772d
 class MeanDifference:
     "A running mean over batches."
 
@@ -297,7 +297,7 @@ def _above_baseline(rows: pd.DataFrame, resamples: int) -> Estimate:
     estimate, *others = (estimate_mean(rows, "accuracy", null, resamples) for null in ("baseline", "bar", 0.5))
     return replace(estimate, p_above=max(other.p_above for other in others))
 
-# %% ../../../nbs/traversal/measures/relation_measures.ipynb #2c8e1abd
+# %% ../../../nbs/traversal/measures/relation_measures.ipynb #1ad93ca9
 def _peak(found: Findings, resamples: int) -> list[Estimate]:
     "The middle half of the blocks against each end. The embedding is no end: it has not read the graph."
     blocks = np.array([layer for layer in found.layers if layer > 0])
@@ -307,11 +307,11 @@ def _peak(found: Findings, resamples: int) -> list[Estimate]:
     if (early | late).all():
         return [Estimate(null=0.0, n=len(table), obstacle="too few layers were read to have a middle")]
     middle = table.loc[:, ~early & ~late].mean(axis=1)
-    found = []
+    leads = []
     for label, end in (("against the first quarter", early), ("against the last quarter", late)):
         gains = (middle - table.loc[:, end].mean(axis=1)).reset_index(name="gain")
-        found.append(replace(estimate_mean(gains, "gain", 0.0, resamples), label=label))
-    return found
+        leads.append(replace(estimate_mean(gains, "gain", 0.0, resamples), label=label))
+    return leads
 
 
 def _geometry(cosine: Callable[[str, str], np.ndarray], cosines: Cosines) -> Estimate:
