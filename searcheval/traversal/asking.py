@@ -7,7 +7,7 @@ __all__ = ['Regime', 'TEMPERATURE', 'CHECK', 'SCRATCHPADS', 'PROGRAM', 'Question
            'few_shot_search', 'algorithm_conditioned', 'json_state', 'self_consistency', 'program_of_thought',
            'tree_of_thought', 'standard_regimes', 'replies', 'behaviour_replies']
 
-# %% ../../nbs/traversal/asking.ipynb #1287a217
+# %% ../../nbs/traversal/asking.ipynb #c515a0ae
 import re
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -78,7 +78,7 @@ def question_of(run: Run, trial: Trial) -> Question:
     limits = given.token_factor, thinking, given.stop_at_error, given.program_budgets
     return Question(trial.task, trial.phrasing, seed, given.shots, given.template, *limits)
 
-# %% ../../nbs/traversal/asking.ipynb #169027b8
+# %% ../../nbs/traversal/asking.ipynb #fecbfc4c
 _BUDGETS = 4
 _STRETCH = 32  # tokens between two looks at a line that does not end
 _LAST_LINE = re.compile(r"^\W*(?:path|task|example)\b.*\n\s*\Z", re.I | re.M)
@@ -117,7 +117,7 @@ def _is_under_way(task: Task, rule: str, text: str) -> bool:
     begun = code_blocks(text) if rule == "program" else score_by(rule, task, text, truncated=True).steps
     return bool(begun) and not _has_failed(task, rule, text)
 
-
+# %% ../../nbs/traversal/asking.ipynb #015c5e75
 def reply(
     model: Model, question: Question, prompt: str, rule: str = "walk", correct: str = "", temperature: float = 0.0
 ) -> Program[Reply]:
@@ -176,7 +176,7 @@ def program_of_thought(model: Model, question: Question) -> Program[Reply]:
     prompt = program_prompt(question.task, question.phrasing)
     return reply(model, question, prompt, "program", write_program(question.task))
 
-# %% ../../nbs/traversal/asking.ipynb #565b2740
+# %% ../../nbs/traversal/asking.ipynb #28ac1abc
 CHECK = "Check: is {path} the start of a best path, with an edge for every move? Answer yes or no:"
 _VERDICTS = (" yes", " Yes", " no", " No")
 
@@ -205,7 +205,7 @@ def _valued(model: Model, branch: _Branch) -> Program[tuple[_Branch, int]]:
     value = float(logsumexp(scores[:2]) - logsumexp(scores[2:]))
     return replace(branch, value=value), len(asked.ids) - len(branch.context.ids)
 
-
+# %% ../../nbs/traversal/asking.ipynb #0fe8e41c
 def _grown(model: Model, question: Question, branch: _Branch, width: int) -> Program[tuple[list[_Branch], int, int]]:
     "The branches that follow from one, and the tokens read and written on the way."
     if branch.ending:
@@ -225,7 +225,7 @@ def _grown(model: Model, question: Question, branch: _Branch, width: int) -> Pro
     valued = yield from together([_valued(model, twig) for twig in twigs])
     return [twig for twig, _ in valued], sum(read for _, read in valued), written
 
-
+# %% ../../nbs/traversal/asking.ipynb #ceee0db3
 def _all_failed(task: Task, texts: Sequence[str]) -> bool:
     "Whether it no longer matters to any score which branch wins."
     scores = [score_by("walk", task, text, truncated=True) for text in texts]

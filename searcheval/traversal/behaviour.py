@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'behaviour_study', 'behaviour_finding']
 
-# %% ../../nbs/traversal/behaviour.ipynb #54fb526c
+# %% ../../nbs/traversal/behaviour.ipynb #e7fb826e
 from dataclasses import asdict
 
 import pandas as pd
@@ -60,7 +60,7 @@ def behaviour_study(run: Run) -> Tables:
         "claims": judge(behaviour_evidence(traces, replayed, resamples)),
     }
 
-# %% ../../nbs/traversal/behaviour.ipynb #b81dd17f
+# %% ../../nbs/traversal/behaviour.ipynb #ae3f1030
 def behaviour_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     if "replayed" not in tables:
@@ -72,12 +72,11 @@ def behaviour_finding(tables: Tables) -> str:
     if len(errors):
         text += f" Of the {count(len(errors), 'trace')} with an error, {int((errors == 1).sum())} went wrong at step 1."
     moves = pick(tables["replay_overall"], measure="valid")
-    side = (
-        "above" if moves["low"] > moves["null"] else "below" if moves["high"] < moves["null"] else "not told apart from"
-    )
+    chance = moves["null"]
+    side = "above" if moves["low"] > chance else "below" if moves["high"] < chance else "not told apart from"
     return (
         f"{text} After a correct scratchpad, its share of legal moves was {with_interval(moves, percent=True)}, "
-        f"which is {side} the {number(moves['null'], percent=True)} of a random label."
+        f"which is {side} the {number(chance, percent=True)} of a random label."
     )
 
 # %% ../../nbs/traversal/behaviour.ipynb #50237051

@@ -72,7 +72,7 @@ def criteria_example(run: Run) -> Tables:
     example = pd.DataFrame(nodes).sort_values("depth", kind="stable").assign(graph=first.graph, step=step)
     return {"example": example, "example_graph": edge_table(first.task, first.path)}
 
-# %% ../../nbs/traversal/criteria.ipynb #f48f1c62
+# %% ../../nbs/traversal/criteria.ipynb #8cddb7da
 def exploration_rows(of: Sequence[Attempt], seed: int) -> pd.DataFrame:
     "A row for each trace. One with no readable move has no scores, rather than a low coverage."
     return pd.DataFrame(
@@ -81,9 +81,9 @@ def exploration_rows(of: Sequence[Attempt], seed: int) -> pd.DataFrame:
     )
 
 
-def _series(rows: pd.DataFrame, by: list[str], columns: Sequence[str], resamples: int, rate: bool) -> pd.DataFrame:
-    rows = rows.reindex(columns=["graph", *by, *columns])
-    found = [summarize(rows, by, name, resamples=resamples, rate=rate).assign(series=name) for name in columns]
+def _series(rows: pd.DataFrame, by: str, columns: Sequence[str], resamples: int) -> pd.DataFrame:
+    rows = rows.reindex(columns=["graph", by, *columns])
+    found = [summarize(rows, [by], name, resamples=resamples).assign(series=name) for name in columns]
     return pd.concat(found, ignore_index=True)
 
 
@@ -94,7 +94,7 @@ def _written_backtracks(traces: dict[str, list[Attempt]]) -> pd.DataFrame:
     ]
     return pd.DataFrame(rows, columns=["mode", "readable", "backtracking"])
 
-
+# %% ../../nbs/traversal/criteria.ipynb #f6908ef2
 def _rows_at(run: Run, site: str, last_step: int | None) -> Tables:
     def readings(suite: str) -> Iterator[Reading]:
         return map(read_criteria, replays_at(run, site, suite, last_step))
@@ -105,24 +105,20 @@ def _rows_at(run: Run, site: str, last_step: int | None) -> Tables:
 def sited_rows(run: Run) -> Tables:
     "`replay_rows` with the goal and the probe each from its own site, and the paper's forms from the label."
     goal, probe = goal_site(run), visited_site(run)
-    at = {
-        site: _rows_at(run, site, LAST_STEP if site in (AT_LABEL, probe) else None) for site in {AT_LABEL, goal, probe}
-    }
+    last_steps = {goal: None, AT_LABEL: LAST_STEP, probe: LAST_STEP}
+    at = {site: _rows_at(run, site, last_step) for site, last_step in last_steps.items()}
     of_goal, paper = at[goal]["trials"], at[AT_LABEL]
     trials = at[probe]["trials"].assign(goal_r=of_goal["goal_r"], other_r=of_goal["other_r"])
+    by_step = paper["state"].groupby(["graph", "step"], as_index=False)[["plain", "probe"]].mean()
+    by_step = by_step.rename(columns={"probe": "at_label"})
     return at[probe] | {
         "trials": trials.assign(plain_change=paper["trials"]["plain_change"], label_goal_r=paper["trials"]["goal_r"]),
         "goal": at[goal]["goal"],
-        "state": at[probe]["state"].drop(columns="plain").merge(_by_step(paper["state"]), how="left"),
+        "state": at[probe]["state"].drop(columns="plain").merge(by_step, how="left"),
         "layer": at[probe]["layer"].assign(site=probe, goal_site=goal),
     }
 
-
-def _by_step(at_label: pd.DataFrame) -> pd.DataFrame:
-    means = at_label.groupby(["graph", "step"], as_index=False)[["plain", "probe"]].mean()
-    return means.rename(columns={"probe": "at_label"})
-
-
+# %% ../../nbs/traversal/criteria.ipynb #73630dae
 def graded_if_walking(grades: pd.DataFrame, facts: pd.DataFrame, limit: str = "") -> pd.DataFrame:
     "A criterion describes a walk, so it gets no grade in a mode in which the model is not shown to make one."
     needs = grades["criterion"].map({"Backtracking": GUIDED, "Systematic exploration": FREE}).fillna(REPLAY)
@@ -150,17 +146,15 @@ def criteria_study(run: Run) -> Tables:
         "by_trial": replay["trials"],
         "layer": replay["layer"],
         "goal": summarize(goal, ["topology", "layer"], "gap", 0.0, resamples),
-        "state": _series(
-            state, ["step"], ("probe", "at_label", "lookup", "among_named", "plain", "majority"), resamples, False
-        ),
-        "transition": _series(replay["transition"], ["block"], ("neighbours", "others"), resamples, False),
-        "exploration": _series(free.assign(mode="free"), ["mode"], walks, resamples, False),
+        "state": _series(state, "step", ("probe", "at_label", "lookup", "among_named", "plain", "majority"), resamples),
+        "transition": _series(replay["transition"], "block", ("neighbours", "others"), resamples),
+        "exploration": _series(free.assign(mode="free"), "mode", walks, resamples),
         "backtracks": _written_backtracks(traces),
         "preconditions": facts,
         "claims": judge(criteria_evidence(rows, resamples)[0]),
     }
 
-
+# %% ../../nbs/traversal/criteria.ipynb #81060bf7
 def criteria_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     grades = tables["grades"].drop_duplicates("criterion", keep="last")  # over all of the run's graphs

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'sign_table', 'treatment_sources', 'diagnosis_study', 'paragraphs', 'diagnosis_finding']
 
-# %% ../../nbs/traversal/diagnosis.ipynb #e6de6051
+# %% ../../nbs/traversal/diagnosis.ipynb #160e0e00
 import pandas as pd
 
 from ..contents.chapter import TRAVERSAL, Chapter
@@ -41,17 +41,13 @@ from .reports.walkthrough import walkthrough
 from .steering import steering_study
 from ..views.prose import literal
 
-
+# %% ../../nbs/traversal/diagnosis.ipynb #1740f35d
 def sign_table(sources: Sources, topologies: list[str], facts: pd.DataFrame) -> pd.DataFrame:
     "Every sign over all graphs and, if there are several topologies, in each."
     unconfirmed = [name for name, source in sources.items() if not source.confirmed]
     groups: dict[str, str | None] = {ALL: None, **{name: name for name in topologies if topologies[1:]}}
-    tables = [
-        read_signs({name: source.estimate(only) for name, source in sources.items()}, unconfirmed, facts).assign(
-            topology=group
-        )
-        for group, only in groups.items()
-    ]
+    evidence = {group: {name: own.estimate(only) for name, own in sources.items()} for group, only in groups.items()}
+    tables = [read_signs(found, unconfirmed, facts).assign(topology=group) for group, found in evidence.items()]
     return pd.concat(tables, ignore_index=True)
 
 
@@ -68,16 +64,14 @@ def treatment_sources(run: Run) -> Sources:
         "steering": _gain(run, steered["steps"], scale, RANDOM),
     }
 
-# %% ../../nbs/traversal/diagnosis.ipynb #4e3693ed
+# %% ../../nbs/traversal/diagnosis.ipynb #e8a1e71e
 def diagnosis_study(run: Run) -> Tables:
     "All the tables of this chapter."
     free, place, limit = free_rows(run), best_place(run), outside_training(run.settings)
     read = readout_rows(run, lessons(run))
     facts = fact_table(check(run) for check in (moves_freely, moves_when_guided, moves_in_replay))
-    sources, topologies = (
-        {**behaviour_sources(run, free), **map_sources(run, *place, read)},
-        list(free["topology"].unique()),
-    )
+    sources = {**behaviour_sources(run, free), **map_sources(run, *place, read)}
+    topologies = list(free["topology"].unique())
     solved = sign_table({"solves": sources["solves"]}, topologies, facts)
     solves = solved["answer"] == YES
     # A topology with too few graphs for its own diagnosis has no say in what is gathered.
@@ -89,21 +83,18 @@ def diagnosis_study(run: Run) -> Tables:
     signs["answer"] = UNTOLD if limit else signs["answer"]
     found = {str(name): diagnose_signs(own) for name, own in signs.groupby("topology", sort=False)}
     modes = mode_shares(free[free["failure_mode"] != ""], run.settings.resamples)
+    of_map = plain_finding(readout_summary(read, run.settings.resamples))
+    diagnoses = [(name, own.pattern, own.locus) for name, own in found.items()]
+    rulings = {"diagnosis.gap": gap_ruling(found[ALL], int(solved["n"][0])), "diagnosis.modes": modes_ruling(modes)}
     return {
-        "summary": diagnosis_paragraphs(
-            signs, free, limit, plain_finding(readout_summary(read, run.settings.resamples))
-        ),
-        "diagnoses": pd.DataFrame(
-            [(k, v.pattern, v.locus) for k, v in found.items()], columns=["topology", "pattern", "locus"]
-        ),
+        "summary": diagnosis_paragraphs(signs, free, limit, of_map),
+        "diagnoses": pd.DataFrame(diagnoses, columns=["topology", "pattern", "locus"]),
         "signs": signs,
         "traces": free[["graph", "phrasing", "topology", "optimal", "outcome", "error_step", "failure_mode", "why"]],
         "modes": modes,
         **walkthrough(run, *place),
         "preconditions": facts,
-        "claims": judge(
-            {"diagnosis.gap": gap_ruling(found[ALL], int(solved["n"][0])), "diagnosis.modes": modes_ruling(modes)}
-        ),
+        "claims": judge(rulings),
     }
 
 # %% ../../nbs/traversal/diagnosis.ipynb #8de2ffc2

@@ -7,7 +7,7 @@ __all__ = ['YES', 'NO', 'UNTOLD', 'SKILL', 'MOST', 'SIGNS', 'Signs', 'PROCEDURAL
            'UNDECIDED', 'MAP', 'ALGORITHM', 'CONTROL', 'NOWHERE', 'MAP_INSIDE', 'SEARCH_INSIDE', 'Sign', 'read_signs',
            'Diagnosis', 'diagnose', 'diagnose_signs', 'gap_ruling']
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #a4095537
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #bc4f73e3
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import nan
@@ -18,7 +18,7 @@ from ..stats.estimates import Estimate
 from ..stats.preconditions import gate
 from ..stats.verdicts import CONTRADICTED, INCONCLUSIVE, MIN_GRAPHS, NOT_MEASURABLE, SUPPORTED, Ruling, judge
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #cde3c55d
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #3955f0e7
 YES, NO, UNTOLD = "yes", "no", "not told"
 SKILL, MOST = 0.25, 0.5
 
@@ -56,6 +56,8 @@ SIGNS = {
     "steering": Sign("adding the path vector repairs moves", "steering", "steering.valid"),
 }
 # fmt: on
+
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #d0c60ebb
 Signs = Mapping[str, Estimate | Sequence[Estimate]]
 _COLUMNS = ["sign", "estimate", "low", "high", "null", "n", "bar", "answer", "verdict"]
 
@@ -85,7 +87,7 @@ def read_signs(evidence: Signs, unconfirmed: Collection[str] = (), facts: pd.Dat
             rows.append(_level_row(name, found, name in unconfirmed))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #5fdae25d
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #064aa926
 PROCEDURAL, HEURISTIC, GAP = "procedural execution", "heuristic", "competence-execution gap"
 NO_COMPETENCE, UNDECIDED = "no competence", "undecided"
 MAP, ALGORITHM, CONTROL, NOWHERE = "the map", "the algorithm", "control", "nowhere"
@@ -117,7 +119,7 @@ def _pattern(yes: frozenset[str], no: frozenset[str]) -> str:
         return GAP
     return NO_COMPETENCE if {"solves", "starts", "reads", "judges"} <= no else UNDECIDED
 
-
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #0e4ed743
 def _has_map(yes: frozenset[str]) -> bool:
     return bool(yes & {"starts", "reads", "lasts", "rejects", *MAP_INSIDE})
 
@@ -144,7 +146,7 @@ def diagnose_signs(signs: pd.DataFrame) -> Diagnosis:
     "From the table of `read_signs`."
     return diagnose(dict(zip(signs["sign"], signs["answer"], strict=True)))
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #d05394a0
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #89f7da4a
 def gap_ruling(found: Diagnosis, graphs: int) -> Ruling:
     "`graphs` is the number behind the sign `solves`."
     conditions = {
@@ -157,9 +159,8 @@ def gap_ruling(found: Diagnosis, graphs: int) -> Ruling:
     share, missing = sum(conditions.values()) / len(conditions), [name for name, met in conditions.items() if not met]
     estimate = Estimate(share, n=graphs)
     if graphs < MIN_GRAPHS:
-        return Ruling(
-            NOT_MEASURABLE, f"a verdict needs {MIN_GRAPHS} graphs, and {graphs} could be used", Estimate(n=graphs)
-        )
+        reason = f"a verdict needs {MIN_GRAPHS} graphs, and {graphs} could be used"
+        return Ruling(NOT_MEASURABLE, reason, Estimate(n=graphs))
     if (found.pattern, found.locus) == (GAP, CONTROL):
         return Ruling(SUPPORTED, f"all {len(conditions)} conditions hold", estimate)
     against = {

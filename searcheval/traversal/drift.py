@@ -70,7 +70,7 @@ def sweep_row(trials: pd.DataFrame, of: Curves, threshold: float, resamples: int
     found = estimate_row(precedence(pairings(trials, crossing), resamples))
     return {"threshold": threshold, **found} | {name: int(marks.sum()) for name, marks in when.items()}
 
-# %% ../../nbs/traversal/drift.ipynb #84706f77
+# %% ../../nbs/traversal/drift.ipynb #6ce94183
 def read_trials(found: Iterable[Observation]) -> tuple[Tracks, pd.DataFrame]:
     "The tracks and the regression's rows, in one pass."
     tracks, rows = zip(*((track(observation), onset_rows(observation)) for observation in found), strict=True)
@@ -85,7 +85,7 @@ def drift_by_step(tracks: Tracks) -> pd.DataFrame:
     stage = np.select(stages, ["before the first error", "from the first error on"], "traces with no error")
     return rows.assign(stage=stage, **{name: tracks.curves(name)[trial, index] for name in REFERENCES})
 
-
+# %% ../../nbs/traversal/drift.ipynb #1eafd002
 def threshold_sweep(tracks: Tracks, dev: Tracks, resamples: int) -> pd.DataFrame:
     levels = [("paper", f"cosine {value:g}", value) for value in PAPER_THRESHOLDS]
     levels += [("dev", f"dev quantile {share:g}", dev_threshold(dev.curves(), share)) for share in QUANTILES]
@@ -100,14 +100,12 @@ def variant_sweep(tracks: Tracks, dev: Tracks, resamples: int) -> pd.DataFrame:
     "Precedence for each reference, layer and metric: at its own dev median, and for cosines at the paper's threshold."
     last = tracks.cosine.shape[1] - 1
     variants = [(name, last) for name in REFERENCES] + [("current", layer) for layer in range(1, last)]
+    medians = {variant: dev_threshold(dev.curves(*variant)) for variant in variants}
     rows = [
         {"metric": "cosine", "reference": name, "layer": layer, "level": level}
         | sweep_row(tracks.trials, tracks.curves(name, layer), threshold, resamples)
         for name, layer in variants
-        for level, threshold in (
-            ("dev median", dev_threshold(dev.curves(name, layer))),
-            ("cosine 0.6", PAPER_THRESHOLD),
-        )
+        for level, threshold in (("dev median", medians[name, layer]), ("cosine 0.6", PAPER_THRESHOLD))
     ]
     distance = sweep_row(tracks.trials, tracks.euclidean, dev_threshold(dev.euclidean), resamples)
     where = {"metric": "Euclidean", "reference": "current", "layer": last, "level": "dev median"}
@@ -124,7 +122,7 @@ def crossing_rates(tracks: Tracks, levels: Mapping[str, float], resamples: int) 
     ).reset_index(drop=True)
     return summarize(rows[rows["steps"] > 0], ["level", "outcome"], "crosses", resamples=resamples, rate=True)
 
-
+# %% ../../nbs/traversal/drift.ipynb #757fd1ef
 def regression_tables(rows: pd.DataFrame, resamples: int) -> Tables:
     forms = (("before the choice", before_the_choice(rows), False), ("literal", rows[rows["query"] == "next"], True))
     betas, areas = [], []
@@ -158,7 +156,7 @@ def drift_claims(tracks: Tracks, dev: Tracks, rows: pd.DataFrame, resamples: int
             claims = without_size(claims, claim)
     return {"claims": claims, "literal_claims": literal}
 
-
+# %% ../../nbs/traversal/drift.ipynb #c79f552c
 def drift_tables(tracks: Tracks, dev: Tracks, rows: pd.DataFrame, resamples: int) -> Tables:
     steps, threshold = drift_by_step(tracks), headline_level(dev.curves())[1]
     level = "cosine 0.6" if varies(dev.curves(), PAPER_THRESHOLD) else "dev quantile 0.5"
@@ -191,7 +189,7 @@ def drift_study(run: Run) -> Tables:
     tables = drift_tables(tracks, dev, rows, run.settings.resamples) | drift_example(run)
     return tables | {"preconditions": fact_table([moves_when_guided(run), late_crossings(tables["by_trial"])])}
 
-
+# %% ../../nbs/traversal/drift.ipynb #a5fa5896
 def _share(row: pd.Series) -> str:
     return f"{with_interval(row, percent=True)} of failures, against {number(row['null'], True)} by chance"
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'hybrid_study', 'hybrid_finding', 'hybrid_cost']
 
-# %% ../../nbs/traversal/hybrid.ipynb #e1c7cde2
+# %% ../../nbs/traversal/hybrid.ipynb #387df153
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -39,7 +39,7 @@ from .trials import attempts, tasks_of
 from ..views.figures import edge_table
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/traversal/hybrid.ipynb #b6d420fb
+# %% ../../nbs/traversal/hybrid.ipynb #e530d3bc
 def _summary(rows: pd.DataFrame, by: list[str], scores: Sequence[str], resamples: int) -> pd.DataFrame:
     found = [summarize(rows, by, name, f"chance_{name}", resamples, rate=True).assign(score=name) for name in scores]
     return pd.concat(found, ignore_index=True)
@@ -68,7 +68,7 @@ def _shares(chosen: pd.DataFrame, column: str, offered: pd.DataFrame, resamples:
     found = summarize(rows, ["offered", "reading"], "taken", "chance", resamples, rate=True)
     return found.rename(columns={"offered": column})
 
-
+# %% ../../nbs/traversal/hybrid.ipynb #97d77bca
 def _example(run: Run, ballots: Sequence[Ballot]) -> Tables:
     "The first of the longest lists."
     ballot = max(ballots, key=lambda ballot: len(ballot.shown))
@@ -81,24 +81,19 @@ def _example(run: Run, ballots: Sequence[Ballot]) -> Tables:
         "example_graph": edge_table(ballot.task, next(c.path for c in ballot.shown if c.kind == "optimal")),
     }
 
-
+# %% ../../nbs/traversal/hybrid.ipynb #de824321
 def hybrid_study(run: Run) -> Tables:
     "All the tables of this chapter."
     (of, offers), resamples = hybrid_trials(run), run.settings.resamples
     if not of:
         raise InputError("no task has a second path to choose from, legal or not; set a start and goal further apart")
-    ballots = [
-        b for t in of for b in make_ballots(t.graph, t.task, offers[t.graph], run.settings.rotations, t.phrasing)
-    ]
+    rotations = run.settings.rotations
+    ballots = [b for t in of for b in make_ballots(t.graph, t.task, offers[t.graph], rotations, t.phrasing)]
     choices, claims = judge_choices(ballots, partial(model_choices, run), resamples)
-    supply = pd.DataFrame(
-        [(name, *kind) for name, offer in offers.items() for kind in zip(KINDS, offer.supply, strict=True)],
-        columns=["graph", "kind", "status"],
-    )
-    places = pd.DataFrame(
-        [(name, place + 1) for name, offer in offers.items() for place in range(len(offer.candidates))],
-        columns=["graph", "position"],
-    )
+    kinds = [(name, *kind) for name, offer in offers.items() for kind in zip(KINDS, offer.supply, strict=True)]
+    supply = pd.DataFrame(kinds, columns=["graph", "kind", "status"])
+    positions = [(name, place + 1) for name, offer in offers.items() for place in range(len(offer.candidates))]
+    places = pd.DataFrame(positions, columns=["graph", "position"])
     # Only the traces that the chapter on behaviour has anyway: writing more would cost as much as all the choices.
     walked = tasks_of(run, "base")
     traces = map(trace_row, attempts(run, "free", [trial for trial in of if trial.graph in walked]))
@@ -116,7 +111,7 @@ def hybrid_study(run: Run) -> Tables:
         "claims": claims,
     }
 
-
+# %% ../../nbs/traversal/hybrid.ipynb #29330b71
 def _beside_chance(row: pd.Series) -> str:
     return f"{with_interval(row, percent=True)}, against {number(row['null'], percent=True)} for a blind choice"
 
@@ -127,9 +122,8 @@ def hybrid_finding(tables: Tables) -> str:
     where = {"condition": ALL_KINDS, "reading": reading}
     best, passed = pick(tables["accuracy"], topology="all", **where), pick(tables["rejections"], edges=True, **where)
     text = f"Offered legal and illegal paths, the model chose a best one in {_beside_chance(best)}."
-    text += (
-        f" It passed over {_beside_chance(passed).replace(' (', ' of the illegal ones (', 1)}." if passed["n"] else ""
-    )
+    if passed["n"]:
+        text += f" It passed over {_beside_chance(passed).replace(' (', ' of the illegal ones (', 1)}."
     named = number(readable_share(choices), percent=True)
     source = "its text" if reading == TEXT else "its likelihoods"
     return f"{text} These choices are read from {source}; {named} of its written answers named a path."

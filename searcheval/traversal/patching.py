@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAPPED', 'CHAPTER', 'patching_evidence', 'mended_and_spoiled', 'patching_study', 'patching_finding', 'patching_cost']
 
-# %% ../../nbs/traversal/patching.ipynb #83b68bff
+# %% ../../nbs/traversal/patching.ipynb #1fd73f84
 from functools import partial
 
 import pandas as pd
@@ -52,7 +52,7 @@ from ..views.prose import number, pick, with_interval
 
 MAPPED = (OWN, ALIGNED)
 
-# %% ../../nbs/traversal/patching.ipynb #5b7b0fa8
+# %% ../../nbs/traversal/patching.ipynb #451dc5ba
 def patching_evidence(steps: pd.DataFrame, resamples: int) -> tuple[Evidence, Evidence]:
     "Our evidence, from every late step, and the paper's, from the failed ones of trials with a legal early move."
     paired = changes(steps, "valid")
@@ -71,7 +71,7 @@ def mended_and_spoiled(steps: pd.DataFrame, resamples: int) -> pd.DataFrame:
     flips = paired.assign(kind=paired["before"].map({False: "mended", True: "spoiled"}), flip=paired["change"].abs())
     return summarize(flips.sort_values("kind", kind="stable"), ["kind", "condition"], "flip", rate=True)
 
-
+# %% ../../nbs/traversal/patching.ipynb #0df211d3
 def _job(run: Run, trial: Trial, bands: list[range]) -> Patching:
     patches = [(form, paper_blocks(run.model.layers)) for form in FORMS]
     patches += [(form, band) for form in MAPPED for band in bands]
@@ -112,7 +112,7 @@ def patching_study(run: Run) -> Tables:
         "claims": claims,
     }
 
-
+# %% ../../nbs/traversal/patching.ipynb #3c59e685
 def patching_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     if tables["steps"].empty:

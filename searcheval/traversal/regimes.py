@@ -34,7 +34,7 @@ from .trials import Trial, tasks_of, trials
 from ..views.figures import edge_table
 from ..views.prose import count, literal, number, pick, with_interval
 
-# %% ../../nbs/traversal/regimes.ipynb #448e20f2
+# %% ../../nbs/traversal/regimes.ipynb #18652d3e
 BANDS = ("simple", "complex")
 ZERO_SHOT = SCRATCHPADS[0]
 
@@ -51,7 +51,7 @@ def regime_trials(run: Run) -> list[Trial]:
     first = {trial.graph: trial for trial in reversed(trials(run, "base", max(chosen.values()) + 1))}
     return [first[name] for name in chosen]
 
-
+# %% ../../nbs/traversal/regimes.ipynb #8c46edbc
 def trial_row(trial: Trial, given: Sequence[Reply]) -> dict[str, Any]:
     "The marks of one trial. A censored one is missing."
     index, found = mark(trial.task, given)
@@ -159,12 +159,11 @@ def regimes_study(run: Run, own: Mapping[str, Regime] | None = None) -> Tables:
         "claims": judge(regimes_evidence(marked[marked["regime"].isin(list(standard))], resamples)),
     }
 
-# %% ../../nbs/traversal/regimes.ipynb #0a134802
+# %% ../../nbs/traversal/regimes.ipynb #9c5326e6
 def _solved(rows: pd.DataFrame) -> str:
     censored = int(rows["solved"].isna().sum())
-    return f"{int(rows['solved'].sum())} of {count(len(rows), 'trial')}" + f" ({censored} left undecided)" * bool(
-        censored
-    )
+    undecided = f" ({censored} left undecided)" if censored else ""
+    return f"{int(rows['solved'].sum())} of {count(len(rows), 'trial')}{undecided}"
 
 
 def regimes_finding(tables: Tables) -> str:
@@ -184,7 +183,7 @@ def regimes_finding(tables: Tables) -> str:
         f"{number(prefix['null'], True)}."
     )
 
-
+# %% ../../nbs/traversal/regimes.ipynb #331f8c15
 def table_one(tables: Tables) -> pd.DataFrame:
     "The paper's table 1, with intervals and the tokens spent on a trial."
 
@@ -193,9 +192,8 @@ def table_one(tables: Tables) -> pd.DataFrame:
         if not row["n"]:
             return "n/a"
         span = "" if pd.isna(row["low"]) else f" ({100 * row['low']:.0f}\u2011{row['high']:.0%})"  # no break
-        return f"{row['successes']}/{row['n'] - row['censored']}{span}" + f" +{row['censored']}†" * bool(
-            row["censored"]
-        )
+        censored = f" +{row['censored']}†" if row["censored"] else ""
+        return f"{row['successes']}/{row['n'] - row['censored']}{span}{censored}"
 
     columns = {f"solved, {name}": (name, "solved") for name in BANDS} | {"three legal moves": ("all", "prefix3")}
     spent = tables["trials"].groupby("regime", sort=False)[["read", "written"]].mean().round().astype(int)

@@ -6,7 +6,7 @@
 __all__ = ['FORCING', 'SMALLEST_EFFECT', 'Comparisons', 'FLOORS', 'CHAPTER', 'compare_aids', 'outcomes', 'forced_table',
            'remedies_study', 'remedies_finding', 'remedies_cost']
 
-# %% ../../nbs/traversal/remedies.ipynb #5b2c05ef
+# %% ../../nbs/traversal/remedies.ipynb #aa88bb97
 from collections.abc import Sequence
 from math import ceil, isnan, nan
 from typing import Any
@@ -82,7 +82,7 @@ def outcomes(comparisons: Comparisons) -> pd.DataFrame:
         rows.append((name, change.value, change.low, change.high, change.n, p_change[name], p_null[name], outcome))
     return pd.DataFrame(rows, columns=["remedy", "estimate", "low", "high", "n", "p_change", "p_null", "outcome"])
 
-# %% ../../nbs/traversal/remedies.ipynb #e1f92d4a
+# %% ../../nbs/traversal/remedies.ipynb #e903b5a9
 FLOORS = (0.1, 0.3, 0.6)
 _FORCING_SCORE = "p_valid_next"
 
@@ -105,7 +105,7 @@ def _loop_rows(trial: Trial, walk: Result) -> list[dict[str, Any]]:
         rows.append({"graph": trial.graph, "step": step, "rejected": len(rejected), "chance": chance})
     return rows
 
-
+# %% ../../nbs/traversal/remedies.ipynb #c1adff19
 def forced_table(run: Run, of: Sequence[Trial], floors: tuple[float, ...], targets: tuple[str, ...]) -> pd.DataFrame:
     "A row for each late step of each trial, untreated and under each floor on each target."
     steps, seed = run.settings.forced_steps, run.settings.seed
@@ -139,11 +139,10 @@ def _forcing_tables(run: Run, of: Sequence[Trial]) -> tuple[Tables, Comparisons]
         "forced": forced,
         "forcing": pd.concat(summaries, ignore_index=True),
     }
-    return tables, {
-        FORCING: (estimate_change(paired, state, None, resamples), estimate_change(paired, state, other, resamples))
-    }
+    change, versus = (estimate_change(paired, state, control, resamples) for control in (None, other))
+    return tables, {FORCING: (change, versus)}
 
-
+# %% ../../nbs/traversal/remedies.ipynb #9640faca
 def _example(trial: Trial, walks: Result) -> pd.DataFrame:
     return pd.DataFrame(
         {"graph": trial.graph, "condition": name, "path": ", ".join(walk["path"]), "ending": walk["ending"]}
@@ -175,7 +174,7 @@ def remedies_study(run: Run) -> Tables:
         "example_graph": edge_table(of[0].task, of[0].walk.path),
     }
 
-
+# %% ../../nbs/traversal/remedies.ipynb #9dbd9279
 def remedies_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     level = {aid: pick(tables["levels"], condition=aid, topology="all", score="progress") for aid in AIDS}

@@ -8,7 +8,7 @@ __all__ = ['FORMS', 'CHAPTER', 'rsa_example', 'planted_geometry', 'permuted_mean
            'swap_alignments', 'swap_table', 'step_rsa', 'rsa_evidence', 'rsa_claims', 'rsa_study', 'by_sites',
            'rsa_finding', 'rsa_cost']
 
-# %% ../../nbs/traversal/rsa.ipynb #5599952a
+# %% ../../nbs/traversal/rsa.ipynb #0378705b
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -66,7 +66,7 @@ def planted_geometry(attempt: Attempt, holds_map: bool, rng: np.random.Generator
     nodes = np.stack([planted_similarity(attempt, step, distance, rng)[None] for step in steps])
     return Geometry(attempt, nodes, np.empty((1, 0, 0)))
 
-# %% ../../nbs/traversal/rsa.ipynb #39d985b0
+# %% ../../nbs/traversal/rsa.ipynb #f59f1ccc
 def permuted_means(rows: pd.DataFrame, found: Iterator[Geometry], resamples: int) -> Float[np.ndarray, "draw"]:
     "The null of the mean partial ρ of `rows`, which are from one layer: the same mean with the nodes shuffled."
     rows = rows.dropna(subset="partial")
@@ -79,12 +79,11 @@ def permuted_means(rows: pd.DataFrame, found: Iterator[Geometry], resamples: int
         for step, layer in zip(own["step"], own["layer"], strict=True):
             draws = permuted_alignment(geometry.nodes[step, layer], ranks, surface_confounds(geometry.attempt, step))
             # A shuffle that leaves nothing to vary is no evidence either way.
-            totals[trial.graph] = (
-                totals.get(trial.graph, 0) + np.nan_to_num(draws) / (rows["graph"] == trial.graph).sum()
-            )
+            share = np.nan_to_num(draws) / (rows["graph"] == trial.graph).sum()
+            totals[trial.graph] = totals.get(trial.graph, 0) + share
     return np.mean(list(totals.values()), axis=0) if totals else np.empty(0)
 
-# %% ../../nbs/traversal/rsa.ipynb #0994bfca
+# %% ../../nbs/traversal/rsa.ipynb #0a218573
 def relabelled(task: Task, rng: Random) -> Task:
     "The task in the other style of label, dealt afresh."
     labels = make_labels(NOUNS[task.start.startswith(NOUNS[0])], len(task.nodes))
@@ -103,12 +102,11 @@ def control_table(run: Run, replays: Sequence[Attempt], site: str) -> pd.DataFra
     untrained = alignment_table(geometries(blank, replays, "untrained", steps, site)).assign(condition="untrained")
     blank.model.unload()
     for name, change in (("relabelled", relabelled), ("reordered", reorder)):
-        parts.append(
-            alignment_table(geometries(run, _variants(run, replays, change), name, steps, site)).assign(condition=name)
-        )
+        found = geometries(run, _variants(run, replays, change), name, steps, site)
+        parts.append(alignment_table(found).assign(condition=name))
     return pd.concat([*parts, untrained], ignore_index=True)
 
-
+# %% ../../nbs/traversal/rsa.ipynb #e18c8b63
 _ROUNDING = 1e-5  # a smaller change in a cosine is within float32's error, and its rank would be noise
 
 
@@ -133,13 +131,12 @@ def swap_table(run: Run, replays: Sequence[Attempt], site: str) -> pd.DataFrame:
     parts = list(map(swap_alignments, originals, geometries(run, twins, "swapped edges", 0, site)))
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=["layer", "pairs", "rho", "graph"])
 
-# %% ../../nbs/traversal/rsa.ipynb #b4c75f2e
+# %% ../../nbs/traversal/rsa.ipynb #fc53d16a
 def step_rsa(geometry: Geometry) -> pd.DataFrame:
     "By layer: ρ between steps, the ρ of time alone, and ρ with time taken out. Invented nodes are left out."
-    task, count = geometry.attempt.trial.task, geometry.steps.shape[1]
-    reached = {
-        s.step - 1: task.nodes.index(s.next) for s in geometry.attempt.score.steps[:count] if s.next in task.nodes
-    }
+    attempt = geometry.attempt
+    task, count = attempt.trial.task, geometry.steps.shape[1]
+    reached = {s.step - 1: task.nodes.index(s.next) for s in attempt.score.steps[:count] if s.next in task.nodes}
     steps, nodes = np.array(list(reached), int), np.array(list(reached.values()), int)
     similarity, closeness = geometry.steps[:, steps[:, None], steps], -distances(task)[np.ix_(nodes, nodes)]
     lag = np.abs(np.subtract.outer(steps, steps)).astype(float)
@@ -148,11 +145,9 @@ def step_rsa(geometry: Geometry) -> pd.DataFrame:
         "time_only": float(alignment(-lag, closeness)),
         "beyond_time": alignment(similarity, closeness, matrix_confound(lag)),
     }
-    return pd.DataFrame(found).assign(
-        layer=range(len(similarity)), graph=geometry.attempt.trial.graph, mode=geometry.attempt.mode
-    )
+    return pd.DataFrame(found).assign(layer=range(len(similarity)), graph=attempt.trial.graph, mode=attempt.mode)
 
-# %% ../../nbs/traversal/rsa.ipynb #ab9458ba
+# %% ../../nbs/traversal/rsa.ipynb #7a703a96
 FORMS = ("plain", "partial", "unnamed", "text", "text_first", "sentence", "beyond_text")
 
 
@@ -176,14 +171,12 @@ def rsa_evidence(
     return {
         "rsa.alignment": estimate_mean(replay, form, 0.0, resamples),
         "rsa.persists": estimate_mean(guided[guided["after_error"]], form, 0.0, resamples),
-        "rsa.text": [
-            replace(estimate_mean(rows, "lead", 0.0, resamples), label=label) for label, rows in leads.items()
-        ],
+        "rsa.text": [replace(estimate_mean(own, "lead", 0.0, resamples), label=label) for label, own in leads.items()],
         "rsa.layers": estimate_mean(at_early, form, 0.4, resamples),
         "rsa.dissociation": estimate_mean(gaps.rename("gap").reset_index(), "gap", 0.0, resamples),
     }
 
-
+# %% ../../nbs/traversal/rsa.ipynb #2c5afabe
 def rsa_claims(run: Run, rows: pd.DataFrame, site: str, layer: int, traces: dict[str, list[Attempt]]) -> pd.DataFrame:
     resamples, at_layer = run.settings.resamples, rows[rows["layer"] == layer]
     solved = [(a.trial.graph, a.score.optimal) for a in traces["free"] if not a.censored]
@@ -191,9 +184,8 @@ def rsa_claims(run: Run, rows: pd.DataFrame, site: str, layer: int, traces: dict
     found = rsa_evidence(rows, layer, round(0.375 * run.model.layers), accuracy, resamples)
     for claim, mode in (("rsa.alignment", "replay"), ("rsa.persists", "guided")):
         used = at_layer[(at_layer["condition"] == mode) & (at_layer["after_error"] | (mode == "replay"))]
-        found[claim] = also_against(
-            found[claim], permuted_means(used, _mode_geometries(run, traces[mode], site), resamples)
-        )
+        shuffled = permuted_means(used, _mode_geometries(run, traces[mode], site), resamples)
+        found[claim] = also_against(found[claim], shuffled)
     surface = [
         replace(estimate_mean(_changes(at_layer, name), "change", 0.0, resamples), label=name)
         for name in ("relabelled", "reordered")
@@ -206,8 +198,8 @@ def _mode_geometries(run: Run, of: Sequence[Attempt], site: str) -> Iterator[Geo
     mode = of[0].mode
     return geometries(run, of, mode, None if mode == "replay" else run.settings.trace_steps, site)
 
-
-def _forms(rows: pd.DataFrame, by: list[str], resamples: int, forms: Sequence[str] = FORMS) -> pd.DataFrame:
+# %% ../../nbs/traversal/rsa.ipynb #4674e8f2
+def _forms(rows: pd.DataFrame, by: list[str], resamples: int, forms: Sequence[str] = FORMS[:2]) -> pd.DataFrame:
     return pd.concat([summarize(rows, by, form, 0.0, resamples).assign(form=form) for form in forms], ignore_index=True)
 
 
@@ -219,28 +211,26 @@ def _summaries(rows: pd.DataFrame, layer: int, settings: Settings) -> Tables:
     own = pd.concat([own.assign(steps="all"), own[~own["invented"]].assign(steps="no invented node")])
     return {
         "by_trial": at_layer,
-        "by_layer": _forms(replay, ["layer"], resamples),
-        "by_step": _forms(replay[replay["layer"] == layer], ["step"], resamples),
-        "by_step_and_layer": _forms(replay, ["step", "layer"], resamples, FORMS[:2]),
-        "by_topology": _forms(replay, ["topology", "layer"], resamples, FORMS[:2]),
-        "by_error": _forms(own, ["condition", "after_error", "steps"], resamples, FORMS[:2]),
-        "controls": _forms(controls, ["condition", "layer"], resamples, FORMS[:2]),
+        "by_layer": _forms(replay, ["layer"], resamples, FORMS),
+        "by_step": _forms(replay[replay["layer"] == layer], ["step"], resamples, FORMS),
+        "by_step_and_layer": _forms(replay, ["step", "layer"], resamples),
+        "by_topology": _forms(replay, ["topology", "layer"], resamples),
+        "by_error": _forms(own, ["condition", "after_error", "steps"], resamples),
+        "controls": _forms(controls, ["condition", "layer"], resamples),
     }
 
 
 def _step_summary(run: Run, traces: dict[str, list[Attempt]], site: str) -> pd.DataFrame:
     "The ends of steps are the same at either site, and the label's replay has them all."
-    found = (
-        g for mode, of in traces.items() for g in _mode_geometries(run, of, AT_LABEL if mode == "replay" else site)
-    )
-    steps = pd.concat(map(step_rsa, found), ignore_index=True)
+    found = (_mode_geometries(run, of, AT_LABEL if mode == "replay" else site) for mode, of in traces.items())
+    steps = pd.concat((step_rsa(geometry) for own in found for geometry in own), ignore_index=True)
     forms = [
         summarize(steps, ["mode", "layer"], name, null, run.settings.resamples).assign(form=name)
         for name, null in (("rho", "time_only"), ("beyond_time", 0.0))
     ]
     return pd.concat(forms, ignore_index=True)
 
-
+# %% ../../nbs/traversal/rsa.ipynb #25dd8e15
 def rsa_study(run: Run) -> Tables:
     "All the tables of this chapter."
     resamples, base, (site, layer) = run.settings.resamples, trials(run, "base"), best_place(run)
@@ -255,16 +245,14 @@ def rsa_study(run: Run) -> Tables:
         **of_map,
         **rsa_example(run),
         "layer": pd.DataFrame({"chosen": [layer], "last": [run.model.layers], "site": [site]}),
-        "by_site": _forms(
-            pd.concat(map(by_site.get, SITES), ignore_index=True), ["site", "layer"], resamples, FORMS[:2]
-        ),
+        "by_site": _forms(pd.concat(map(by_site.get, SITES), ignore_index=True), ["site", "layer"], resamples),
         "swaps": summarize(swap_table(run, replays, site), ["pairs", "layer"], "rho", 0.0, resamples),
         "step_rsa": _step_summary(run, traces, site),
         "preconditions": fact_table([fresh_labels(run.settings)]),
         "claims": rsa_claims(run, rows, site, layer, traces),
     }
 
-
+# %% ../../nbs/traversal/rsa.ipynb #392c4569
 def by_sites(tables: Tables) -> pd.DataFrame:
     "ρ by site, layer and form. An earlier release kept tables for the label alone."
     return tables.get("by_site", tables["by_layer"].assign(site=AT_LABEL))

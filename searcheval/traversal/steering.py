@@ -56,7 +56,7 @@ from .planted.steering import PLANTED, simulate
 from .trials import Trial, treated_trials
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/traversal/steering.ipynb #c7465555
+# %% ../../nbs/traversal/steering.ipynb #1307614c
 NO_VECTOR = "there is no path vector: it takes an inner layer, and a dev graph with unnamed nodes on and off the path"
 _FIELDS = {"repeats": bool, "on_path": float, "off_path": float}
 
@@ -75,7 +75,7 @@ def steering_evidence(
         "steering.attention": estimate_change(changes(steps, "on_path"), name, None, resamples),
     }
 
-
+# %% ../../nbs/traversal/steering.ipynb #fe15e2fe
 def _job(run: Run, trial: Trial, found: PathVector, chosen: float | None) -> Steering:
     "Every scale and, once one is chosen, the controls at that scale."
     settings, vector = run.settings, found.vector
@@ -94,7 +94,7 @@ def steered_steps(run: Run, of: Sequence[Trial], found: PathVector | None, chose
     label = "choosing the scale" if chosen is None else "steering"
     return step_table(of, run.measure(steered_trial, [_job(run, t, found, chosen) for t in of], label), **_FIELDS)
 
-
+# %% ../../nbs/traversal/steering.ipynb #89b084c7
 def _sweep(steps: pd.DataFrame, among: Sequence[float], resamples: int) -> pd.DataFrame:
     repeats = change_summary(steps, "repeats", [], resamples, rate=True).assign(measure="repeats")
     table = pd.concat([change_table(steps, [], resamples), repeats], ignore_index=True)
@@ -110,11 +110,8 @@ def _attention(steps: pd.DataFrame, resamples: int) -> pd.DataFrame:
 def steering_study(run: Run) -> Tables:
     "All the tables of this chapter."
     settings, resamples = run.settings, run.settings.resamples
-    found, among, of = (
-        path_vector(run),
-        scales(settings.steering_scales),
-        treated_trials(run, "long", settings.edit_graphs),
-    )
+    found, among = path_vector(run), scales(settings.steering_scales)
+    of = treated_trials(run, "long", settings.edit_graphs)
     dev = steered_steps(run, treated_trials(run, "dev"), found)
     chosen = best_scale(dev, among)
     steps = steered_steps(run, of, found, chosen)
@@ -134,13 +131,12 @@ def steering_study(run: Run) -> Tables:
         "claims": judge(ours) if found else judge(ours).assign(reason=NO_VECTOR),
     }
 
-
+# %% ../../nbs/traversal/steering.ipynb #b092fedf
 def steering_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     if tables["steps"].empty:
-        return (
-            f"Nothing was steered, because {NO_VECTOR if tables['choice'].empty else 'there is no graph to test on'}."
-        )
+        reason = NO_VECTOR if tables["choice"].empty else "there is no graph to test on"
+        return f"Nothing was steered, because {reason}."
     name = scale_name(tables["choice"]["scale"].iloc[0])
     steered, random = (pick(tables["changes"], condition=c, measure="valid") for c in (name, RANDOM))
     valid, attention = (

@@ -34,7 +34,7 @@ from ..tasks.scoring import Score, score_trace
 from ..tasks.suites import band, phrasings_of
 from ..tasks.task import Task
 
-# %% ../../nbs/traversal/trials.ipynb #81892d7c
+# %% ../../nbs/traversal/trials.ipynb #9c9e5b9d
 @dataclass(frozen=True)
 class Trial:
     graph: str
@@ -62,7 +62,7 @@ def make_trial(run: Run, graph: str, task: Task, phrasing: int = 0) -> Trial:
     budget = round(settings.token_factor * correct) + settings.thinking_tokens * model.tokenizer.thinking
     return Trial(graph, phrasing, Walk(task, prompt, path, min(budget, model.context - used)))
 
-
+# %% ../../nbs/traversal/trials.ipynb #fec9fbb2
 def tasks_of(run: Run, suite: str, count: int | None = None) -> dict[str, Task]:
     "At most `count` tasks of the suite `base`, `long` or `dev`, by id. An id gives the same task whatever the count."
     return suite_tasks(run.settings, suite, count)
@@ -82,7 +82,7 @@ def treated_trials(run: Run, suite: str, count: int | None = None) -> list[Trial
     fewer = replace(run.settings, phrasings=min(run.settings.phrasings, run.settings.treated_phrasings))
     return trials(replace(run, settings=fewer), suite, count)
 
-# %% ../../nbs/traversal/trials.ipynb #d283edfb
+# %% ../../nbs/traversal/trials.ipynb #ced6e1b8
 @dataclass(frozen=True)
 class Attempt:
     "`tokens` is the whole context, and the answer starts at its character `start`."
@@ -127,7 +127,7 @@ class Attempt:
     def columns(self) -> dict[str, Any]:
         return {"mode": self.mode, **self.trial.columns()}
 
-
+# %% ../../nbs/traversal/trials.ipynb #639bef24
 def attempts(run: Run, mode: str, of: Sequence[Trial]) -> list[Attempt]:
     "An attempt at each trial in that mode."
     if one_of("mode", mode, ("free", "guided", "replay")) == "replay":

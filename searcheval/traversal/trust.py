@@ -6,7 +6,7 @@
 __all__ = ['Simulation', 'MOST_FALSE', 'LEAST_FOUND', 'CHAPTER', 'planted_studies', 'supported', 'one_study',
            'simulated_verdicts', 'trust_study', 'trust_finding', 'trust_cost']
 
-# %% ../../nbs/traversal/trust.ipynb #a459ba6a
+# %% ../../nbs/traversal/trust.ipynb #6f3186a1
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -36,7 +36,7 @@ def planted_studies() -> dict[str, Planted]:
     loaded = [with_code(chapter) for name in names if (chapter := chapters().get(name)) and chapter.planted]
     return {chapter.name: chapter.planted for chapter in loaded if chapter.planted}
 
-# %% ../../nbs/traversal/trust.ipynb #bbd97288
+# %% ../../nbs/traversal/trust.ipynb #897df616
 Simulation = Callable[[np.random.Generator, bool, Settings], tuple[Evidence, Evidence]]
 MOST_FALSE, LEAST_FOUND = 0.05, 0.8
 
@@ -66,7 +66,7 @@ def simulated_verdicts(chapter: str, simulate: Simulation, simulations: int, see
         rows += [(index, effect, form, *verdict) for form, verdicts in found.items() for verdict in verdicts.items()]
     return pd.DataFrame(rows, columns=["study", "effect", "form", "claim", "supported"]).assign(chapter=chapter)
 
-
+# %% ../../nbs/traversal/trust.ipynb #0a452800
 def trust_study(run: Run) -> Tables:
     "How often each claim is supported, with and without its effect."
     settings = run.settings

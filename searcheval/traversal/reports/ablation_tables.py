@@ -7,7 +7,7 @@ __all__ = ['RANKED_MEAN', 'RANDOM_MEAN', 'RANKED_EVERYWHERE', 'RANDOM_EVERYWHERE
            'Design', 'ablation_design', 'ablation_rows', 'spaced_blocks', 'ranking_agreement', 'reads_visited',
            'ablation_study']
 
-# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #eddbee0e
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #265c4762
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -46,7 +46,7 @@ from searcheval.traversal.interventions.head_ablation import (
 from ..interventions.head_ranking import SHORTLIST, effect_ranking, harm_rows, heads_of
 from ..measures.competence import moves_in_replay
 from ..measures.criteria_measures import Reading, VisitedProbe, layout, read_criteria, visited_site
-from ..measures.node_states import AT_LABEL, forks_of
+from ..measures.node_states import forks_of
 from ..measures.observations import LAST_STEP, kept_layers, observations, replays_at
 from searcheval.traversal.reports.ablation_evidence import (
     RANDOM,
@@ -78,12 +78,10 @@ class FixedProbe(VisitedProbe):
         ordered = np.sign(np.subtract.outer(said[visited], said[~visited])).mean()
         return {"probe": float(1 + ordered) / 2, "probe_threshold": float(balanced_accuracy(said, visited))}
 
-# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #f66bc6cd
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #95e09174
 RANKED_MEAN, RANDOM_MEAN = "ranked heads, set to their mean", "random heads, set to their mean"
-RANKED_EVERYWHERE, RANDOM_EVERYWHERE = (
-    "ranked heads, zeroed in the prompt too",
-    "random heads, zeroed in the prompt too",
-)
+RANKED_EVERYWHERE = "ranked heads, zeroed in the prompt too"
+RANDOM_EVERYWHERE = "random heads, zeroed in the prompt too"
 RANKED_DOSE, RANDOM_DOSE = "ranked heads", "random heads"
 
 
@@ -97,7 +95,7 @@ class Design:
     layer: int
     seed: int
     sets: int
-    site: str = AT_LABEL
+    site: str
 
     @property
     def size(self) -> int:
@@ -128,7 +126,7 @@ class Design:
             *(Lesion(RANDOM_DOSE, self.drawn(graph, dose), number=dose) for dose in doses),
         ]
 
-
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #346f9769
 def ablation_design(run: Run) -> Design:
     layers, settings, site = kept_layers(run), run.settings, visited_site(run)
     probe = FixedProbe(lambda: map(read_criteria, replays_at(run, site, "dev", LAST_STEP)), len(layers))
@@ -137,7 +135,7 @@ def ablation_design(run: Run) -> Design:
     scores = head_scores(observations(run, "replay", "dev"))
     return Design(scores, mean, probe, layers[probe.layer], settings.seed, settings.random_sets, site)
 
-# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #eb37d87d
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #c5ad9441
 _AT_ONCE = 8  # lesions in one job, each of which keeps its own copy of the scratchpad's cache
 
 
@@ -165,17 +163,14 @@ def _lesion_rows(run: Run, jobs: Sequence[tuple[Trial, Lesioned]], probe: FixedP
 
 def ablation_rows(run: Run, design: Design) -> pd.DataFrame:
     "A row for each trial, early step and lesion, with the scores of the step and of the probe."
-    jobs = [
-        (
-            a.trial,
-            Lesioned(a.trial.walk, chunk, forks_of(a, len(early_steps(a.trial.walk)) - 1, design.site), design.layer),
-        )
-        for a in attempts(run, "replay", treated_trials(run, "long", run.settings.edit_graphs))
-        for chunk in _chunks(design.lesions(a.trial.graph))
-    ]
+    jobs = []
+    for attempt in attempts(run, "replay", treated_trials(run, "long", run.settings.edit_graphs)):
+        trial, chunks = attempt.trial, _chunks(design.lesions(attempt.trial.graph))
+        forks = forks_of(attempt, len(early_steps(trial.walk)) - 1, design.site)
+        jobs += [(trial, Lesioned(trial.walk, chunk, forks, design.layer)) for chunk in chunks]
     return _lesion_rows(run, jobs, design.probe, "ablating heads")
 
-
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #b3d22c07
 def _variant_rows(run: Run, design: Design, of: Sequence[Trial]) -> pd.DataFrame:
     jobs = [(trial, Lesioned(trial.walk, chunk)) for trial in of for chunk in _chunks(design.variants(trial.graph))]
     return _lesion_rows(run, jobs, design.probe, "doses of ablation")
@@ -199,7 +194,7 @@ def _example(run: Run, design: Design, trial: Trial) -> pd.DataFrame:
     texts = {"text": found["texts"], "steps": [len(s.steps) for s in scores]}
     return pd.DataFrame({"graph": trial.graph, "condition": [UNTREATED, RANKED], **texts, **errors})
 
-# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #e27ed775
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #2b7a71d9
 _ESTIMATE = ["estimate", "low", "high", "null", "n"]
 
 
@@ -236,7 +231,7 @@ def _ranking_tables(run: Run, design: Design, heads: pd.DataFrame) -> Tables:
         "first_heads": change_summary(steps, "valid", resamples=resamples, rate=True),
     }
 
-
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #aa2ed736
 def ranking_agreement(heads: pd.DataFrame) -> dict[str, float]:
     "`reach` bounds 95% of the mean ρ of rankings made at random. A layer whose heads all do the same is left out."
     layers = [own for _, own in heads.groupby("layer") if min(own[["attention", "estimate"]].nunique()) > 1]
@@ -249,7 +244,7 @@ def ranking_agreement(heads: pd.DataFrame) -> dict[str, float]:
         "caught_by_chance": sum(own["ranked"].mean() for own in layers),
     }
 
-# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #f269e330
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #34ded28f
 _MEASURES = ("valid", "p_valid_next", "p_valid_first_label", "probe", "probe_threshold")
 
 
@@ -261,18 +256,14 @@ def _effects(rows: pd.DataFrame, value: str, resamples: int) -> pd.DataFrame:
     return table.assign(measure=value)
 
 
-def _by_set(rows: pd.DataFrame, text: pd.DataFrame, resamples: int) -> pd.DataFrame:
-    parts = [
-        change_summary(table, value, ["number"], resamples, value in RATES).assign(measure=value)
-        for table, value in ((rows, "valid"), (rows, "probe"), (text, "loss"))
-    ]
-    return pd.concat(part[part["condition"].isin((RANKED, RANDOM))] for part in parts)
+def _by_number(rows: pd.DataFrame, value: str, resamples: int) -> pd.DataFrame:
+    return change_summary(rows, value, ["number"], resamples, value in RATES).assign(measure=value)
 
 
 def reads_visited(rows: pd.DataFrame, resamples: int) -> Fact:
     return beats_chance(READS_VISITED, estimate_mean(rows[rows["condition"] == UNTREATED], "probe", 0.5, resamples))
 
-
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #be8617b7
 def ablation_study(run: Run) -> Tables:
     "All the tables of the chapter."
     settings, design = run.settings, ablation_design(run)
@@ -280,24 +271,19 @@ def ablation_study(run: Run) -> Tables:
     rows, variants, text = ablation_rows(run, design), _variant_rows(run, design, few), _text_rows(run, design)
     heads, (blocks, width) = _head_table(run, design, effect_ranking(run), few), design.scores.shape
     moves, reads = moves_in_replay(run), reads_visited(rows, resamples)
-    levels = [
-        untreated_level(rows, "valid", "chance", moves, resamples),
-        untreated_level(rows, "probe", 0.5, reads, resamples),
-    ]
+    levels = (("valid", "chance", moves), ("probe", 0.5, reads))
     sizes = {"layers": blocks, "heads": width, "size": design.size, "sets": design.sets, "probe_layer": design.layer}
+    by_set = [_by_number(*own, resamples) for own in ((rows, "valid"), (rows, "probe"), (text, "loss"))]
+    ranked = rows[rows["condition"].isin((RANKED, UNTREATED))]
     guess = float(np.log(run.model.config.get_text_config().vocab_size))
     return {
         "design": pd.DataFrame([sizes | {"probe_site": design.site, "guess_loss": guess}]),
         "by_step": rows[["graph", "phrasing", "topology", "step", "condition", "number", "chance", *_MEASURES]],
-        "untreated": pd.concat(levels),
+        "untreated": pd.concat(untreated_level(rows, *level, resamples) for level in levels),
         "effects": pd.concat([*(_effects(rows, v, resamples) for v in _MEASURES), _effects(text, "loss", resamples)]),
-        "by_set": _by_set(rows, text, resamples),
-        "by_topology": change_summary(
-            rows[rows["condition"].isin((RANKED, UNTREATED))], "valid", ["topology"], resamples, True
-        ),
-        "variants": pd.concat(
-            change_summary(variants, v, ["number"], resamples, v in RATES).assign(measure=v) for v in _MEASURES[:2]
-        ),
+        "by_set": pd.concat(part[part["condition"].isin((RANKED, RANDOM))] for part in by_set),
+        "by_topology": change_summary(ranked, "valid", ["topology"], resamples, True),
+        "variants": pd.concat(_by_number(variants, value, resamples) for value in _MEASURES[:2]),
         "heads": heads,
         **_ranking_tables(run, design, heads),
         "agreement": pd.DataFrame([ranking_agreement(heads)]),

@@ -89,7 +89,7 @@ def _onset(guided: pd.DataFrame, rise: str, resamples: int, within: str | None) 
     left_out = f"{errors.isna().sum()} have no error and {(errors <= WINDOW).sum()} go wrong by step {WINDOW}"
     return replace(found, obstacle=f"of {len(guided)} traces, {left_out}")
 
-# %% ../../../nbs/traversal/reports/attention_evidence.ipynb #ab21b136
+# %% ../../../nbs/traversal/reports/attention_evidence.ipynb #127e3556
 def against_all(estimates: Sequence[Estimate], claimed: str) -> Estimate:
     "One estimate from several that differ only in their null. `claimed` is the claim's direction."
     hardest = (max if claimed == "above" else min)(estimates, key=lambda estimate: estimate.null)
@@ -98,11 +98,10 @@ def against_all(estimates: Sequence[Estimate], claimed: str) -> Estimate:
 
 
 def beyond_dilution(replays: pd.DataFrame, name: str, claimed: str, resamples: int) -> Estimate:
-    return against_all(
-        [estimate_mean(replays, name, f"{name}_{end}", resamples) for end in ("lowest", "highest")], claimed
-    )
+    ends = [estimate_mean(replays, name, f"{name}_{end}", resamples) for end in ("lowest", "highest")]
+    return against_all(ends, claimed)
 
-
+# %% ../../../nbs/traversal/reports/attention_evidence.ipynb #0909727c
 def _faster_fall(replays: pd.DataFrame, change: str, predictions: Sequence[str], resamples: int) -> Estimate:
     "How much further the state falls on clustered graphs than on lines, against the same gap in each prediction."
 
@@ -117,9 +116,7 @@ def _faster_fall(replays: pd.DataFrame, change: str, predictions: Sequence[str],
     if seen.obstacle or not predictions:
         return seen
     left = [gap(replays[change] - replays[name]) for name in predictions]
-    tests = [
-        replace(rest, value=seen.value, low=seen.low, high=seen.high, null=seen.value - rest.value) for rest in left
-    ]
+    tests = [replace(own, value=seen.value, low=seen.low, high=seen.high, null=seen.value - own.value) for own in left]
     return against_all(tests, "above")
 
 
@@ -137,7 +134,7 @@ def _ratio(replays: pd.DataFrame, top: str, bottom: str, resamples: int) -> Esti
 def _far_from_orders(replays: pd.DataFrame, form: str, resamples: int) -> list[Estimate]:
     return [replace(estimate_mean(replays, form + order, 2.0, resamples), label=order) for order in ORDERS]
 
-
+# %% ../../../nbs/traversal/reports/attention_evidence.ipynb #64e7598c
 def attention_evidence(replays: pd.DataFrame, guided: pd.DataFrame, resamples: int) -> Evidence:
     "From a table of `attention_row` and one of `guided_row`."
     predictions = ("state_by_token", "state_by_class", "state_lowest")

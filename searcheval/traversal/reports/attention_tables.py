@@ -6,9 +6,9 @@
 __all__ = ['SINK', 'MASS_FORMS', 'NODE_FORMS', 'labelled', 'class_series', 'entropy_series', 'dilution_series', 'node_series',
            'GraphMeans', 'attention_tables', 'attention_example', 'attention_study']
 
-# %% ../../../nbs/traversal/reports/attention_tables.ipynb #494b3d76
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #8f71ff43
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -68,7 +68,7 @@ def _over(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 def _defined_mean(values: np.ndarray, axis: int) -> np.ndarray:
     return _over(np.nansum(values, axis), np.isfinite(values).sum(axis))
 
-# %% ../../../nbs/traversal/reports/attention_tables.ipynb #647564ea
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #e34885ca
 SINK = ("kept", "left out")
 MASS_FORMS = ("mass", "mass over share")
 
@@ -94,7 +94,7 @@ def class_series(observation: Observation) -> dict[str, pd.Series]:
         "scratchpad": labelled(written, step=steps, query=QUERIES, keys=ROLES),
     }
 
-
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #c55c2bf8
 def entropy_series(observation: Observation) -> dict[str, pd.Series]:
     steps, layers = (_from_one(observation.mass.shape[axis]) for axis in (0, 2))
     found = np.array([observation.entropy, observation.entropy_without_sink]).mean(-1)
@@ -111,7 +111,7 @@ def dilution_series(observation: Observation) -> dict[str, pd.Series]:
     found, steps = dilution(observation), range(BASE_STEP, len(observation.mass) + 1)
     return {"dilution": labelled(list(found.values()), measure=list(found), step=steps)}
 
-# %% ../../../nbs/traversal/reports/attention_tables.ipynb #50fbdd66
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #29bbbc76
 NODE_FORMS = ("mass", "per mention")
 
 
@@ -120,9 +120,7 @@ def node_series(observation: Observation) -> dict[str, pd.Series]:
     steps, layers = (_from_one(observation.mass.shape[axis]) for axis in (0, 2))
     ranks = order_ranks(task, walked(observation))
     # Deeper nodes exist in only some graphs.
-    profile = np.array(
-        [depth_profile(task, form[:, NEXT], total) for form, total in zip(forms, (True, False), strict=True)]
-    )
+    profile = np.array([depth_profile(task, forms[0][:, NEXT], True), depth_profile(task, forms[1][:, NEXT], False)])
     profile, depths = profile[..., : len(steps) + 1], range(profile.shape[-1])[: len(steps) + 1]
     cases = list(product((order_distances, order_alignments), forms, range(len(QUERIES))))
     orders = np.array([measure(ranks, form[:, query]) for measure, form, query in cases])
@@ -136,7 +134,7 @@ def node_series(observation: Observation) -> dict[str, pd.Series]:
         "even_attention": labelled(even, order=ORDERS, step=steps),
     }
 
-# %% ../../../nbs/traversal/reports/attention_tables.ipynb #1e2259f1
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #d06e651e
 class GraphMeans:
     "The mean of a series for each graph. A series may lack entries, such as the late steps of a short path."
 
@@ -162,7 +160,7 @@ class GraphMeans:
             rows.append((known.mean() if len(known) else np.nan, *mean_interval(known, resamples), np.nan, len(known)))
         return pd.DataFrame(rows, self.index, ["estimate", "low", "high", "null", "n"]).reset_index()
 
-
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #f00edee6
 def _by_head(observation: Observation) -> np.ndarray:
     entropies = np.stack([observation.entropy, observation.entropy_without_sink], axis=-1)
     return np.concatenate([class_mass(observation), entropies], axis=-1)
@@ -170,16 +168,9 @@ def _by_head(observation: Observation) -> np.ndarray:
 
 def _head_table(means: np.ndarray) -> pd.DataFrame:
     steps, _, blocks, heads, _ = means.shape
-    axes: Mapping[str, Any] = {
-        "step": _from_one(steps),
-        "query": QUERIES,
-        "layer": _from_one(blocks),
-        "head": range(heads),
-    }
-    index = labelled(means[..., 0], **axes).index
-    return pd.DataFrame(
-        means.reshape(len(index), -1), index, [*CLASSES, "entropy", "entropy_without_sink"]
-    ).reset_index()
+    rows = labelled(means[..., 0], step=_from_one(steps), query=QUERIES, layer=_from_one(blocks), head=range(heads))
+    columns = [*CLASSES, "entropy", "entropy_without_sink"]
+    return pd.DataFrame(means.reshape(len(rows), -1), rows.index, columns).reset_index()
 
 
 def attention_tables(replays: Iterable[Observation], guided: Iterable[Observation], resamples: int) -> Tables:
@@ -210,15 +201,13 @@ def attention_tables(replays: Iterable[Observation], guided: Iterable[Observatio
         "claims": judge(attention_evidence(by_trial, by_trace, resamples)),
     }
 
-
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #16d21c21
 def attention_example(run: Run) -> Tables:
     "The first replay's attention on each class at each step, where Next is predicted, over all blocks and heads."
     first = next(observations(run, "replay"))
     mass, tokens = class_mass(first)[:, NEXT].mean((1, 2)), class_tokens(first)[:, NEXT].sum(-1)
-    steps = pd.DataFrame([(role.current, ", ".join(role.frontier)) for role in step_roles(first)])
-    steps = steps.set_axis(["current", "frontier"], axis=1).assign(
-        step=_from_one(len(mass)), context=tokens.astype(int)
-    )
+    roles = pd.DataFrame({"current": role.current, "frontier": ", ".join(role.frontier)} for role in step_roles(first))
+    steps = roles.assign(step=_from_one(len(mass)), context=tokens.astype(int))
     rows = labelled(mass, step=_from_one(len(mass)), keys=CLASSES).reset_index(name="mass")
     return {"example": rows.merge(steps, on="step").assign(graph=first.attempt.trial.graph)}
 

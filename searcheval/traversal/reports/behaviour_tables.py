@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ERROR_CLAIMS', 'uncensored_rate', 'behaviour_evidence', 'trace_tables']
 
-# %% ../../../nbs/traversal/reports/behaviour_tables.ipynb #6aff5be7
+# %% ../../../nbs/traversal/reports/behaviour_tables.ipynb #34701de4
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

@@ -84,7 +84,7 @@ def backtracking_rows(readings: Iterable[Reading]) -> pd.DataFrame:
         for row in backtracking_signature(reading)
     )
 
-# %% ../../../nbs/traversal/reports/criteria_grading.ipynb #ee654144
+# %% ../../../nbs/traversal/reports/criteria_grading.ipynb #25ad669d
 Estimator = Callable[[pd.DataFrame, Sequence[str], Any, int], Estimate]
 
 
@@ -110,7 +110,7 @@ def _ratio(rows: pd.DataFrame, columns: Sequence[str], null: float, resamples: i
     low, high = percentile_interval(drawn[:, 0] / drawn[:, 1], len(tops))
     return replace(test, value=float(tops.sum() / bottoms.sum()), low=low, high=high, null=null)
 
-
+# %% ../../../nbs/traversal/reports/criteria_grading.ipynb #df3f7b69
 def _correlation(rows: pd.DataFrame, columns: Sequence[str], null: float, resamples: int) -> Estimate:
     "Between the first two columns, with any others partialled out."
     graphs, values = rows["graph"], rows[list(columns)].to_numpy(float)
@@ -125,7 +125,7 @@ def _correlation(rows: pd.DataFrame, columns: Sequence[str], null: float, resamp
     x, y = (left / spread).T
     return _ratio(rows.assign(product=x * y, square=(x * x + y * y) / 2), ("product", "square"), null, resamples)
 
-# %% ../../../nbs/traversal/reports/criteria_grading.ipynb #9e2668a9
+# %% ../../../nbs/traversal/reports/criteria_grading.ipynb #fb004d47
 @dataclass(frozen=True)
 class Quantity:
     "`null` is a number or a column. `needs` says what a trial must have for the quantity to be defined."
@@ -136,7 +136,7 @@ class Quantity:
     null: str | float
     needs: str
 
-
+# %% ../../../nbs/traversal/reports/criteria_grading.ipynb #9b3407dc
 _LAYERS = "states that change over 3 or more layers"
 _STEPS = f"{LATE[0]} steps, with unvisited nodes left"
 _LEVEL = "another node at Current's depth"
@@ -176,7 +176,7 @@ QUANTITIES = {
 }
 # fmt: on
 
-
+# %% ../../../nbs/traversal/reports/criteria_grading.ipynb #06e381d0
 def estimate(name: str, rows: pd.DataFrame, resamples: int) -> Estimate:
     "One of `QUANTITIES`, from the rows that have its columns."
     quantity = QUANTITIES[name]
@@ -213,7 +213,7 @@ def criteria_evidence(rows: pd.DataFrame, resamples: int, claims: Iterable[str] 
         ours[claim] = [replace(estimate(name, rows, resamples), label=QUANTITIES[name].title) for name in both]
     return ours, {claim: estimate(name, rows, resamples) for claim, (_, name) in named.items() if name}
 
-# %% ../../../nbs/traversal/reports/criteria_grading.ipynb #9e16fdf2
+# %% ../../../nbs/traversal/reports/criteria_grading.ipynb #335aa596
 MET, PARTLY, NOT_MET = "met", "partly met", "not met"
 ALL = "all graphs"
 RULES = {
@@ -238,7 +238,7 @@ def grade(passed: Sequence[bool | None]) -> str:
         return NOT_MEASURABLE
     return MET if all(passed) else PARTLY if passed[0] else NOT_MET
 
-
+# %% ../../../nbs/traversal/reports/criteria_grading.ipynb #39a72384
 def grade_tables(rows: pd.DataFrame, topologies: Sequence[str], resamples: int) -> Tables:
     "Every quantity and every grade, for each topology and, if there are several, for all together."
     groups = {name: rows[rows["topology"] == name] for name in topologies} | ({ALL: rows} if topologies[1:] else {})

@@ -6,7 +6,7 @@
 __all__ = ['Sources', 'Source', 'free_rows', 'fork_choice', 'behaviour_sources', 'hybrid_sources', 'map_sources',
            'success_sources', 'failure_sources']
 
-# %% ../../../nbs/traversal/reports/diagnosis_signs.ipynb #5513fc2c
+# %% ../../../nbs/traversal/reports/diagnosis_signs.ipynb #a6d005db
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,7 +22,7 @@ from ...store.suites import labels_recur
 from ...tasks.planner import optimal_paths
 from ...tasks.walkers import baseline, label_prefix_chance
 from ..effects import changes
-from ..measures import criteria_measures
+from ..measures.criteria_measures import frontier_signature, read_criteria
 from searcheval.traversal.measures.drift_timing import (
     crossings,
     headline_level,
@@ -37,9 +37,9 @@ from ..measures.model_choice import hybrid_trials, model_choices
 from ..measures.observations import observations
 from ..measures.path_choice import ALL_KINDS, judge_choices, make_ballots, verdict_reading
 from ..measures.trace_scores import late_minus_early, replay_row, trace_row
-from . import attention_evidence
 from .ablation_evidence import ranked_change
 from .ablation_tables import ablation_design, ablation_rows
+from .attention_evidence import attention_row, beyond_dilution
 from .behaviour_tables import uncensored_rate
 from .readout_tables import in_the_scratchpad
 from ..trials import Attempt, Trial, attempts, replayed_steps, trials
@@ -68,7 +68,7 @@ def _rate(run: Run, rows: pd.DataFrame, value: str, chance: str | float) -> Sour
 def _mean(run: Run, rows: pd.DataFrame, value: str, null: str | float) -> Source:
     return Source(rows, lambda own: estimate_mean(own, value, null, run.settings.resamples))
 
-# %% ../../../nbs/traversal/reports/diagnosis_signs.ipynb #f03aca74
+# %% ../../../nbs/traversal/reports/diagnosis_signs.ipynb #432dde0b
 def _free_row(attempt: Attempt, run: Run) -> dict[str, object]:
     task, row = attempt.trial.task, trace_row(attempt)
     mode, why = mode_of(run, attempt)
@@ -86,14 +86,12 @@ def free_rows(run: Run) -> pd.DataFrame:
     rows = pd.DataFrame(_free_row(attempt, run) for attempt in attempts(run, "free", trials(run, "base")))
     return rows.drop(columns="text").astype({"optimal": float, "prefix3": float, "error_step": float})
 
-
+# %% ../../../nbs/traversal/reports/diagnosis_signs.ipynb #bfb692bd
 def fork_choice(trial: Trial, step: int, chosen: str | None) -> dict[str, float]:
     "Whether a legal move keeps to a best path. Undefined if the move is illegal, or every legal move would."
     so_far = trial.walk.path[:step]
-    legal, best = (
-        trial.task.frontier(so_far),
-        {p[step] for p in optimal_paths(trial.task) if p[:step] == so_far and p[step:]},
-    )
+    legal = trial.task.frontier(so_far)
+    best = {p[step] for p in optimal_paths(trial.task) if p[:step] == so_far and p[step:]}
     counts = chosen in legal and len(best) < len(legal)
     return {"best": float(chosen in best) if counts else np.nan, "chance_best": len(best) / len(legal)}
 
@@ -118,7 +116,7 @@ def behaviour_sources(run: Run, free: pd.DataFrame) -> Sources:
         "decays": Source(steps, lambda own: estimate_mean(late_minus_early(own, "valid"), "change", 0.0, resamples)),
     }
 
-
+# %% ../../../nbs/traversal/reports/diagnosis_signs.ipynb #c8d5ceaf
 def hybrid_sources(run: Run) -> Sources:
     "None if the model was not trained for such prompts, or no graph has two paths to offer."
     of, offers = ([], {}) if outside_training(run.settings, own_prompts=True) else hybrid_trials(run)
@@ -126,13 +124,11 @@ def hybrid_sources(run: Run) -> Sources:
     if not (ballots := [ballot for ballot in every if ballot.condition == ALL_KINDS]):
         return {}
     choices, claims = judge_choices(ballots, partial(model_choices, run), run.settings.resamples)
-    rows, passed = (
-        choices[choices["edges"] & (choices["reading"] == verdict_reading(choices))],
-        claims["verdict"] == SUPPORTED,
-    )
+    rows = choices[choices["edges"] & (choices["reading"] == verdict_reading(choices))]
+    passed = set(claims["id"][claims["verdict"] == SUPPORTED])
     basis = {"judges": ("optimal", "hybrid.selection"), "rejects": ("legal", "hybrid.rejection")}
     return {
-        sign: replace(_rate(run, rows, score, f"chance_{score}"), confirmed=claim in set(claims["id"][passed]))
+        sign: replace(_rate(run, rows, score, f"chance_{score}"), confirmed=claim in passed)
         for sign, (score, claim) in basis.items()
     }
 
@@ -147,11 +143,11 @@ def map_sources(run: Run, site: str, layer: int, read: Tables) -> Sources:
         "adjacency": _mean(run, in_the_scratchpad(read), "auc", 0.5),
     }
 
-# %% ../../../nbs/traversal/reports/diagnosis_signs.ipynb #0f6ea147
+# %% ../../../nbs/traversal/reports/diagnosis_signs.ipynb #6333f391
 def success_sources(run: Run) -> Sources:
     "Attention to the frontier is its share, a mention, of that to frontier and other unvisited nodes."
     looks = pd.DataFrame(
-        found.attempt.trial.columns() | criteria_measures.frontier_signature(criteria_measures.read_criteria(found))
+        found.attempt.trial.columns() | frontier_signature(read_criteria(found))
         for found in observations(run, "replay")
     )
     looks["share"] = looks["frontier_top"] / (looks["frontier_top"] + looks["frontier_bottom"])
@@ -164,13 +160,13 @@ def success_sources(run: Run) -> Sources:
 
 def failure_sources(run: Run) -> Sources:
     resamples = run.settings.resamples
-    replays = pd.DataFrame(map(attention_evidence.attention_row, observations(run, "replay")))
+    replays = pd.DataFrame(map(attention_row, observations(run, "replay")))
     dev, own = (
         join_tracks([track(found) for found in observations(run, mode, suite)])
         for mode, suite in (("replay", "dev"), ("guided", "long"))
     )
     paired = pairings(own.trials, crossings(own.curves(), headline_level(dev.curves())[1]))
     return {
-        "lapses": Source(replays, lambda rows: attention_evidence.beyond_dilution(rows, "state", "below", resamples)),
+        "lapses": Source(replays, lambda rows: beyond_dilution(rows, "state", "below", resamples)),
         "drifts": Source(paired.assign(topology=own.trials["topology"]), partial(precedence, resamples=resamples)),
     }

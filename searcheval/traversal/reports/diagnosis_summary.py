@@ -73,7 +73,7 @@ def diagnosis_headline(found: Diagnosis) -> str:
         return f"{text} Whether the fault lies in the map, the algorithm or control could not be told."
     return " ".join([text, *(f"The evidence points at {_LOCI[locus]}." for locus in found.loci)])
 
-# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #58e109f2
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #f4a76306
 def _tally(values: pd.Series) -> str:
     return _listed([f"{name.replace('_', ' ')} in {n}" for name, n in values.value_counts().items()])
 
@@ -100,7 +100,7 @@ def failures(free: pd.DataFrame) -> str:
     text += f" Where it went wrong, the first error is {_tally(erred['error'])}." if len(erred) else ""
     return f"{text} Simulation collapse fits {modes[0]}, retrieval dominance {modes[1]}, and neither fits {modes[2]}."
 
-
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #859b8b6c
 def _with_score(row: Mapping[str, Any]) -> str:
     sign = SIGNS[row["sign"]]
     value, low, high, null = (number(row[name], sign.percent) for name in ("estimate", "low", "high", "null"))
@@ -120,17 +120,13 @@ def _relevant(signs: pd.DataFrame, found: Diagnosis) -> pd.DataFrame:
 def grounds(signs: pd.DataFrame) -> str:
     "The signs that were told. A no from inside the model is not among them."
     told = signs[(signs["answer"] == YES) | ~signs["sign"].isin((*MAP_INSIDE, "attends"))]
-    sentences = [
-        f"{opening} {'; '.join(map(_with_score, told[told['answer'] == side].to_dict('records')))}."
-        for side, opening in (
-            (YES, "The data show"),
-            (NO, "They rule out" if YES in set(told["answer"]) else "The data rule out"),
-        )
-        if (told["answer"] == side).any()
-    ]
+    yes, no = ("; ".join(map(_with_score, told[told["answer"] == side].to_dict("records"))) for side in (YES, NO))
+    sentences = [f"The data show {yes}."] if yes else []
+    if no:
+        sentences.append(f"{'They' if yes else 'The data'} rule out {no}.")
     return " ".join(sentences) or "No sign was clear enough to rest anything on."
 
-
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #5a3d1d44
 def _statements(names: Iterable[str]) -> str:
     return "; ".join(f"whether {SIGNS[name].statement}" for name in names)
 
@@ -152,7 +148,7 @@ def unknowns(signs: pd.DataFrame, found: Diagnosis) -> str:
         sentences.append("No choice among a planner's paths could be put to this model on these graphs.")
     return " ".join(sentences) or "Every sign that the rule reads was told."
 
-
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #6e568665
 def _topology(name: str, signs: pd.DataFrame) -> str:
     found, solved = diagnose_signs(signs), signs[signs["sign"] == "solves"].iloc[0]
     if not solved["n"]:
@@ -170,20 +166,18 @@ def diagnosis_paragraphs(signs: pd.DataFrame, free: pd.DataFrame, limit: str = "
     `limit` says why no diagnosis may be given, if none may.
     """
     if limit:
-        return pd.DataFrame(
-            {"part": ["Diagnosis", "Where it fails"], "text": [f"Undecided, since {limit}.", failures(free)]}
-        )
+        texts = [f"Undecided, since {limit}.", failures(free)]
+        return pd.DataFrame({"part": ["Diagnosis", "Where it fails"], "text": texts})
     overall = signs[signs["topology"] == ALL]
     found, each = diagnose_signs(overall), signs[signs["topology"] != ALL]
-    few = (each[each["sign"] == "solves"]["n"] < MIN_GRAPHS).any()
     by_topology = [_topology(str(name), own) for name, own in each.groupby("topology", sort=False)]
+    if (each[each["sign"] == "solves"]["n"] < MIN_GRAPHS).any():
+        by_topology.append(f"A topology needs {MIN_GRAPHS} graphs for its own diagnosis.")
     parts = {
         "Diagnosis": diagnosis_headline(found),
         "Where it fails": failures(free),
         "The map": of_map,
-        "By topology": " ".join(
-            [*by_topology, *[f"A topology needs {MIN_GRAPHS} graphs for its own diagnosis."] * int(few)]
-        ),
+        "By topology": " ".join(by_topology),
         "The evidence": grounds(_relevant(overall, found)),
         "What could not be told": unknowns(_relevant(overall, found), found),
     }

@@ -26,7 +26,7 @@ from ..asking import Question, behaviour_replies, replies
 from ..measures.competence import legal_moves
 from ..trials import Trial
 
-# %% ../../../nbs/traversal/reports/no_scratchpad.ipynb #f27041f6
+# %% ../../../nbs/traversal/reports/no_scratchpad.ipynb #70397f9b
 WITH, WITHOUT, GAIN = "scratchpad", "no scratchpad", "difference"
 
 
@@ -47,12 +47,10 @@ def _moves(task: Task, reply: Reply) -> int:
 def scratchpad_gain(run: Run, of: Sequence[Trial]) -> Tables:
     "Each trial's legal moves both ways, and their means. The prompts have the same number of worked examples."
     both = zip(of, behaviour_replies(run, of), replies(run, no_scratchpad, of, WITHOUT), strict=True)
-    rows = pd.DataFrame(
-        [
-            (t.graph, _moves(t.task, pad), _moves(t.task, bare), len(t.walk.path) - 1, bare.text)
-            for t, (pad,), (bare,) in both
-        ],
-        columns=["graph", WITH, WITHOUT, "moves needed", "text"],
-    )
+    counted = [
+        (t.graph, _moves(t.task, pad), _moves(t.task, bare), len(t.walk.path) - 1, bare.text)
+        for t, (pad,), (bare,) in both
+    ]
+    rows = pd.DataFrame(counted, columns=["graph", WITH, WITHOUT, "moves needed", "text"])
     long = rows.assign(**{GAIN: rows[WITH] - rows[WITHOUT]}).melt("graph", [WITH, WITHOUT, GAIN], "asked", "moves")
     return {"no_scratchpad": rows, "legal_moves": summarize(long, ["asked"], "moves", resamples=run.settings.resamples)}

@@ -73,12 +73,8 @@ def judged(answer: Answer) -> Judged:
         return Judged(answer, score_answer(answer), presumed=True)
     return Judged(answer, found)
 
-# %% ../../../nbs/traversal/reports/own_traces.ipynb #780c6789
+# %% ../../../nbs/traversal/reports/own_traces.ipynb #d4f02c8b
 _SHOWN_CHARACTERS, _SHOWN_NODES, _SHOWN_ENDINGS = 6000, 60, 5
-
-
-def _has_walk(answer: Answer) -> bool:
-    return any(len(path) > 1 for path in optimal_paths(answer.task))
 
 
 def _columns(answer: Answer, graph: str) -> dict[str, Any]:
@@ -90,9 +86,8 @@ def _columns(answer: Answer, graph: str) -> dict[str, Any]:
 def _row(one: Judged) -> dict[str, Any]:
     cut = bool(one.answer.truncated)
     reading = {"truncated": cut, "presumed_cut": one.presumed, "path_read": one.score.path is not None}
-    return (
-        {"id": str(one.answer.names.get("id", ""))} | score_columns(one.score, cut and on_course(one.score)) | reading
-    )
+    scores = score_columns(one.score, cut and on_course(one.score))
+    return {"id": str(one.answer.names.get("id", ""))} | scores | reading
 
 
 def _shortened(text: str) -> str:
@@ -108,7 +103,7 @@ def _example(one: Judged, row: dict[str, Any]) -> Tables:
         "example_graph": edges if len(task.nodes) <= _SHOWN_NODES else edges[:0],
     }
 
-
+# %% ../../../nbs/traversal/reports/own_traces.ipynb #dd58d376
 def _of_every_model(by_model: dict[str, Evidence]) -> Evidence:
     "Each claim with an estimate for each model, labelled with its name."
     together: dict[str, list[Estimate]] = {}
@@ -120,13 +115,28 @@ def _of_every_model(by_model: dict[str, Evidence]) -> Evidence:
     return together
 
 
+def _verdict_tables(traces: pd.DataFrame, kept: Sequence[Judged], resamples: int) -> Tables:
+    "`traces` has a row for each of `kept`."
+    by_model, walks = {}, {}
+    for model, own in traces.groupby("model", sort=False):
+        moves = [(own["graph"][at], kept[at].answer.task, kept[at].score) for at in own.index]
+        by_model[str(model)] = behaviour_evidence(own, None, resamples)
+        walks[str(model)] = first_moves(FREE, moves, resamples)
+    each = [gate(judge(found), fact_table([walks[model]])).assign(model=model) for model, found in by_model.items()]
+    return {
+        "claims_by_model": pd.concat(each),
+        "preconditions": fact_table([min(walks.values(), key=lambda fact: fact.holds)]),
+        "claims": judge(_of_every_model(by_model)),
+    }
+
+# %% ../../../nbs/traversal/reports/own_traces.ipynb #d2122a74
 def file_study(run: Run) -> Tables:
     "The tables of the chapter on behaviour, from the answers in `run.settings.traces`."
     settings = run.settings
     assert settings.traces
     read = read_answers(settings.traces, settings.tasks)
     given = [judged(answer) for answer in tqdm(read, "scores", delay=2, mininterval=2, ncols=100)]
-    kept = [one for one in given if _has_walk(one.answer)]
+    kept = [one for one in given if any(len(path) > 1 for path in optimal_paths(one.answer.task))]
     if not kept:
         raise InputError(f"{settings.traces}: none of its tasks has a path to find, so there is nothing to report")
     answers = [one.answer for one in kept]
@@ -136,36 +146,19 @@ def file_study(run: Run) -> Tables:
     rows = [about | _row(one) | walkers[one.answer.task] for about, one in zip(columns, kept, strict=True)]
     steps = [about | asdict(step) for about, one in zip(columns, kept, strict=True) for step in one.score.steps]
     traces = pd.DataFrame(rows)
-    by_model = {
-        str(model): behaviour_evidence(own, None, settings.resamples)
-        for model, own in traces.groupby("model", sort=False)
-    }
-    moves = [
-        (row["model"], (str(row["graph"]), one.answer.task, one.score)) for row, one in zip(rows, kept, strict=True)
-    ]
-    walks = {
-        model: first_moves(FREE, [move for own, move in moves if str(own) == model], settings.resamples)
-        for model in by_model
-    }
-    each = [gate(judge(found), fact_table([walks[model]])).assign(model=model) for model, found in by_model.items()]
     unread = [
         (row["place"], row["model"], answer.text[-120:])
         for row, answer in zip(rows, answers, strict=True)
         if row["outcome"] == "serialization" and not row["path_read"]
     ]
-    return (
-        trace_tables(traces, steps, "model", settings.resamples)
-        | _example(kept[0], rows[0])
-        | {
-            "file": pd.DataFrame([{"answers": len(given), "left_out": len(given) - len(kept), "unread": len(unread)}]),
-            "unread": pd.DataFrame(unread[:_SHOWN_ENDINGS], columns=["place", "model", "how it ends"]),
-            "claims_by_model": pd.concat(each),
-            "preconditions": fact_table([min(walks.values(), key=lambda fact: fact.holds)]),
-            "claims": judge(_of_every_model(by_model)),
-        }
-    )
+    return trace_tables(traces, steps, "model", settings.resamples) | {
+        **_example(kept[0], rows[0]),
+        "file": pd.DataFrame([{"answers": len(given), "left_out": len(given) - len(kept), "unread": len(unread)}]),
+        "unread": pd.DataFrame(unread[:_SHOWN_ENDINGS], columns=["place", "model", "how it ends"]),
+        **_verdict_tables(traces, kept, settings.resamples),
+    }
 
-# %% ../../../nbs/traversal/reports/own_traces.ipynb #e9257cdd
+# %% ../../../nbs/traversal/reports/own_traces.ipynb #305b5079
 def _of_one_model(model: str, rows: pd.DataFrame, scores: pd.DataFrame) -> str:
     solved, cut = pick(scores, model=model, split="all", score="optimal"), int(rows["optimal"].isna().sum())
     name = "The model" if model == UNNAMED else f"**{literal(model)}**"
@@ -185,7 +178,7 @@ def file_finding(tables: Tables) -> str:
     sentences = [_of_one_model(str(model), rows, tables["scores"]) for model, rows in models]
     return sentences[0] if len(sentences) == 1 else "\n".join(f"- {sentence}" for sentence in sentences)
 
-
+# %% ../../../nbs/traversal/reports/own_traces.ipynb #21997e90
 def _caveats(traces: pd.DataFrame, left_out: int) -> list[str]:
     presumed, graphs = int(traces["presumed_cut"].sum()), traces.groupby("model")["graph"].agg(frozenset)
     return [

@@ -59,7 +59,7 @@ def rebuilt_graph(readout: Readout, place: Place, dev: Looked, trial: Trial, fou
     pairs = pair_scores(readout, place, trial, found).assign(drawn=lambda rows: rows["score"] >= threshold)
     return pairs[pairs["true"] | pairs["drawn"]].assign(graph=trial.graph, directed=trial.task.directed)
 
-# %% ../../../nbs/traversal/reports/readout_tables.ipynb #46acb99b
+# %% ../../../nbs/traversal/reports/readout_tables.ipynb #ab8679cb
 _CELL = ["site", "layer", "method", "edges"]
 
 
@@ -84,30 +84,6 @@ def _direction_gaps(chosen: pd.DataFrame, resamples: int) -> pd.DataFrame:
     return summarize(wide.assign(gap=wide["written"] - wide["reversed"]), ["method"], "gap", 0.0, resamples)
 
 
-def _edit_tables(editor: MapEditor) -> Tables:
-    rows, resamples = edited_forks(editor), editor.run.settings.resamples
-    whole = rows[rows["walks"].notna()]
-    scores = whole.melt(["graph", "condition"], ["names", "walks", "p_false"], "measure")
-    paired = scores.groupby(["measure", "graph", "condition"])["value"].mean().unstack()
-    paired = paired.reindex(columns=[UNTREATED, EDITED, RANDOM]).reset_index()
-    leads = pd.concat([paired.assign(against=c, lead=paired[EDITED] - paired[c]) for c in (UNTREATED, RANDOM)])
-    choice = {"layer": editor.layer, "scale": editor.scale, "middle": is_middle(editor.layer, editor.layers[-1])}
-    return {
-        "map_edit_choice": pd.DataFrame([choice]),
-        "map_edit_forks": whole,
-        "map_edit": summarize(scores, ["measure", "condition"], "value", resamples=resamples, rate=True),
-        "map_edit_leads": summarize(leads.reset_index(), ["measure", "against"], "lead", 0.0, resamples),
-        "map_edit_by_layer": summarize(
-            rows[rows["condition"] != UNTREATED],
-            ["condition", "layer"],
-            "names",
-            whole[whole["condition"] == UNTREATED].groupby("graph")["names"].mean().mean(),
-            resamples,
-            rate=True,
-        ),
-    }
-
-
 def readout_summary(read: Tables, resamples: int) -> Tables:
     "From `readout_rows`."
     chosen = read["test"].merge(best_places(read["dev"]))
@@ -121,13 +97,32 @@ def readout_summary(read: Tables, resamples: int) -> Tables:
         "rebuilt": read["rebuilt"],
     }
 
+# %% ../../../nbs/traversal/reports/readout_tables.ipynb #9d4ab125
+def _edit_tables(editor: MapEditor) -> Tables:
+    rows, resamples = edited_forks(editor), editor.run.settings.resamples
+    whole = rows[rows["walks"].notna()]
+    scores = whole.melt(["graph", "condition"], ["names", "walks", "p_false"], "measure")
+    paired = scores.groupby(["measure", "graph", "condition"])["value"].mean().unstack()
+    paired = paired.reindex(columns=[UNTREATED, EDITED, RANDOM]).reset_index()
+    leads = pd.concat([paired.assign(against=c, lead=paired[EDITED] - paired[c]) for c in (UNTREATED, RANDOM)])
+    edited = rows[rows["condition"] != UNTREATED]
+    untreated = whole[whole["condition"] == UNTREATED].groupby("graph")["names"].mean().mean()
+    choice = {"layer": editor.layer, "scale": editor.scale, "middle": is_middle(editor.layer, editor.layers[-1])}
+    return {
+        "map_edit_choice": pd.DataFrame([choice]),
+        "map_edit_forks": whole,
+        "map_edit": summarize(scores, ["measure", "condition"], "value", resamples=resamples, rate=True),
+        "map_edit_leads": summarize(leads.reset_index(), ["measure", "against"], "lead", 0.0, resamples),
+        "map_edit_by_layer": summarize(edited, ["condition", "layer"], "names", untreated, resamples, rate=True),
+    }
+
 
 def readout_tables(run: Run) -> Tables:
     "All the tables of the readout and of the edit."
     taught = lessons(run)
     return readout_summary(readout_rows(run, taught), run.settings.resamples) | _edit_tables(map_editor(run, taught))
 
-# %% ../../../nbs/traversal/reports/readout_tables.ipynb #9af39481
+# %% ../../../nbs/traversal/reports/readout_tables.ipynb #adefdce0
 TWO_LOOKS, WEAK = 1.15, 0.75
 _SLIGHT = 0.02  # a difference in AUC that is not worth a word
 METHODS = {"probe": "a probe", "logits": "the model's own logits"}
@@ -157,7 +152,7 @@ def map_found(tables: Tables) -> str:
         return "The model holds a one-way map"
     return "The model holds a weak map" if best["estimate"] < WEAK else "The model holds the map"
 
-
+# %% ../../../nbs/traversal/reports/readout_tables.ipynb #692484be
 def _by_direction(tables: Tables, method: str) -> str:
     written, backwards = (pick(at_best(tables, edges), method=method) for edges in ("written", "reversed"))
     if not backwards["n"]:
@@ -192,15 +187,12 @@ def plain_finding(tables: Tables) -> str:
     "`readout_finding` as plain text."
     return readout_finding(tables).replace("**", "").replace("`", '"')
 
-
+# %% ../../../nbs/traversal/reports/readout_tables.ipynb #b149703c
 def follows_edit(tables: Tables) -> bool:
     "Whether an edit in the middle has the false neighbour named more often than untreated, and than a random edit."
     leads = tables["map_edit_leads"].query("measure == 'names'")
-    return bool(
-        len(leads)
-        and tables["map_edit_choice"]["middle"].all()
-        and ((leads["low"] > 0) & (leads["n"] >= MIN_GRAPHS)).all()
-    )
+    shown = (leads["low"] > 0) & (leads["n"] >= MIN_GRAPHS)
+    return bool(len(leads) and tables["map_edit_choice"]["middle"].all() and shown.all())
 
 
 def edit_finding(tables: Tables) -> str:

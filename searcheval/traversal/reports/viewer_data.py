@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Look', 'look_job', 'look', 'look_tables']
 
-# %% ../../../nbs/traversal/reports/viewer_data.ipynb #4a720129
+# %% ../../../nbs/traversal/reports/viewer_data.ipynb #111e4079
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -78,24 +78,24 @@ def look(model: Model, job: Look) -> Program[Result]:
         found["attention"] = (yield from observe(read)).attention[[layer - 1 for layer in layers]].swapaxes(0, 1)
     return found
 
-# %% ../../../nbs/traversal/reports/viewer_data.ipynb #491a0362
+# %% ../../../nbs/traversal/reports/viewer_data.ipynb #3c6af4ca
 def _pieces(tokens: Tokens, count: int) -> list[str]:
     "The text of each of the first `count` tokens, and then all that follows."
     ends = list(accumulate((end for _, end in tokens.offsets[:count]), max))
     return [tokens.text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True)]
 
-
+# %% ../../../nbs/traversal/reports/viewer_data.ipynb #8d5ead46
 def _trial_row(attempt: Attempt, job: Look) -> dict[str, Any]:
     task, score, tokens = attempt.trial.task, attempt.score, attempt.tokens
     places, index = graph_layout(task.graph), task.nodes.index
     return {
-        **{"graph": attempt.trial.graph, "mode": attempt.mode, "outcome": score.outcome},
-        **{
-            "error_step": score.error_step or 0,
-            "start": task.start,
-            "goal": task.goal or "",
-            "directed": task.directed,
-        },
+        "graph": attempt.trial.graph,
+        "mode": attempt.mode,
+        "outcome": score.outcome,
+        "error_step": score.error_step or 0,
+        "start": task.start,
+        "goal": task.goal or "",
+        "directed": task.directed,
         "nodes": list(task.nodes),
         "order": np.argsort(distances(task)[index(task.start)], kind="stable").tolist(),
         "places": [places[node].round(3).tolist() for node in task.nodes],
@@ -117,7 +117,7 @@ def _step_rows(attempt: Attempt, job: Look) -> list[dict[str, Any]]:
         path += [move] if move else []
     return rows
 
-
+# %% ../../../nbs/traversal/reports/viewer_data.ipynb #5af9b77f
 def _layer_rows(job: Look, found: Result) -> list[dict[str, Any]]:
     upper = np.triu_indices(len(job.forks.nodes), 1)
     return [

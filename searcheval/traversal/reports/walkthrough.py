@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['walkthrough']
 
-# %% ../../../nbs/traversal/reports/walkthrough.ipynb #135df3fb
+# %% ../../../nbs/traversal/reports/walkthrough.ipynb #f1a0dee3
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -23,7 +23,7 @@ from ..measures.path_choice import make_ballots
 from ..trials import Attempt, Trial, attempts, trials
 from ...views.figures import edge_table
 
-# %% ../../../nbs/traversal/reports/walkthrough.ipynb #b2aa49e0
+# %% ../../../nbs/traversal/reports/walkthrough.ipynb #20abf9ac
 _STEP_COLUMNS = ["step", "current", "next", "valid", "state_right", "error"]
 _INSIDE_COLUMNS = ["plain", "partial", "attention", "cosine"]
 
@@ -43,7 +43,7 @@ def _inside(run: Run, guided: Attempt, site: str, layer: int) -> pd.DataFrame:
     rows = rows.assign(step=rows.index + 1).merge(rho, how="left", on="step")
     return _steps(guided).merge(rows[["step", *_INSIDE_COLUMNS]], on="step")
 
-
+# %% ../../../nbs/traversal/reports/walkthrough.ipynb #ff6bd5bf
 def _choice(run: Run, trial: Trial) -> tuple[pd.DataFrame, str]:
     "The planner's paths, with the one that the model names and the likeliest, and the model's answer."
     offer = make_offer(trial.task, f"{run.settings.seed} {trial.graph}")
