@@ -263,7 +263,7 @@ def _by_number(rows: pd.DataFrame, value: str, resamples: int) -> pd.DataFrame:
 def reads_visited(rows: pd.DataFrame, resamples: int) -> Fact:
     return beats_chance(READS_VISITED, estimate_mean(rows[rows["condition"] == UNTREATED], "probe", 0.5, resamples))
 
-# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #be8617b7
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #2680375b
 def ablation_study(run: Run) -> Tables:
     "All the tables of the chapter."
     settings, design = run.settings, ablation_design(run)
@@ -271,7 +271,10 @@ def ablation_study(run: Run) -> Tables:
     rows, variants, text = ablation_rows(run, design), _variant_rows(run, design, few), _text_rows(run, design)
     heads, (blocks, width) = _head_table(run, design, effect_ranking(run), few), design.scores.shape
     moves, reads = moves_in_replay(run), reads_visited(rows, resamples)
-    levels = (("valid", "chance", moves), ("probe", 0.5, reads))
+    levels = [
+        untreated_level(rows, "valid", "chance", moves, resamples),
+        untreated_level(rows, "probe", 0.5, reads, resamples),
+    ]
     sizes = {"layers": blocks, "heads": width, "size": design.size, "sets": design.sets, "probe_layer": design.layer}
     by_set = [_by_number(*own, resamples) for own in ((rows, "valid"), (rows, "probe"), (text, "loss"))]
     ranked = rows[rows["condition"].isin((RANKED, UNTREATED))]
@@ -279,7 +282,7 @@ def ablation_study(run: Run) -> Tables:
     return {
         "design": pd.DataFrame([sizes | {"probe_site": design.site, "guess_loss": guess}]),
         "by_step": rows[["graph", "phrasing", "topology", "step", "condition", "number", "chance", *_MEASURES]],
-        "untreated": pd.concat(untreated_level(rows, *level, resamples) for level in levels),
+        "untreated": pd.concat(levels),
         "effects": pd.concat([*(_effects(rows, v, resamples) for v in _MEASURES), _effects(text, "loss", resamples)]),
         "by_set": pd.concat(part[part["condition"].isin((RANKED, RANDOM))] for part in by_set),
         "by_topology": change_summary(ranked, "valid", ["topology"], resamples, True),

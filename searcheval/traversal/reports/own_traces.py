@@ -73,7 +73,7 @@ def judged(answer: Answer) -> Judged:
         return Judged(answer, score_answer(answer), presumed=True)
     return Judged(answer, found)
 
-# %% ../../../nbs/traversal/reports/own_traces.ipynb #d4f02c8b
+# %% ../../../nbs/traversal/reports/own_traces.ipynb #ebf1be45
 _SHOWN_CHARACTERS, _SHOWN_NODES, _SHOWN_ENDINGS = 6000, 60, 5
 
 
@@ -103,7 +103,7 @@ def _example(one: Judged, row: dict[str, Any]) -> Tables:
         "example_graph": edges if len(task.nodes) <= _SHOWN_NODES else edges[:0],
     }
 
-# %% ../../../nbs/traversal/reports/own_traces.ipynb #dd58d376
+# %% ../../../nbs/traversal/reports/own_traces.ipynb #bfe010b9
 def _of_every_model(by_model: dict[str, Evidence]) -> Evidence:
     "Each claim with an estimate for each model, labelled with its name."
     together: dict[str, list[Estimate]] = {}
@@ -158,7 +158,7 @@ def file_study(run: Run) -> Tables:
         **_verdict_tables(traces, kept, settings.resamples),
     }
 
-# %% ../../../nbs/traversal/reports/own_traces.ipynb #305b5079
+# %% ../../../nbs/traversal/reports/own_traces.ipynb #8884f8d1
 def _of_one_model(model: str, rows: pd.DataFrame, scores: pd.DataFrame) -> str:
     solved, cut = pick(scores, model=model, split="all", score="optimal"), int(rows["optimal"].isna().sum())
     name = "The model" if model == UNNAMED else f"**{literal(model)}**"
