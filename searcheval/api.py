@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Report', 'load_model', 'diagnose', 'open_report', 'reports', 'compare', 'wrap_model']
 
-# %% ../nbs/api.ipynb #4be07afa
+# %% ../nbs/api.ipynb #3602fe34
 from collections.abc import Sequence
 from dataclasses import dataclass
 from inspect import signature
@@ -29,7 +29,7 @@ from .study.publish.book import render_any
 
 _all_ = ["wrap_model"]
 
-# %% ../nbs/api.ipynb #c697743b
+# %% ../nbs/api.ipynb #e0e84324
 @dataclass(frozen=True)
 class Report:
     "The results in the run's folder `path`. Reading them needs no model."
@@ -44,10 +44,9 @@ class Report:
     @property
     def summary(self) -> str:
         "The diagnosis in plain words, or without that chapter what is known of the walk and the map."
-        told = "\n\n".join(f"{part}. {text}" for part, text in diagnosis(RunFolder(self.path)))
-        return (
-            told or answer(RunFolder(self.path)).replace("**", "") or "This run has no verdict on the walk or the map."
-        )
+        folder = RunFolder(self.path)
+        told = "\n\n".join(f"{part}. {text}" for part, text in diagnosis(folder))
+        return told or answer(folder).replace("**", "") or "This run has no verdict on the walk or the map."
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -66,7 +65,7 @@ class Report:
         "Render the book, and return its first page."
         return render_any(self.path)
 
-
+# %% ../nbs/api.ipynb #d7ebe400
 def load_model(name: str | Path, revision: str | None = None, **options: Any) -> Model:
     "The model with that hub name or short name, or in that folder. The options include `device` and `dtype`."
     return models.load_model(load_settings(model=name).model, revision, **options)
@@ -89,7 +88,7 @@ def diagnose(
         with_code(chapter).carry_out(run)
     return Report(run.folder.path)
 
-
+# %% ../nbs/api.ipynb #0555ec6f
 def open_report(path: str | Path) -> Report:
     "The report of a run that was made earlier, in any way."
     folder = RunFolder(Path(path).expanduser())

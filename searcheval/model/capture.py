@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Reducer', 'keep', 'Read', 'Captured', 'capture_all', 'capture']
 
-# %% ../../nbs/model/capture.ipynb #7c0abfe5
+# %% ../../nbs/model/capture.ipynb #ea820c05
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +16,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from .edits import SITES, Edits
-from .engine.hooks import Hook, by_position, hook_name
+from .engine.hooks import by_position, hook_name
 from .engine.kv_tree import Tree
 from .engine.passes import Piece
 from .engine.routes import Engine, Reads, require_finite
@@ -57,15 +57,16 @@ class Captured:
     attention: Float[np.ndarray, "block ..."]
     heads: Float[np.ndarray, "block ..."] = field(default_factory=_nothing)
 
-# %% ../../nbs/model/capture.ipynb #e07f5a77
+# %% ../../nbs/model/capture.ipynb #88ba8327
+_Found = dict[tuple[str, int], Tensor]  # by site and layer
+
+
 def _points(layers: int, read: Read) -> list[tuple[str, int]]:
     sites = [site for site in SITES if read.reducer(site)]
     return [(site, layer) for site in sites for layer in range(layers + (site == "state"))]
 
 
-def _readers(
-    points: Sequence[tuple[str, int]], take: Callable[[str, Tensor], Tensor], found: dict[tuple[str, int], Tensor]
-) -> dict[str, Hook]:
+def _readers(points: Sequence[tuple[str, int]], take: Callable[[str, Tensor], Tensor], found: _Found) -> Reads:
     "Hooks that put in `found` what `take` makes of the activation at each point."
 
     def reader(point: tuple[str, int], activation: Tensor) -> None:
@@ -79,10 +80,8 @@ def _reduce(read: Read, site: str, values: Tensor) -> Tensor:
     assert reducer is not None
     return reducer(require_finite(values.float(), "activation")).cpu()
 
-
-def _prepare(
-    engine: Engine, read: Read, tree: Tree, donors: Sequence[Tree], found: dict[tuple[str, int], Tensor]
-) -> tuple[Piece, Reads]:
+# %% ../../nbs/model/capture.ipynb #9a721202
+def _prepare(engine: Engine, read: Read, tree: Tree, donors: Sequence[Tree], found: _Found) -> tuple[Piece, Reads]:
     "The piece that is left to compute, and the hooks that will fill `found` from it."
     sequences = dict.fromkeys(map(tuple, read.sequences))
     slots = {ids[:-1]: tree.insert(ids[:-1], read.edits) for ids in sequences if ids[:-1] not in sequences}
@@ -103,10 +102,8 @@ def _prepare(
     return piece, _readers(_points(engine.config.num_hidden_layers, read), take, found)
 
 
-def _read_trees(
-    engine: Engine, reads: Sequence[tuple[Tree, Read]], donors: Sequence[Tree]
-) -> list[dict[tuple[str, int], Tensor]]:
-    each: list[dict[tuple[str, int], Tensor]] = [{} for _ in reads]
+def _read_trees(engine: Engine, reads: Sequence[tuple[Tree, Read]], donors: Sequence[Tree]) -> list[_Found]:
+    each: list[_Found] = [{} for _ in reads]
     waiting: dict[Tree, tuple[Piece, Reads]] = {}
 
     def flush() -> None:
@@ -123,8 +120,8 @@ def _read_trees(
     flush()
     return each
 
-
-def _read_plainly(engine: Engine, read: Read) -> dict[tuple[str, int], Tensor]:
+# %% ../../nbs/model/capture.ipynb #a73d562f
+def _read_plainly(engine: Engine, read: Read) -> _Found:
     longest, points = max(map(len, read.sequences)), _points(engine.config.num_hidden_layers, read)
 
     def take(site: str, values: Tensor) -> Tensor:
@@ -132,13 +129,13 @@ def _read_plainly(engine: Engine, read: Read) -> dict[tuple[str, int], Tensor]:
             return values[-1].clone()
         return torch.nn.functional.pad(values[:, -1], (0, longest - values.shape[2]))
 
-    each: list[dict[tuple[str, int], Tensor]] = [{} for _ in read.sequences]
+    each: list[_Found] = [{} for _ in read.sequences]
     for ids, found in zip(read.sequences, each, strict=True):
         engine.whole_pass(ids, read.edits, _readers(points, take, found))
     return {point: _reduce(read, point[0], torch.stack([found[point] for found in each])) for point in points}
 
 
-def _stacked(found: dict[tuple[str, int], Tensor]) -> Captured:
+def _stacked(found: _Found) -> Captured:
     parts = ([found[point] for point in sorted(found) if point[0] == site] for site in ("state", "attention", "heads"))
     return Captured(*(torch.stack(part).numpy() if part else _nothing() for part in parts))
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Check', 'check_model']
 
-# %% ../../nbs/model/check.ipynb #2c8bcd18
+# %% ../../nbs/model/check.ipynb #032bd0c8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -67,7 +67,7 @@ class _Bench:
             for index, expected in enumerate(plain):
                 yield scores[index], captured.states[:, index], captured.attention[:, index], expected
 
-# %% ../../nbs/model/check.ipynb #97c3b621
+# %% ../../nbs/model/check.ipynb #3dc6f774
 def _spans(bench: _Bench) -> float:
     "A mention's tokens must spell its label, and need both their first and their last to do so."
     faults = 0
@@ -93,17 +93,13 @@ def _seams(bench: _Bench) -> float:
         encode(p.tokens.text + cue).ids != ids for p, cues, forks in rows for cue, ids in zip(cues, forks, strict=True)
     )
 
-
+# %% ../../nbs/model/check.ipynb #8cb64b09
 def _decoding(bench: _Bench) -> float:
     return max(relative_error(scores, plain[0]) for scores, _, _, plain in bench.compared())
 
 
 def _states(bench: _Bench) -> float:
-    layers = (
-        (found, expected)
-        for _, states, _, plain in bench.compared()
-        for found, expected in zip(states, plain[1], strict=False)
-    )
+    layers = (pair for _, states, _, plain in bench.compared() for pair in zip(states, plain[1], strict=False))
     return max(relative_error(torch.from_numpy(found), expected) for found, expected in layers)
 
 
@@ -113,7 +109,7 @@ def _attention(bench: _Bench) -> float:
         for _, _, rows, plain in bench.compared()
     )
 
-
+# %% ../../nbs/model/check.ipynb #91082ba1
 def _edits(bench: _Bench) -> list[Edit]:
     "One edit of each site, on the last three tokens."
     ids, block = bench.forks[1][0], (bench.model.layers - 1) // 2
@@ -137,7 +133,7 @@ def _real_edit(bench: _Bench) -> float:
         errors.append(np.inf if whole.equal(idle) else relative_error(_under(bench, edit), whole.log_softmax(-1)))
     return max(errors)
 
-
+# %% ../../nbs/model/check.ipynb #352bfabe
 _CHECKS = {
     "spans: the tokens of each mention spell its label": _spans,
     "one BOS token, where the model wants one": _one_bos,

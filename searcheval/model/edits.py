@@ -19,7 +19,7 @@ from torch import Tensor
 
 from ..errors import InputError, one_of
 
-# %% ../../nbs/model/edits.ipynb #c3d88d77
+# %% ../../nbs/model/edits.ipynb #2c1736d0
 SITES = ("state", "heads", "attention")
 _FAR = 2**31
 
@@ -35,7 +35,7 @@ def _positions(given: Any) -> tuple[int, ...]:
         raise InputError("token positions are whole numbers from 0: not negative, and not a mask of true and false")
     return tuple(found.tolist())
 
-
+# %% ../../nbs/model/edits.ipynb #ddeb23a5
 @dataclass(frozen=True)
 class Spot:
     "The tokens that a change is given: their positions, their indices in `at`, and for attention the keys they see."
@@ -130,7 +130,7 @@ def ablate_heads(block: int, heads: Iterable[int], at: Sequence[int], mean: Any 
     "Zero those query heads' outputs, or put their rows of `mean` in their place. `mean` is `head dim`, for all heads."
     return Edit("heads", block, at, partial(_ablate, list(map(int, heads)), None if mean is None else _tensor(mean)))
 
-# %% ../../nbs/model/edits.ipynb #cacb6fb8
+# %% ../../nbs/model/edits.ipynb #95926ffd
 def _on_keys(values: Tensor, keys: Tensor, spot: Spot) -> Float[Tensor, "token head position"]:
     "`values`, whose last axis stands for `keys`, laid out by position and cut to what each token sees."
     assert spot.visible is not None
@@ -151,7 +151,7 @@ def _only(heads: list[int] | None, new: Tensor, old: Tensor) -> Tensor:
     old[:, heads] = new[:, heads]
     return old
 
-
+# %% ../../nbs/model/edits.ipynb #364b9bf5
 def _share(donor: Tensor, keys: Tensor, heads: list[int] | None, rows: Tensor, spot: Spot) -> Tensor:
     chosen, shares = _chosen(keys, spot), _on_keys(_for_each_token(donor, 3, spot), keys, spot)
     mass, total = (rows * chosen).sum(-1, keepdim=True), shares.sum(-1, keepdim=True)
@@ -176,7 +176,7 @@ def replace_attention(
         raise InputError(f"a donor needs a weight of 0 or more for each of its {len(places)} keys")
     return Edit("attention", block, at, partial(_share, donor, places, None if heads is None else list(heads)))
 
-
+# %% ../../nbs/model/edits.ipynb #127be135
 def _floor(keys: Tensor, floor: float, heads: list[int] | None, rows: Tensor, spot: Spot) -> Tensor:
     chosen = _chosen(keys, spot)
     inside, outside = (rows + 1e-30) * chosen, rows * ~chosen  # keys that had nothing at all get equal shares

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Job', 'Measure', 'model_key', 'result_keys', 'cache_bytes', 'default_batch_size', 'stored']
 
-# %% ../../nbs/model/measures.ipynb #18300e75
+# %% ../../nbs/model/measures.ipynb #b3afea37
 import time
 import warnings
 from collections import deque
@@ -26,7 +26,7 @@ from .weights import is_out_of_memory, memory
 from ..store.fingerprint import Unkeyable, key_maker
 from ..store.results import About, Result, Store
 
-# %% ../../nbs/model/measures.ipynb #b537b83b
+# %% ../../nbs/model/measures.ipynb #2c26b75c
 Job = TypeVar("Job")
 Measure = Callable[[Model, Job], Program[Result]]
 
@@ -42,7 +42,7 @@ def result_keys(model: Model, measure: Measure[Job], jobs: Sequence[Job]) -> lis
     code = key(measure)
     return [key(code, job) for job in jobs]
 
-
+# %% ../../nbs/model/measures.ipynb #ef7a8263
 def cache_bytes(model: Model) -> int:
     "The size of one token's keys and values."
     return token_bytes(model.config, model.dtype)
@@ -74,7 +74,7 @@ def _compute(model: Model, measure: Measure[Job], jobs: Sequence[Job], report: C
     half = len(jobs) // 2
     return _compute(model, measure, jobs[:half], report) + _compute(model, measure, jobs[half:], report)
 
-# %% ../../nbs/model/measures.ipynb #63b1f73b
+# %% ../../nbs/model/measures.ipynb #75f96797
 def _claimed(store: Store, batches: list[dict[str, Job]], bar: tqdm) -> Generator[dict[str, Job], None, None]:
     "The jobs of each batch that no other run has done, under our claim. Ends when every batch is stored."
     waiting = deque(batches)
@@ -109,7 +109,7 @@ def _keep(model: Model, store: Store, measure: Measure[Job], batch: dict[str, Jo
 
 _BAR = {"unit": "trial", "smoothing": 0, "ncols": 110, "miniters": 0, "mininterval": 1}
 
-
+# %% ../../nbs/model/measures.ipynb #25f94c2a
 def stored(
     model: Model, store: Store, measure: Measure[Job], jobs: Sequence[Job], label: str = "", batch_size: int = 0
 ) -> Iterator[Result]:

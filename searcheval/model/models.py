@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #c4bf5d91
+# %% ../../nbs/model/models.ipynb #c03b9f99
 import copy
 import hashlib
 import json
@@ -33,13 +33,10 @@ from .tokens import Tokenizer
 from .weights import check_fits, memory, pick_device, pick_dtype
 from ..store.fingerprint import Unkeyable, fingerprint, library_version
 
-# %% ../../nbs/model/models.ipynb #300af0df
-_LIBRARIES = ("numpy", "scipy", "tokenizers", "torch", "transformer_lens", "transformers")
-
-
+# %% ../../nbs/model/models.ipynb #e03ee7a2
 @dataclass
-class Model:
-    "Make one with `load_model` or `wrap_model`."
+class _Architecture:
+    "What is known of a model without its weights."
 
     name: str
     revision: str
@@ -48,6 +45,52 @@ class Model:
     stop_ids: frozenset[int]
     device: torch.device
     dtype: torch.dtype
+
+    @property
+    def layers(self) -> int:
+        return self.config.get_text_config().num_hidden_layers
+
+    @property
+    def context(self) -> int:
+        "The most tokens that a sequence may have."
+        config = self.config.get_text_config()
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":  # past this, one long trial would rescale every trial in its batch
+            return rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
+        return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or 2**20
+
+    def check_length(self, tokens: int) -> None:
+        if tokens > self.context:
+            raise InputError(
+                f"a trial needs {tokens} tokens and {self.name} reads at most {self.context}; "
+                "set shots=0, use smaller graphs (small_graphs=yes), or choose a model with a longer context"
+            )
+
+    @cached_property
+    def parameters(self) -> int | None:
+        "None for a network of the user's own class, which cannot be built from its configuration."
+        with suppress(ValueError):
+            return self.skeleton().num_parameters()
+        return None
+
+    def skeleton(self) -> Any:
+        "The network's modules, with shapes and no weights."
+        return _skeleton(self.config, self.dtype)
+
+    @cached_property
+    def _classes(self) -> set[type]:
+        with suppress(ValueError):  # loading will say what is wrong
+            return set(map(type, self.skeleton().modules()))
+        return set()
+
+# %% ../../nbs/model/models.ipynb #043072fc
+_LIBRARIES = ("numpy", "scipy", "tokenizers", "torch", "transformer_lens", "transformers")
+
+
+@dataclass
+class Model(_Architecture):
+    "Make one with `load_model` or `wrap_model`."
+
     digest: Callable[[], str] = field(repr=False)
     load: Callable[[], Any] = field(repr=False)
     route: str | None = None
@@ -82,12 +125,6 @@ class Model:
         return sorted(code_versions(homes) | {(name, library_version(name)) for name in _LIBRARIES})
 
     @cached_property
-    def _classes(self) -> set[type]:
-        with suppress(ValueError):  # loading will say what is wrong
-            return set(map(type, self.skeleton().modules()))
-        return set()
-
-    @cached_property
     def engine(self) -> Engine:
         self.identity()  # so that a later change to the network is seen as one
         return Engine(self._patched.network if self._patched else self.load(), self.route)
@@ -100,33 +137,6 @@ class Model:
         "Let go of the weights, and of the contexts on the shelf. The weights load again when they are needed."
         self.__dict__.pop("engine", None)
         self.__dict__.pop("shelf", None)
-
-    @property
-    def layers(self) -> int:
-        return self.config.get_text_config().num_hidden_layers
-
-    @property
-    def context(self) -> int:
-        "The most tokens that a sequence may have."
-        config = self.config.get_text_config()
-        rope = getattr(config, "rope_parameters", None) or {}
-        if rope.get("rope_type") == "longrope":  # past this, one long trial would rescale every trial in its batch
-            return rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
-        return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or 2**20
-
-    def check_length(self, tokens: int) -> None:
-        if tokens > self.context:
-            raise InputError(
-                f"a trial needs {tokens} tokens and {self.name} reads at most {self.context}; "
-                "set shots=0, use smaller graphs (small_graphs=yes), or choose a model with a longer context"
-            )
-
-    @cached_property
-    def parameters(self) -> int | None:
-        "None for a network of the user's own class, which cannot be built from its configuration."
-        with suppress(ValueError):
-            return self.skeleton().num_parameters()
-        return None
 
     def describe(self) -> dict[str, Any]:
         "The model's entry in a manifest."
@@ -142,10 +152,6 @@ class Model:
             "thinking": self.tokenizer.thinking,
             "date": self.tokenizer.date,
         }
-
-    def skeleton(self) -> Any:
-        "The network's modules, with shapes and no weights."
-        return _skeleton(self.config, self.dtype)
 
     def untrained(self, seed: int = 0) -> "Model":
         "A model of the same shape and tokenizer, with freshly initialised weights."
@@ -163,7 +169,7 @@ class Model:
         blank.shelf = Shelf(0)  # it reads each context once
         return blank
 
-
+# %% ../../nbs/model/models.ipynb #67e766a0
 def _from_config(config: Any, dtype: torch.dtype) -> Any:
     # A configuration class from outside transformers is only here if the user allowed remote code.
     remote = not type(config).__module__.startswith("transformers.")
@@ -180,7 +186,7 @@ def _stop_ids(tokenizer: Any, *configs: Any) -> frozenset[int]:
     found = [getattr(source, "eos_token_id", None) for source in (tokenizer, *configs)]
     return frozenset(token for ids in found if ids is not None for token in (ids if isinstance(ids, list) else [ids]))
 
-# %% ../../nbs/model/models.ipynb #708fe815
+# %% ../../nbs/model/models.ipynb #d5f1f9af
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
@@ -211,7 +217,7 @@ def _explained(name: str, revision: str | None) -> Iterator[None]:
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
         raise InputError(f"cannot load the model {name}: {_advice(name, revision, error)}") from None
 
-
+# %% ../../nbs/model/models.ipynb #8cad6958
 def _hub_commit(name: str, revision: str | None) -> str:
     try:
         return Path(cached_file(name, "config.json", revision=revision)).parent.name

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['T', 'Program', 'observe', 'together', 'edited', 'drive']
 
-# %% ../../nbs/model/programs.ipynb #7c42c237
+# %% ../../nbs/model/programs.ipynb #fd571114
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -65,7 +65,7 @@ def edited(program: Program[T], edits: Edit | Iterable[Edit]) -> Program[T]:
         longest = max([longest, *map(_length, requests)])
         reply = yield [replace(request, edits=(*request.edits, *given)) for request in requests]
 
-# %% ../../nbs/model/programs.ipynb #8e0d3cc3
+# %% ../../nbs/model/programs.ipynb #0d5d1b46
 _DONORS = 2
 _LARGE_TREE, _ENOUGH_READ = 1500, 600  # slots
 _Waiting = dict[int, list[Ask | Read]]
@@ -102,7 +102,7 @@ def _serve(model: Model, waiting: dict[Tree, list[Ask | Read]], donors: list[Tre
     captures = iter(capture_all(model.engine, [(tree, r) for tree, r in requests if isinstance(r, Read)], donors))
     return [next(answers) if isinstance(r, Ask) else next(captures) for _, r in requests]
 
-
+# %% ../../nbs/model/programs.ipynb #4f517136
 def drive(
     model: Model,
     programs: Sequence[Program[T]],

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'FrozenRun', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #e3b4961e
+# %% ../../nbs/model/run.ipynb #2247fe15
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ from ..store.suites import graph_note
 from ..tasks.own_graph import OWN_GRAPH
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #82bd64b9
+# %% ../../nbs/model/run.ipynb #34bc564a
 def outside_training(settings: Settings, own_prompts: bool = False) -> str:
     "What the control model was not trained for, among the things that `settings` ask of it. Empty for other models."
     known = trained_for(CONTROL_FOLDER if settings.model == CONTROL else settings.model)
@@ -41,7 +41,7 @@ def outside_training(settings: Settings, own_prompts: bool = False) -> str:
     new += [f"the topology {name}" for name in settings.topologies if name not in (*known["topologies"], OWN_GRAPH)]
     return f"the control model was not trained for {' or '.join(new)}" if new else ""
 
-
+# %% ../../nbs/model/run.ipynb #20cd0570
 @dataclass(frozen=True)
 class Run:
     "Make one with `open_run`."
@@ -74,9 +74,7 @@ class Run:
         "Carry out a chapter's study, hold its verdicts to their preconditions, and return its tables as kept."
         self.folder.open(self.settings.recorded(), self.model.describe(), graph_note(self.settings))
         declared, started = known_chapters().get(chapter), time.perf_counter()
-        own = {
-            setting.name: getattr(self.settings, setting.name) for setting in (declared.settings if declared else ())
-        }
+        own = {one.name: getattr(self.settings, one.name) for one in (declared.settings if declared else ())}
         tables = study(self)
         if "claims" in tables:
             limit = outside_training(self.settings, bool(declared and declared.own_prompts))
@@ -84,7 +82,7 @@ class Run:
         self.folder.save(chapter, tables, time.perf_counter() - started, str(self.model.device), own)
         return self.folder.tables(chapter)
 
-
+# %% ../../nbs/model/run.ipynb #2147db6f
 class _NoModel:
     "Stands where the model would, in a run that has none."
 
@@ -126,7 +124,8 @@ def _frozen(folder: RunFolder) -> Run:
     absent = _NoModel(folder.manifest["model"], f"{folder.path} is a frozen run: it has tables, and no model")
     return FrozenRun(frozen_settings(folder), cast(Model, absent), cast(Store, absent), folder)
 
-
+# %% ../../nbs/model/run.ipynb #6213a9ee
+_LOADED_WITH = ("device", "dtype", "chat_template", "thinking", "trust_remote_code")
 _latest: dict[object, Model] = {}  # one model, by what it is and by what was asked for
 
 
@@ -142,13 +141,20 @@ def model_of(settings: Settings) -> Model:
     "The model that `settings` name."
     if settings.traces:
         return cast(Model, _answers(settings.traces, settings))
-    options = {
-        key: getattr(settings, key) for key in ("device", "dtype", "chat_template", "thinking", "trust_remote_code")
-    }
+    options = {key: getattr(settings, key) for key in _LOADED_WITH}
     asked = (settings.model, settings.revision, *options.values())
     if asked not in _latest or not is_current(_latest[asked], settings.revision):  # a tokenizer takes a second to read
         _latest[asked] = _reused(load_model(settings.model, settings.revision, **options))
     return _latest[asked]
+
+# %% ../../nbs/model/run.ipynb #09d08e85
+def _fixed_by(model: Model, settings: Overrides) -> Overrides:
+    "`settings`, with those that a loaded model has already decided."
+    given, own = parse_assignments(settings), model.describe()
+    fixed = {key: own[key] for key in ("dtype", "chat_template", "thinking")} | {"device": model.device.type}
+    if clash := [key for key in fixed if key in given]:
+        raise InputError(f"{clash[0]} belongs to the model that was given; set it where that model is made")
+    return given | fixed
 
 
 def open_run(
@@ -165,27 +171,14 @@ def open_run(
 ) -> Run:
     "A run with these parameters. What is None comes from `settings.ini`. A frozen folder as `out` is only read."
     if out and (folder := RunFolder(Path(str(out)).expanduser())).frozen:
-        if any(
-            given not in (None, "") for given in (model, revision, topology, profile, settings, graph, traces, data)
-        ):
+        others = (model, revision, topology, profile, settings, graph, traces, data)
+        if any(given not in (None, "") for given in others):
             raise InputError(f"{out} is a frozen run, which has its own model and settings; give `out` alone")
         return _frozen(folder)
-    if not isinstance(model, Model):
-        if not isinstance(model, str | Path | None):
-            raise InputError(
-                f"a loaded {type(model).__name__} needs its tokenizer: give wrap_model(network, tokenizer)"
-            )
-        resolved, folder = resolve(
-            model, revision, topology, profile, out, settings, graph=graph, traces=traces, data=data
-        )
-        return Run(resolved, model_of(resolved), Store(resolved.store), folder)
-    given, own = parse_assignments(settings), model.describe()
-    fixed = {key: own[key] for key in ("dtype", "chat_template", "thinking")} | {"device": model.device.type}
-    if clash := [key for key in fixed if key in given]:
-        raise InputError(f"{clash[0]} belongs to the model that was given; set it where that model is made")
-    resolved, folder = resolve(
-        model.name, revision, topology, profile, out, given | fixed, graph=graph, traces=traces, data=data
-    )
-    if resolved.traces:
+    if not isinstance(model, Model | str | Path | None):
+        raise InputError(f"a loaded {type(model).__name__} needs its tokenizer: give wrap_model(network, tokenizer)")
+    name, settings = (model.name, _fixed_by(model, settings)) if isinstance(model, Model) else (model, settings)
+    resolved, folder = resolve(name, revision, topology, profile, out, settings, graph=graph, traces=traces, data=data)
+    if isinstance(model, Model) and resolved.traces:
         raise InputError("answers made elsewhere need no model; give a model or traces, not both")
-    return Run(resolved, model, Store(resolved.store), folder)
+    return Run(resolved, model if isinstance(model, Model) else model_of(resolved), Store(resolved.store), folder)

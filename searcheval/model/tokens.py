@@ -56,8 +56,7 @@ class Prompt:
     mentions: tuple[Mention, ...]
     open_thought: str = ""
 
-# %% ../../nbs/model/tokens.ipynb #cf45a698
-_LOOK_BACK = 8
+# %% ../../nbs/model/tokens.ipynb #62a9ab89
 DATE = "2026-01-01"  # what a chat template is told that today is
 # transformers hands a template only plain data, so its clock is replaced from inside.
 _STOPPED_CLOCK = (
@@ -65,6 +64,18 @@ _STOPPED_CLOCK = (
     "{% for code, value in pinned_date.items() %}{% set now.text = now.text.replace(code, value) %}{% endfor %}"
     "{{ now.text }}{% endmacro %}\n"
 )
+
+
+def _in_template(tokenizer: Any, message: str, think: bool, date: str = DATE) -> str:
+    template, day = tokenizer.get_chat_template(), datetime.fromisoformat(date)
+    variables: dict[str, Any] = {"enable_thinking": think, "thinking": think, "add_generation_prompt": True}
+    if "strftime_now" in template:
+        variables["pinned_date"] = {code: day.strftime(code) for code in re.findall("%-?[A-Za-z]", template)}
+        template = _STOPPED_CLOCK + template
+    turn = [{"role": "user", "content": message}]
+    return tokenizer.apply_chat_template(turn, chat_template=template, tokenize=False, **variables)
+
+
 THOUGHT_TAGS = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
@@ -78,38 +89,32 @@ THOUGHT_TAGS = {
 def _open_thought(text: str) -> str:
     return next((tag for tag in THOUGHT_TAGS if text.rstrip().endswith(tag)), "")
 
-# %% ../../nbs/model/tokens.ipynb #d9ff79d7
-class Tokenizer:
-    "A fast Hugging Face tokenizer, with the decisions that every measure must share."
+# %% ../../nbs/model/tokens.ipynb #95931cb5
+def _plain_backend(tokenizer: Any) -> tokenizers.Tokenizer:
+    "A copy, since a saved tokenizer may truncate or pad without a word."
+    backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend.no_truncation()
+    backend.no_padding()
+    return backend
+
+# %% ../../nbs/model/tokens.ipynb #29791f6e
+class _Prompter:
+    "The half of `Tokenizer` that starts a context."
 
     def __init__(self, tokenizer: Any, chat_template: bool = True, thinking: bool = False) -> None:
         if not getattr(tokenizer, "is_fast", False):
             raise InputError("the tokenizer gives no character offsets; save the model with a tokenizer.json")
         self.hf, self._asked_to_think = tokenizer, thinking
         self.chat = bool(chat_template and tokenizer.chat_template)
-        # A copy, since a saved tokenizer may truncate or pad without a word.
-        self.backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-        self.backend.no_truncation()
-        self.backend.no_padding()
+        self.backend = _plain_backend(tokenizer)
         bos = tokenizer.bos_token_id
         adds_bos = tokenizer("Step").input_ids[:1] == [bos] != tokenizer("Step", add_special_tokens=False).input_ids[:1]
         self.bos: int | None = bos if adds_bos else None
 
-    def _in_template(self, message: str, date: str = DATE) -> str:
-        template, day = self.hf.get_chat_template(), datetime.fromisoformat(date)
-        variables: dict[str, Any] = dict.fromkeys(("enable_thinking", "thinking"), self._asked_to_think)
-        if "strftime_now" in template:
-            variables["pinned_date"] = {code: day.strftime(code) for code in re.findall("%-?[A-Za-z]", template)}
-            template = _STOPPED_CLOCK + template
-        turn = [{"role": "user", "content": message}]
-        return self.hf.apply_chat_template(
-            turn, chat_template=template, tokenize=False, add_generation_prompt=True, **variables
-        )
-
     @property
     def frame(self) -> str:
         "What the template makes of a message. Empty if none is used."
-        return self._in_template("Hello") if self.chat else ""
+        return _in_template(self.hf, "Hello", self._asked_to_think) if self.chat else ""
 
     @property
     def thinking(self) -> bool:
@@ -119,7 +124,8 @@ class Tokenizer:
     @property
     def date(self) -> str:
         "The date that prompts give as today's. Empty if the template prints none."
-        return DATE if self.chat and self.frame != self._in_template("Hello", "2001-02-03T04:05") else ""
+        other_day = self.chat and _in_template(self.hf, "Hello", self._asked_to_think, "2001-02-03T04:05")
+        return DATE if self.chat and self.frame != other_day else ""
 
     def _split(self, text: str, start: int = 0) -> tuple[Ids, Offsets]:
         encoding = self.backend.encode(text, add_special_tokens=False)
@@ -141,13 +147,20 @@ class Tokenizer:
         "`message` as the user's turn, in the chat template if there is one."
         if not self.chat:
             return Prompt(self.encode(message.text + "\n"), message.mentions)
-        text = self._in_template(message.text)
+        text = _in_template(self.hf, message.text, self._asked_to_think)
         start = text.find(message.text.strip())  # templates may trim the message
         if start < 0:
             raise InputError("the chat template rewrites the prompt, so spans would be wrong; set chat_template=no")
         shift = start - (len(message.text) - len(message.text.lstrip()))
         mentions = tuple(mention.moved(shift) for mention in message.mentions)
         return Prompt(self.encode(text), mentions, _open_thought(text))
+
+# %% ../../nbs/model/tokens.ipynb #c73423ef
+_LOOK_BACK = 8
+
+
+class Tokenizer(_Prompter):
+    "A fast Hugging Face tokenizer, with the decisions that every measure must share."
 
     def extensions(self, tokens: Tokens, suffixes: Sequence[str]) -> list[Tokens]:
         "`tokens` followed by each of `suffixes`."

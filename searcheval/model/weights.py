@@ -19,7 +19,7 @@ import torch
 from ..errors import InputError, one_of
 from .engine.packed_linear import laid_out
 
-# %% ../../nbs/model/weights.ipynb #8827989e
+# %% ../../nbs/model/weights.ipynb #f2ebf823
 def pick_device(name: str = "auto") -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
@@ -65,10 +65,8 @@ def keep_freed_memory() -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    said = isinstance(error, RuntimeError) and any(
-        text in str(error) for text in ("out of memory", "t allocate memory")
-    )
-    return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
+    said = any(text in str(error) for text in ("out of memory", "t allocate memory"))
+    return (said and isinstance(error, RuntimeError)) or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 # %% ../../nbs/model/weights.ipynb #50eeb8c6
 def transformer_blocks(network: Any) -> torch.nn.ModuleList | None:

@@ -54,7 +54,7 @@ def balanced_accuracy(decisions: Float[np.ndarray, "... example"], labels: Bool[
     "The mean of the two classes' hit rates, so that chance is 0.5 whatever their sizes. A tie is half a hit."
     return 0.5 + np.sign(decisions) @ class_contrast(labels) / 4
 
-# %% ../../nbs/stats/probes.ipynb #b8458818
+# %% ../../nbs/stats/probes.ipynb #4177beca
 @dataclass(frozen=True)
 class Examples:
     "One batch. The batches of a graph must come one after another. A batch with only one class is passed over."
@@ -67,7 +67,7 @@ class Examples:
     def usable(self) -> bool:
         return bool(0 < np.count_nonzero(self.labels) < len(self.labels))
 
-
+# %% ../../nbs/stats/probes.ipynb #cb99e78d
 _COUPLES_A_BATCH = 16  # so that large graphs do not crowd out small ones
 _GROWTH = 1.5  # the probe is fitted again when it has met this many times as many graphs
 
@@ -146,7 +146,7 @@ class ForwardProbe:
             decisions.append(probe.decide(unseen)[..., 0])
         return balanced_accuracy(np.hstack(decisions), np.tile([True, False], len(self._sample)))
 
-
+# %% ../../nbs/stats/probes.ipynb #469e4b60
 def probe_scores(dev: Iterable[Examples], study: Iterable[Examples]) -> tuple[pd.DataFrame, int | None]:
     "`ForwardProbe.scores` for the graphs of `study`, and the layer that does best on `dev`, if it has graphs to tell."
     probe = ForwardProbe()

@@ -6,7 +6,7 @@
 __all__ = ['SUPPORTED', 'CONTRADICTED', 'INCONCLUSIVE', 'NOT_MEASURABLE', 'VERDICTS', 'MIN_GRAPHS', 'ALPHA', 'Evidence', 'Ruling',
            'plural', 'holm', 'judge']
 
-# %% ../../nbs/stats/verdicts.ipynb #bfdb2e03
+# %% ../../nbs/stats/verdicts.ipynb #ec8e1566
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from ..contents.registry import all_claims, claim_chapters
 from ..errors import InputError
 from .estimates import Estimate
 
-# %% ../../nbs/stats/verdicts.ipynb #16df1b17
+# %% ../../nbs/stats/verdicts.ipynb #b5dc1fbd
 SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_MEASURABLE = "supported", "contradicted", "inconclusive", "not measurable"
 VERDICTS = (SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_MEASURABLE)
 MIN_GRAPHS = 8
@@ -45,7 +45,7 @@ class Ruling:
 
 Evidence = Mapping[str, Estimate | Sequence[Estimate] | Ruling]
 
-
+# %% ../../nbs/stats/verdicts.ipynb #85f4f9a8
 def _obstacle(estimate: Estimate) -> str:
     count = f"{estimate.n} usable graph{'s' * (estimate.n != 1)}"
     if estimate.n < MIN_GRAPHS:
@@ -72,7 +72,7 @@ def _half_effect(claim: Claim, estimate: Estimate) -> float:
     nearest = min((sign * (size - estimate.null) for size in claim.reported or ()), default=0)
     return estimate.null + sign * nearest / 2 if nearest > 0 else nan
 
-
+# %% ../../nbs/stats/verdicts.ipynb #e41dcc20
 def _directed(claim: Claim, estimates: Sequence[Estimate], p: float) -> tuple[Estimate, str, str]:
     other = "below" if claim.test == "above" else "above"
     favour, oppose = _sides(claim, estimates)
@@ -85,11 +85,8 @@ def _directed(claim: Claim, estimates: Sequence[Estimate], p: float) -> tuple[Es
         return worst, CONTRADICTED, f"{other} the null, not {claim.test} it (corrected {shown})"
     half = _half_effect(claim, weakest)
     if weakest.high < half if claim.test == "above" else weakest.low > half:
-        return (
-            weakest,
-            CONTRADICTED,
-            f"the interval rules out {half:.2f}, half of the reported effect (corrected {shown})",
-        )
+        reason = f"the interval rules out {half:.2f}, half of the reported effect (corrected {shown})"
+        return weakest, CONTRADICTED, reason
     return weakest, INCONCLUSIVE, f"not told apart from the null (corrected {shown})"
 
 
@@ -105,7 +102,7 @@ def _within(claim: Claim, estimates: Sequence[Estimate]) -> tuple[Estimate, str,
         return worst, SUPPORTED, f"the interval lies inside {bounds}"
     return worst, INCONCLUSIVE, f"the interval lies partly inside {bounds}"
 
-
+# %% ../../nbs/stats/verdicts.ipynb #64e0b592
 def _decided(claim: Claim, found: Sequence[Estimate] | Ruling, p: float) -> tuple[Estimate, str, str]:
     if isinstance(found, Ruling):
         return found.estimate, found.verdict, found.reason
@@ -132,14 +129,14 @@ def _row(claim: Claim, found: Sequence[Estimate] | Ruling, p: float, unit: str) 
     reason = f"{shown.label}: {reason}" if shown.label else reason
     return {"id": claim.id, **numbers, "verdict": verdict, "reason": reason, "p": p, "size": size, "mode": claim.mode}
 
-
+# %% ../../nbs/stats/verdicts.ipynb #7742655a
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:
     "Holm's corrected p-values. statsmodels collects garbage on each call, which would dominate the simulations."
     names = sorted(p_values, key=p_values.__getitem__)
     scaled = (min(1.0, (len(names) - rank) * p_values[name]) for rank, name in enumerate(names))
     return dict(zip(names, accumulate(scaled, max), strict=True))
 
-
+# %% ../../nbs/stats/verdicts.ipynb #442d02f4
 def judge(evidence: Evidence) -> pd.DataFrame:
     "A row for each claim. `p` is corrected over the claims given; `size` compares the interval with the paper's."
     claims, owners = all_claims(), claim_chapters()

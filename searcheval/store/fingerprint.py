@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-# %% ../../nbs/store/fingerprint.ipynb #8d51c8ef
+# %% ../../nbs/store/fingerprint.ipynb #eec19020
 def is_library(module_name: str) -> bool:
     top = module_name.partition(".")[0]
     location = getattr(sys.modules.get(module_name), "__file__", None) or ""
@@ -46,7 +46,7 @@ def library_version(module_name: str) -> str:
     stated = getattr(sys.modules.get(top), "__version__", None)
     return str(stated or [_installed_version(name) for name in _distributions().get(top, ())])
 
-
+# %% ../../nbs/store/fingerprint.ipynb #4fe83c63
 def _syntax(source: str) -> tuple[str, frozenset[str]]:
     "The syntax tree without docstrings, and the names in it."
     tree = ast.parse(textwrap.dedent(source))
@@ -79,31 +79,18 @@ def _read_code(code: CodeType, filename: str) -> tuple[str, frozenset[str]]:
             return tree, loaded | (names - local)
     return repr([(step.opname, None if isinstance(step.argval, CodeType) else step.argval) for step in steps]), loaded
 
-# %% ../../nbs/store/fingerprint.ipynb #21f5cce0
+# %% ../../nbs/store/fingerprint.ipynb #e77f85d5
 class Unkeyable(Exception):
     "A result depends on something that no key covers. The message names it."
 
 
-_COMPUTING = {
-    *("abc", "array", "ast", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "copyreg"),
-    *(
-        "dataclasses",
-        "decimal",
-        "difflib",
-        "enum",
-        "fractions",
-        "functools",
-        "graphlib",
-        "hashlib",
-        "heapq",
-        "html",
-        "itertools",
-    ),
-    *("json", "logging", "math", "numbers", "operator", "random", "re", "statistics", "string", "textwrap"),
-    *("types", "typing", "unicodedata", "warnings", "zlib"),
-    *("einops", "jaxtyping", "networkx", "numpy", "pandas", "pydantic_monty", "rapidfuzz", "scipy", "searcheval"),
-    *("sklearn", "statsmodels", "tokenizers", "torch", "tqdm", "transformers"),
-}
+_COMPUTING = """
+    abc array ast bisect builtins cmath collections contextlib copy copyreg dataclasses decimal difflib enum fractions
+    functools graphlib hashlib heapq html itertools json logging math numbers operator random re statistics string
+    textwrap types typing unicodedata warnings zlib
+    einops jaxtyping networkx numpy pandas pydantic_monty rapidfuzz scipy searcheval sklearn statsmodels tokenizers
+    torch tqdm transformers
+""".split()  # noqa: SIM905
 _READER = re.compile(
     r"open(_memmap)?|read_\w+|load(_(?!state_dict)\w+|txt|mat)?|fetch_\w+|from_?(file|pretrained|regex)"
     r"|genfromtxt|memmap|mmread|pipeline|io|hub|datasets|DataSource|ExcelFile|HDFStore"
@@ -126,10 +113,14 @@ def _require_no_reading(code: CodeType) -> None:
         if is_reader or (step.opname == "LOAD_GLOBAL" and step.argval in _OPEN_ENDED):
             raise Unkeyable(f"the use of {step.argval} in {code.co_name}")
 
-# %% ../../nbs/store/fingerprint.ipynb #4150a61c
+# %% ../../nbs/store/fingerprint.ipynb #7ea4b407
 _PLAIN = (type(None), bool, int, float, str, bytes)
 
 
+def _members(space: type | ModuleType) -> list[tuple[str, Any]]:
+    return sorted((k, v) for k, v in vars(space).items() if not k.startswith(("__", "_abc_")) or inspect.isfunction(v))
+
+# %% ../../nbs/store/fingerprint.ipynb #1f89c6d9
 class _Walk:
     "Feeds a value, and all that it reaches, to one hash."
 
@@ -193,10 +184,7 @@ class _Walk:
         elif isinstance(value, FunctionType):
             self.function(value)
         else:
-            members = {
-                k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc_")) or inspect.isfunction(v)
-            }
-            self.sequence([getattr(value, "__bases__", ()), sorted(members.items())])
+            self.sequence([getattr(value, "__bases__", ()), _members(value)])
 
     def function(self, function: FunctionType) -> None:
         text, names = _read_code(function.__code__, function.__code__.co_filename)
@@ -233,7 +221,7 @@ class _Walk:
     def library_object(self, value: Any) -> None:
         self.say(re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)))
 
-
+# %% ../../nbs/store/fingerprint.ipynb #84b2af52
 def fingerprint(*values: object) -> str:
     "A hex digest that changes when any of `values`, or any code that they reach, does."
     walk = _Walk()

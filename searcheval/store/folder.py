@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RUN_FORMAT', 'Tables', 'RunFolder']
 
-# %% ../../nbs/store/folder.ipynb #33845c92
+# %% ../../nbs/store/folder.ipynb #1a3d347e
 import json
 import platform
 import time
@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import pandas as pd
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from ..contents.registry import all_claims
 from ..errors import InputError
 from .digests import same_setting
-from .results import read_record, write_atomically
+from .results import read_record, try_lock, write_atomically
 from .settings import check_types, with_unsaid
 
 # %% ../../nbs/store/folder.ipynb #8012c168
@@ -82,44 +82,30 @@ def _read_manifest(file: Path) -> dict[str, Any]:
         raise _damaged(file, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     return _Recorded(manifest | {part: _Recorded(manifest[part], file) for part in ("settings", "model")}, file)
 
-# %% ../../nbs/store/folder.ipynb #5b70cee6
+# %% ../../nbs/store/folder.ipynb #8ab10464
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
 _CONTENTS = ("manifest.json", "claims.csv", "tables", "probes", "notebooks", "book")
 
 
-class RunFolder:
-    "Reads and writes the folder of one run."
+class _Reader:
+    "The half of `RunFolder` that changes nothing."
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
+        self._manifest_file = self.path / "manifest.json"
 
     @property
     def manifest(self) -> dict[str, Any]:
-        file = self.path / "manifest.json"
-        if not file.is_file():
+        if not self._manifest_file.is_file():
             inside = "".join(f"; {run.parent} is one" for run in sorted(self.path.glob("*/manifest.json"))[:1])
             raise InputError(f"{self.path} is not a run's folder: it has no manifest.json{inside}")
-        return _read_manifest(file)
+        return _read_manifest(self._manifest_file)
 
     @property
     def frozen(self) -> bool:
         "Whether this is a copy that `freeze` made. Chapters read its tables, and need no model."
-        return (self.path / "manifest.json").is_file() and bool(self.manifest.get("frozen"))
-
-    def freeze(self, target: Path) -> "RunFolder":
-        "Copy the manifest, the tables and the verdicts to `target`, which is new or was frozen before."
-        copy, manifest = RunFolder(target), self.manifest
-        if target.exists() and any(target.iterdir()) and not copy.frozen:
-            raise InputError(f"{target} is not empty, and is not a frozen run; use another folder")
-        kept = {copy._table_path(c, n): t for c in manifest["chapters"] for n, t in self.tables(c).items()}
-        copy._write(manifest | {"frozen": True})
-        for path, table in kept.items():
-            write_atomically(path, table.to_parquet(index=False, compression="zstd", compression_level=12))
-        for stale in set(target.glob("tables/*.parquet")) - set(kept):
-            stale.unlink()
-        write_atomically(target / "claims.csv", copy.claims().to_csv(index=False).encode())
-        return copy
+        return self._manifest_file.is_file() and bool(self.manifest.get("frozen"))
 
     def has(self, chapter: str, name: str = "claims") -> bool:
         "Whether that chapter was run, and kept that table."
@@ -129,83 +115,10 @@ class RunFolder:
         "Refuse a folder that holds a run with other settings, or someone else's files under our names."
         if self.frozen:
             raise InputError(f"{self.path} is a frozen run, which takes no new results; use another folder")
-        if (self.path / "manifest.json").exists():
-            self._require_same(with_unsaid(self.manifest["settings"]), with_unsaid(settings))
+        if self._manifest_file.exists():
+            _require_same(self.path, with_unsaid(self.manifest["settings"]), with_unsaid(settings))
         elif taken := [name for name in _CONTENTS if (self.path / name).exists()]:
             raise InputError(f"{self.path} is not a run's folder, and its {taken[0]} would be overwritten; use another")
-
-    def _require_same(self, was: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-        for key, value in now.items():
-            if not same_setting(was.get(key, value), value):
-                raise InputError(
-                    f"{self.path} holds a run with {key} = {was[key]!r}, not {value!r}; use another folder"
-                )
-
-    def open(self, settings: Mapping[str, Any], model: Mapping[str, Any], graph: str = "") -> None:
-        "Start a run here, or check that the run already here is this one. `graph` describes a user's own."
-        self.check_settings(settings)
-        with self._locked():
-            if (self.path / "manifest.json").exists():
-                was, fixed = self.manifest["model"], ("dtype", "chat_template", "thinking")
-                self._require_same(was, {key: model[key] for key in fixed if key in model})
-                if was["identity"] == model["identity"]:
-                    if (kept := self.manifest["settings"]).get("data") != settings.get("data"):  # it gains a digest
-                        self._write(self.manifest | {"settings": kept | {"data": settings.get("data", [])}})
-                    return
-                self._set_aside(was["identity"])
-            self._write(
-                {"format": RUN_FORMAT, "settings": dict(settings), "model": dict(model), "graph": graph, "chapters": {}}
-            )
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        "Keep other commands from running chapters here, for the body or until this process dies."
-        lock = FileLock(self.path / ".running", blocking=False, fallback_to_soft=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"another run is writing to {self.path}; wait for it, or use another --out") from None
-        except (OSError, NotImplementedError):
-            pass  # not every file system has locks; one that cannot be written to is refused at the first write
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                Path(lock.lock_file).unlink()
-                self.path.rmdir()  # a run that was refused leaves nothing
-            lock.release()
-
-    def _locked(self) -> AbstractContextManager[Any]:
-        "The workers of a sweep write their chapters into one folder at the same time."
-        try:
-            return FileLock(self.path / ".lock").acquire()
-        except OSError as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
-
-    def _set_aside(self, identity: str) -> None:
-        aside = self.path / "superseded" / f"{time.strftime('%Y%m%d-%H%M%S')}-{identity[:8]}"
-        aside.mkdir(parents=True, exist_ok=True)
-        for name in reversed(_CONTENTS):  # the manifest last, so that an interrupted move is finished next time
-            if (self.path / name).exists():
-                (self.path / name).rename(aside / name)
-        warnings.warn(f"the model has changed since the last run; its results are now in {aside}", stacklevel=2)
-
-    def _write(self, manifest: Mapping[str, Any]) -> None:
-        write_atomically(self.path / "manifest.json", json.dumps(manifest, indent=2).encode())
-
-    def save(
-        self, chapter: str, tables: Tables, seconds: float, device: str, own: Mapping[str, Any] | None = None
-    ) -> None:
-        "Keep a chapter's tables and `own` settings. Its `claims` replace its rows of `claims.csv`, and no others."
-        for name, table in tables.items():
-            write_atomically(self._table_path(chapter, name), table.to_parquet(index=False))
-        with self._locked():
-            manifest = self.manifest
-            manifest["versions"] = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-            manifest["chapters"][chapter] = {"tables": list(tables), "seconds": round(seconds, 1), "device": device}
-            manifest["chapters"][chapter] |= {"settings": dict(own)} if own else {}
-            self._write(manifest)
-            write_atomically(self.path / "claims.csv", self.claims().to_csv(index=False).encode())
 
     def _table_path(self, chapter: str, name: str) -> Path:
         return self.path / "tables" / f"{chapter.replace('/', '-')}.{name}.parquet"
@@ -230,3 +143,89 @@ class RunFolder:
             return pd.DataFrame(columns=["id", "estimate", "low", "high", "null", "n", "verdict", "reason"])
         order = {name: index for index, name in enumerate(all_claims())}
         return pd.concat(parts).sort_values("id", key=lambda ids: ids.map(order), kind="stable", ignore_index=True)
+
+# %% ../../nbs/store/folder.ipynb #5dd0ab78
+def _require_same(path: Path, was: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    for key, value in now.items():
+        if not same_setting(was.get(key, value), value):
+            raise InputError(f"{path} holds a run with {key} = {was[key]!r}, not {value!r}; use another folder")
+
+
+def _locked(path: Path) -> AbstractContextManager[Any]:
+    "The workers of a sweep write their chapters into one folder at the same time."
+    try:
+        return FileLock(path / ".lock").acquire()
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from None
+
+
+def _set_aside(path: Path, identity: str) -> None:
+    aside = path / "superseded" / f"{time.strftime('%Y%m%d-%H%M%S')}-{identity[:8]}"
+    aside.mkdir(parents=True, exist_ok=True)
+    for name in reversed(_CONTENTS):  # the manifest last, so that an interrupted move is finished next time
+        if (path / name).exists():
+            (path / name).rename(aside / name)
+    warnings.warn(f"the model has changed since the last run; its results are now in {aside}", stacklevel=2)
+
+# %% ../../nbs/store/folder.ipynb #d1ebf2ab
+class RunFolder(_Reader):
+    "Reads and writes the folder of one run."
+
+    def open(self, settings: Mapping[str, Any], model: Mapping[str, Any], graph: str = "") -> None:
+        "Start a run here, or check that the run already here is this one. `graph` describes a user's own."
+        self.check_settings(settings)
+        with _locked(self.path):
+            if self._manifest_file.exists():
+                was, fixed = self.manifest["model"], ("dtype", "chat_template", "thinking")
+                _require_same(self.path, was, {key: model[key] for key in fixed if key in model})
+                if was["identity"] == model["identity"]:
+                    if (kept := self.manifest["settings"]).get("data") != settings.get("data"):  # it gains a digest
+                        self._write(self.manifest | {"settings": kept | {"data": settings.get("data", [])}})
+                    return
+                _set_aside(self.path, was["identity"])
+            self._write(
+                {"format": RUN_FORMAT, "settings": dict(settings), "model": dict(model), "graph": graph, "chapters": {}}
+            )
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        "Keep other commands from running chapters here, for the body or until this process dies."
+        try:
+            with try_lock(self.path / ".running") as ours:
+                if not ours:
+                    raise InputError(f"another run is writing to {self.path}; wait for it, or use another --out")
+                yield
+        finally:
+            with suppress(OSError):
+                self.path.rmdir()  # a run that was refused leaves nothing
+
+    def _write(self, manifest: Mapping[str, Any]) -> None:
+        write_atomically(self._manifest_file, json.dumps(manifest, indent=2).encode())
+
+    def freeze(self, target: Path) -> "RunFolder":
+        "Copy the manifest, the tables and the verdicts to `target`, which is new or was frozen before."
+        copy, manifest = RunFolder(target), self.manifest
+        if target.exists() and any(target.iterdir()) and not copy.frozen:
+            raise InputError(f"{target} is not empty, and is not a frozen run; use another folder")
+        kept = {copy._table_path(c, n): t for c in manifest["chapters"] for n, t in self.tables(c).items()}
+        copy._write(manifest | {"frozen": True})
+        for path, table in kept.items():
+            write_atomically(path, table.to_parquet(index=False, compression="zstd", compression_level=12))
+        for stale in set(target.glob("tables/*.parquet")) - set(kept):
+            stale.unlink()
+        write_atomically(target / "claims.csv", copy.claims().to_csv(index=False).encode())
+        return copy
+
+    def save(
+        self, chapter: str, tables: Tables, seconds: float, device: str, own: Mapping[str, Any] | None = None
+    ) -> None:
+        "Keep a chapter's tables and `own` settings. Its `claims` replace its rows of `claims.csv`, and no others."
+        for name, table in tables.items():
+            write_atomically(self._table_path(chapter, name), table.to_parquet(index=False))
+        with _locked(self.path):
+            manifest = self.manifest
+            manifest["versions"] = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+            manifest["chapters"][chapter] = {"tables": list(tables), "seconds": round(seconds, 1), "device": device}
+            manifest["chapters"][chapter] |= {"settings": dict(own)} if own else {}
+            self._write(manifest)
+            write_atomically(self.path / "claims.csv", self.claims().to_csv(index=False).encode())

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PARAMETERS', 'Overrides', 'check_parameters', 'resolve', 'frozen_settings', 'notebook_parameters', 'folder_name']
 
-# %% ../../nbs/store/parameters.ipynb #86cfe863
+# %% ../../nbs/store/parameters.ipynb #3cd75106
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ def check_parameters() -> None:
             for name in _ASSIGNED.findall(injected):
                 one_of("notebook parameter", name, _ASSIGNED.findall(declared) or PARAMETERS)
 
-# %% ../../nbs/store/parameters.ipynb #637717ea
+# %% ../../nbs/store/parameters.ipynb #973625a1
 def resolve(
     model: object = None,
     revision: object = None,
@@ -52,20 +52,15 @@ def resolve(
     "The settings that a chapter's parameters stand for, and the folder of that run."
     check_parameters()
     if graph is not None and not isinstance(graph, str | Path):
-        graph = graph_file(
-            graph,
-            load_settings(
-                **parse_assignments(settings) | dict.fromkeys(("graph", "start", "goal", "format", "weight"), "")
-            ).store,
-        )
+        no_graph = parse_assignments(settings) | dict.fromkeys(("graph", "start", "goal", "format", "weight"), "")
+        graph = graph_file(graph, load_settings(**no_graph).store)
     named = {"model": model, "revision": revision, "topologies": topology, "profile": profile}
     named |= {"graph": graph, "traces": traces, "data": data}
     given = parse_assignments(settings) | {key: value for key, value in named.items() if value not in (None, "")}
     resolved = load_settings(**given)
-    folder = RunFolder(Path(str(out)).expanduser() if out else resolved.runs / folder_name(resolved))
-    return resolved, folder
+    return resolved, RunFolder(Path(str(out)).expanduser() if out else resolved.runs / folder_name(resolved))
 
-
+# %% ../../nbs/store/parameters.ipynb #adad7c48
 def frozen_settings(folder: RunFolder) -> Settings:
     "The settings in a run's manifest. Its files are named, and may not be there."
     check_parameters()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LABELS_COULD_PASS', 'graph_study', 'suite_tasks', 'graph_file', 'graph_note', 'labels_recur', 'fresh_labels']
 
-# %% ../../nbs/store/suites.ipynb #550e055f
+# %% ../../nbs/store/suites.ipynb #496cb78c
 import hashlib
 import unicodedata
 from collections.abc import Sequence
@@ -26,25 +26,17 @@ from ..tasks.planner import optimal_paths
 from ..tasks.suites import make_suite
 from ..tasks.task import Task
 
-# %% ../../nbs/store/suites.ipynb #ae2ee2ee
+# %% ../../nbs/store/suites.ipynb #664d1b95
 def graph_study(settings: Settings) -> GraphStudy:
     if settings.graph is None:
         raise InputError("these settings name no graph file")
     status, directed = settings.graph.stat(), {"auto": None, "yes": True, "no": False}[settings.directed]
     # A route that filled its piece would have no side branches.
     moves = min(5 if settings.small_graphs else 8, max(2 * settings.subgraph_nodes // 3, 2))
-    start, goal = (
-        unicodedata.normalize("NFC", label) for label in (settings.start, settings.goal)
-    )  # as the file's are
+    start, goal = (unicodedata.normalize("NFC", end) for end in (settings.start, settings.goal))  # as the file's are
+    stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
     given = (settings.format, settings.weight, start, goal, settings.subgraph_nodes, moves, settings.seed)
-    return GraphStudy(
-        settings.graph,
-        (status.st_mtime_ns, status.st_ctime_ns, status.st_size),
-        directed,
-        *given,
-        settings.labels == "random",
-        settings.objectives,
-    )
+    return GraphStudy(settings.graph, stamp, directed, *given, settings.labels == "random", settings.objectives)
 
 
 def suite_tasks(settings: Settings, suite: str, count: int | None = None) -> dict[str, Task]:
@@ -65,7 +57,7 @@ def graph_file(graph: nx.Graph, store: Path) -> Path:
         write_atomically(path, content)
     return path
 
-# %% ../../nbs/store/suites.ipynb #57f41bda
+# %% ../../nbs/store/suites.ipynb #2fcc0ffc
 def _span(values: Sequence[int]) -> str:
     return " to ".join(map(str, sorted({min(values), max(values)})))
 
@@ -89,9 +81,7 @@ def graph_note(settings: Settings) -> str:
     file = plan_pairs(graph_study(settings))[0]
     base, long = (list(suite_tasks(settings, suite).values()) for suite in ("base", "long"))
     moves = _span([len(optimal_paths(task)[0]) - 1 for task in base + long])
-    given = f" from {shown(settings.start)}" * bool(settings.start) + f" to {shown(settings.goal)}" * bool(
-        settings.goal
-    )
+    given = "".join(f" {word} {shown(end)}" for word, end in (("from", settings.start), ("to", settings.goal)) if end)
     unit = "question" if file.tasks else "start-goal pair"
     sentences = [
         f"These results are about the graph{'s' * bool(file.tasks)} in {settings.graph.name} ({headline(file)}).",

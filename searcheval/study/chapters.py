@@ -6,7 +6,7 @@
 __all__ = ['INDEX', 'COMPARE', 'select_chapters', 'executed_notebook', 'read_notebook', 'executed_pages', 'KernelKilled',
            'execute', 'verdict_lines', 'diagnosis', 'require_finished', 'time_left', 'run_chapters']
 
-# %% ../../nbs/study/chapters.ipynb #40d488c8
+# %% ../../nbs/study/chapters.ipynb #da8d38e5
 import logging
 import sys
 import time
@@ -66,12 +66,12 @@ def read_notebook(path: Path, fix: str = "delete it, and the page is drawn again
         raise InputError(f"{path} is damaged; {fix}") from None
     return notebook
 
-# %% ../../nbs/study/chapters.ipynb #4fc2e910
+# %% ../../nbs/study/chapters.ipynb #14421285
 def executed_pages(folder: RunFolder) -> list[str]:
     kept = [file.relative_to(folder.path / "notebooks") for file in (folder.path / "notebooks").rglob("*.ipynb")]
     return sorted(file.with_suffix("").as_posix() for file in kept if ".ipynb_checkpoints" not in file.parts)
 
-
+# %% ../../nbs/study/chapters.ipynb #144dcd3d
 class KernelKilled(InputError):
     "A chapter's process ended under it."
 
@@ -119,7 +119,7 @@ def execute(
             with suppress(OSError):
                 empty.rmdir()
 
-
+# %% ../../nbs/study/chapters.ipynb #b6d9375c
 def verdict_lines(claims: pd.DataFrame) -> list[str]:
     "A line of plain text for each claim."
     lines = []
@@ -149,7 +149,7 @@ def time_left(seconds: float, weights: Sequence[float], done: int) -> str:
     minutes = seconds / 60 * sum(weights[done:]) / sum(weights[:done]) if done else 0
     return f", about {minutes:.0f} min left" if minutes >= 1 else ""
 
-
+# %% ../../nbs/study/chapters.ipynb #726d55a3
 def run_chapters(
     chosen: Sequence[Chapter], settings: Settings, folder: RunFolder, parameters: Mapping[str, object]
 ) -> None:
@@ -159,9 +159,8 @@ def run_chapters(
     with shared_kernel() as kernel:
         for done, name in enumerate(names):
             started = time.perf_counter()
-            print(
-                f"Running {name}: {done + 1} of {len(names)}{time_left(started - began, shares, done)}", file=sys.stderr
-            )
+            left = time_left(started - began, shares, done)
+            print(f"Running {name}: {done + 1} of {len(names)}{left}", file=sys.stderr)
             execute(page_of(chosen[done]), folder, parameters, kernel)
             print(f"Finished {name} in {time.perf_counter() - started:.0f} s", file=sys.stderr)
             if folder.has(name):

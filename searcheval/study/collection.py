@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Member', 'reference_folder', 'find_runs', 'by_size', 'tables_of', 'stacked']
 
-# %% ../../nbs/study/collection.ipynb #c954c059
+# %% ../../nbs/study/collection.ipynb #3922ae48
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -78,7 +78,7 @@ class Member:
         named = [float(size[1]) * 1000 ** (2 + (size[2] == "b")) for size in map(_SIZE.fullmatch, self._words) if size]
         return self.manifest["model"].get("parameters") or int(max(named, default=0))
 
-# %% ../../nbs/study/collection.ipynb #e120cd33
+# %% ../../nbs/study/collection.ipynb #192e75bc
 def reference_folder() -> Path:
     return shipped_root() / "reference"
 
@@ -99,7 +99,7 @@ def _precedence(member: Member) -> tuple[int, ...]:
     profile = {"paper": 0, "quick": 2, "smoke": 3}.get(member.profile, 1)
     return not member.pretrained, profile, -len(member.manifest["chapters"]), -member.parameters
 
-
+# %% ../../nbs/study/collection.ipynb #1fba9d00
 def find_runs(path: Path | str | None = None) -> list[Member]:
     """The runs in `path`, by default the reference study's.
 
@@ -114,7 +114,7 @@ def find_runs(path: Path | str | None = None) -> list[Member]:
     marked = {member.family for member in members if _TUNED & set(member._words)}
     return _labelled(sorted((replace(m, marked=m.family in marked) for m in members), key=_precedence))
 
-
+# %% ../../nbs/study/collection.ipynb #420bdf8c
 def by_size(members: Sequence[Member]) -> list[Member]:
     "In the order of a figure: by family, then from small to large."
     return sorted(members, key=lambda member: (not member.pretrained, member.family, member.parameters, member.recipe))

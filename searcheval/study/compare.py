@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['model_table', 'ahead', 'headline_rows', 'with_readout', 'headlines', 'across_finding']
 
-# %% ../../nbs/study/compare.ipynb #db8a26b1
+# %% ../../nbs/study/compare.ipynb #d7fa8a42
 from collections import Counter
 from collections.abc import Sequence
 
@@ -19,7 +19,11 @@ from .cross_model import PROBES
 from ..traversal.reports.readout_tables import map_found
 from ..views.prose import count, literal
 
-# %% ../../nbs/study/compare.ipynb #f6e304e2
+# %% ../../nbs/study/compare.ipynb #1c1aeda3
+def _size(parameters: int) -> str:
+    return f"{parameters / 1e6:,.{int(parameters < 1e7)}f}M" if parameters else "unknown"
+
+
 def model_table(members: Sequence[Member]) -> pd.DataFrame:
     "What was read of each model."
     rows = [
@@ -27,9 +31,7 @@ def model_table(members: Sequence[Member]) -> pd.DataFrame:
             "model": member.name,
             "family": member.family,
             "recipe": member.recipe if member.pretrained else "–",
-            "parameters": f"{member.parameters / 1e6:,.{int(member.parameters < 1e7)}f}M"
-            if member.parameters
-            else "unknown",
+            "parameters": _size(member.parameters),
             "layers": member.manifest["model"].get("layers", "–"),
             "dtype": member.manifest["model"].get("dtype", "–"),
         }
@@ -56,7 +58,7 @@ def headline_rows(members: Sequence[Member]) -> list[pd.DataFrame]:
     tables = [(stacked(members, chapter, name), rows) for chapter, name, rows in wanted]
     return [table.query(rows) if len(table) else table for table, rows in tables]
 
-
+# %% ../../nbs/study/compare.ipynb #7b22318d
 def _proofs(members: Sequence[Member]) -> list[str]:
     leads = stacked([member for member in members if member.pretrained], PROBES, "peaks")
     if not len(leads):
@@ -97,7 +99,7 @@ def _caveat(members: Sequence[Member]) -> str:
         if counts[name]
     )
 
-
+# %% ../../nbs/study/compare.ipynb #09efb218
 def headlines(members: Sequence[Member]) -> str:
     "Which runs beat their nulls on those three, and how far they can be leant on."
     told = (

@@ -46,7 +46,7 @@ def _estimates(gaps: pd.DataFrame, label: str, resamples: int) -> list[Estimate]
     rows = gaps.reset_index()
     return [replace(estimate_mean(rows, metric, 0.0, resamples), label=f"{metric}, {label}") for metric in PROBED]
 
-# %% ../../nbs/study/cross_model.ipynb #92ef8de9
+# %% ../../nbs/study/cross_model.ipynb #02fdc490
 Pair = tuple[Member, Member]
 
 
@@ -72,7 +72,7 @@ def recipe_pairs(members: Sequence[Member]) -> list[Pair]:
         if abs(tuned.parameters - base.parameters) < 0.1 * base.parameters
     ]
 
-
+# %% ../../nbs/study/cross_model.ipynb #ed5ff935
 def _gap(pair: Pair) -> pd.DataFrame:
     return peak_scores(pair[0]) - peak_scores(pair[1])
 
@@ -96,16 +96,15 @@ def recipe_evidence(members: Sequence[Member], resamples: int) -> list[Estimate]
         Estimate(null=0.0, obstacle="it takes two sizes and two recipes of one family, on the same proofs")
     ]
 
-# %% ../../nbs/study/cross_model.ipynb #09ba2898
+# %% ../../nbs/study/cross_model.ipynb #6936d933
 def families_ruling(members: Sequence[Member]) -> Ruling:
     "Supported if the middle layers lead in every family, and contradicted if that is contradicted in any."
     largest = {member.family: member for member in sorted(members, key=attrgetter("parameters", "recipe"))}
     rows = {member.name: pick(member.folder.table(PROBES, "claims"), id="dag.middle") for member in largest.values()}
     verdicts = {name: row["verdict"] for name, row in rows.items() if row["verdict"] != NOT_MEASURABLE}
     if len(verdicts) < 2:
-        return Ruling(
-            NOT_MEASURABLE, f"it takes two families with a verdict on dag.middle, and there are {len(verdicts)}"
-        )
+        lack = f"it takes two families with a verdict on dag.middle, and there are {len(verdicts)}"
+        return Ruling(NOT_MEASURABLE, lack)
     share = list(verdicts.values()).count(SUPPORTED) / len(verdicts)
     verdict = SUPPORTED if share == 1 else CONTRADICTED if CONTRADICTED in verdicts.values() else INCONCLUSIVE
     reason = "dag.middle is " + ", and ".join(f"{found} for {name}" for name, found in verdicts.items())
@@ -118,9 +117,8 @@ def across_tables(members: Sequence[Member]) -> Tables:
     resamples = min((member.manifest["settings"]["resamples"] for member in models), default=100)
     scale, recipe = scale_evidence(models, resamples), recipe_evidence(models, resamples)
     tuning = [one for pair in recipe_pairs(models) for one in _estimates(_gap(pair), _named(pair), resamples)]
-    rows = [
-        (*one.label.split(", ", 1), one.value, one.low, one.high, 0.0, one.n) for one in (*scale, *tuning) if one.label
-    ]
+    measured = [one for one in (*scale, *tuning) if one.label]
+    rows = [(*one.label.split(", ", 1), one.value, one.low, one.high, 0.0, one.n) for one in measured]
     return {
         "gaps": pd.DataFrame(rows, columns=["metric", "gap", "estimate", "low", "high", "null", "n"]),
         "claims": judge({"dag.scale": scale, "dag.recipe": recipe, "dag.families": families_ruling(models)}),

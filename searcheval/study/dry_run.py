@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measured_sizes', 'forecast', 'forecast_text']
 
-# %% ../../nbs/study/dry_run.ipynb #0a626eed
+# %% ../../nbs/study/dry_run.ipynb #016e62a4
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -61,7 +61,7 @@ def measured_sizes(settings: Settings, model: Model, chosen: Sequence[Chapter]) 
         sizes = replace(sizes, theory=theory, statements=nodes)
     return sizes
 
-# %% ../../nbs/study/dry_run.ipynb #1ee25327
+# %% ../../nbs/study/dry_run.ipynb #5817a657
 _REACHED, _PYTHON = {False: 0.6, True: 0.45}, {False: 3e-5, True: 1e-4}  # by whether a stage writes
 _START, _PROCESSES = 20, 1.1e9  # seconds; bytes of memory
 _RESULTS, _PAGE = 0.3e6, 0.45e6  # bytes of disk for a chapter's notebook and tables, and for its part of the book
@@ -87,13 +87,11 @@ def _row(own: Sequence[Stage], arithmetic: float, layers: int) -> dict[str, floa
         "bytes": _RESULTS + sum(_PACKED * s.trials * s.numbers for s in own),
     }
 
-
+# %% ../../nbs/study/dry_run.ipynb #65d9fde5
 def _memory(settings: Settings, model: Model, work: dict[str, list[Stage]], on_proofs: Sequence[str]) -> float:
     "The processes, the weights and their copies, the shelf, and the larger of a batch's cache and the probes' states."
-    parameters, every = (
-        model.skeleton().num_parameters(),
-        [stage for own in work.values() for stage in own if stage.trials],
-    )
+    parameters = model.skeleton().num_parameters()
+    every = [stage for own in work.values() for stage in own if stage.trials]
     packs, untrained = can_pack(model.device, model.dtype, parameters), any(stage.untrained for stage in every)
     copies = 1 + 1.5 * packs + untrained * (1 + packs)
     shelf = cache_bytes(model) * shelf_tokens(model.config, model.dtype, model.device)
@@ -118,7 +116,7 @@ def forecast(settings: Settings, chosen: Sequence[Chapter], render: bool = True)
     table["bytes"] += render * _PAGE
     return table, memory
 
-
+# %% ../../nbs/study/dry_run.ipynb #f2eb9b84
 def _duration(seconds: float) -> str:
     unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 100 else ("s", 1)
     return f"{seconds / size:.0f} {unit}"
@@ -134,11 +132,11 @@ def forecast_text(settings: Settings, chosen: Sequence[Chapter], render: bool = 
     shown = table[["trials", "tokens"]].map(_rounded).assign(time=table["seconds"].map(_duration))
     unknown = [chapter.name for chapter in chosen if not (chapter.cost or chapter.draws_on)]
     shown.loc[unknown] = "unknown"
+    left_out = f"\nThe totals leave out {', '.join(unknown)}, whose CHAPTER gives no cost." if unknown else ""
     return (
         f"{settings.traces or settings.model} on {', '.join(settings.topologies)}, profile {settings.profile}\n"
         f"{shown.to_string()}\n"
         f"Peak memory: {memory / 1e9:.1f} GB. Disk: {_rounded(table['bytes'].iloc[-1] / 1e6)} MB, weights aside.\n"
         "Estimates, for one worker and an empty store. Shared trials count in the first chapter that needs them."
-        + f"\nThe totals leave out {', '.join(unknown)}, whose CHAPTER gives no cost."
-        * bool(unknown)
+        + left_out
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ACROSS', 'findings', 'write_findings', 'at_a_glance']
 
-# %% ../../nbs/study/findings.ipynb #6e3ba579
+# %% ../../nbs/study/findings.ipynb #b17c46bd
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any

@@ -16,15 +16,14 @@ from .chapters import executed_notebook
 from ..traversal.reports.readout_tables import plain_finding
 from ..views.prose import count, literal, number, pick, say, size_cuts
 
-# %% ../../nbs/index.ipynb #a748aa45
+# %% ../../nbs/index.ipynb #6023f1bf
 def answer(folder: RunFolder) -> str:
     "What a run says of the walk and of the map, in plain words."
     claims, parts = folder.claims(), []
     walk, solved = (pick(claims, id=name) for name in ("behaviour.prefix", "behaviour.full_path"))
     if solved["n"]:
-        start = (
-            "more often than a guess would" if walk["verdict"] == "supported" else "which is not shown to beat a guess"
-        )
+        beats = walk["verdict"] == "supported"
+        start = "more often than a guess would" if beats else "which is not shown to beat a guess"
         parts.append(
             f"**The walk.** The model solves {number(solved['estimate'], True)} of the trials that it finishes, on "
             f"{count(solved['n'], 'graph')} of 7 or more nodes. Over all graphs it opens "
@@ -39,7 +38,7 @@ def tally(claims: pd.DataFrame) -> str:
     counts = ", ".join(f"{n} {verdict}" for verdict, n in claims["verdict"].value_counts().items())
     return f"Of {count(len(claims), 'claim')} tested: {counts}."
 
-
+# %% ../../nbs/index.ipynb #f823e6b5
 _KEY = """
 ## How to read a verdict
 
@@ -64,7 +63,7 @@ PAPERS_OWN = (
     "  --data proofwriter-dataset-V2020.12.3 --data grade-school-math"
 )
 
-
+# %% ../../nbs/index.ipynb #ba56ce64
 def standing(manifest: Mapping[str, Any]) -> str:
     "How this run stands to the papers."
     if manifest["model"].get("traces"):
@@ -92,7 +91,7 @@ def show_standing(manifests: Sequence[Mapping[str, Any]]) -> None:
 def show_key() -> None:
     say(_KEY)
 
-
+# %% ../../nbs/index.ipynb #d9d597f1
 def links(folder: RunFolder) -> dict[str, str]:
     "The page of each claim whose chapter this run has."
     pages = {name: page_of(one) for name, one in chapters().items() if executed_notebook(folder, page_of(one)).exists()}

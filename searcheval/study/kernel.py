@@ -16,7 +16,7 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import ensure_event_loop, run_sync
 
-# %% ../../nbs/study/kernel.ipynb #68c7f93a
+# %% ../../nbs/study/kernel.ipynb #f48767f5
 class Kernel(AsyncKernelManager):
     "A kernel in this very Python. The user's kernel named python3 may belong to another environment."
 
@@ -56,7 +56,7 @@ class Kernel(AsyncKernelManager):
         if self.has_kernel:
             run_sync(self.shutdown_kernel)(now=True)
 
-
+# %% ../../nbs/study/kernel.ipynb #2d4abf67
 def _drop_waiting_tasks() -> None:
     "Ctrl-C leaves papermill's tasks in the loop. They would wake as the kernel closes, and each report its death."
     loop = ensure_event_loop()

@@ -23,7 +23,7 @@ from ..store.folder import RunFolder
 from ..store.results import Store
 from .verify import check_claims, check_identity, recorded_model, recorded_settings, same_table
 
-# %% ../../nbs/study/spot_checks.ipynb #c50f1d9a
+# %% ../../nbs/study/spot_checks.ipynb #c88e56a1
 _COUNTS = ("graphs", "long_graphs", "edit_graphs")
 
 
@@ -38,7 +38,7 @@ def _check_rows(title: str, found: pd.DataFrame, whole: pd.DataFrame, keys: Sequ
     detail = f"{', '.join(wrong)} changed" if wrong else f"{len(found)} of {len(whole)} rows agree"
     return Check(f"rows of {title}", bool(len(found)) and not wrong, detail)
 
-
+# %% ../../nbs/study/spot_checks.ipynb #10116c83
 def spot_check(
     folder: RunFolder, graphs: int = 1, only: Sequence[str] | None = None, given: Mapping[str, object] | None = None
 ) -> Iterator[Check]:

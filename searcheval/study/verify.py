@@ -88,7 +88,7 @@ def _sample(used: Sequence[_Used], count: int, random: Random) -> list[_Used]:
     turns = zip_longest(*random.sample(list(kinds.values()), len(kinds)))
     return list(islice(filter(None, chain.from_iterable(turns)), count))
 
-# %% ../../nbs/study/verify.ipynb #4ed128d2
+# %% ../../nbs/study/verify.ipynb #141a356d
 def result_difference(found: Any, expected: Any) -> float:
     "The largest difference between two results, as a share of the values' scale. It is 1 if anything else differs."
     if isinstance(expected, dict) and isinstance(found, dict) and found.keys() == expected.keys():
@@ -103,7 +103,7 @@ def result_difference(found: Any, expected: Any) -> float:
     is_array = isinstance(found, np.ndarray) or isinstance(expected, np.ndarray)
     return float(not (np.array_equal(found, expected) if is_array else found == expected))
 
-
+# %% ../../nbs/study/verify.ipynb #7500068b
 def _check_result(run: _WatchedRun, used: _Used) -> Check:
     (found,) = stored(used.model, run.scratch, used.measure, [used.job], used.label)
     difference = result_difference(found, run.store.get(used.key))
@@ -131,7 +131,7 @@ def _check_tables(chapter: str, found: Tables, folder: RunFolder) -> Check:
     earlier = "; an earlier release ran this chapter by another method, so run it again" * (found.keys() > set(names))
     return Check(f"tables of {chapter}", False, f"{', '.join(wrong)} changed{earlier}")
 
-
+# %% ../../nbs/study/verify.ipynb #79bb4a33
 def check_identity(model: Model, manifest: Mapping[str, Any]) -> Check:
     same = model.describe()["identity"] == manifest["model"]["identity"]
     return Check("model", same, model.name if same else f"{model.name} has changed since the run")
@@ -171,7 +171,6 @@ def verify(
             yield _check_tables(name, with_code(chapters()[name]).carry_out(run), folder)
         kept = [used for used in run.used.values() if used]
         if missing := len(run.used) - len(kept):
-            print(
-                f"{missing} of {len(run.used)} results were not in {settings.store}, and were computed", file=sys.stderr
-            )
+            told = f"{missing} of {len(run.used)} results were not in {settings.store}, and were computed"
+            print(told, file=sys.stderr)
         yield from (_check_result(run, used) for used in _sample(kept, sample, Random(seed)))

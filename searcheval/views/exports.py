@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['as_csv', 'as_latex', 'download_links']
 
-# %% ../../nbs/views/exports.ipynb #21825cad
+# %% ../../nbs/views/exports.ipynb #0f06a614
 import base64
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ def as_csv(table: pd.DataFrame) -> str:
     safe = table.assign(**{str(name): table[name].astype(object).map(_csv_cell) for name in text})
     return safe.rename(columns=_csv_cell).to_csv(index=False, lineterminator="\r\n")  # so that a lone \r is quoted
 
-# %% ../../nbs/views/exports.ipynb #8cd8e44d
+# %% ../../nbs/views/exports.ipynb #7fdc5296
 _LATEX = str.maketrans(
     {
         **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -44,9 +43,9 @@ def _plain(value: Any) -> str:
     return f"{value:.3f}".replace("-", "−") if isinstance(value, float) else str(value)
 
 
-def as_latex(table: pd.DataFrame, text: Callable[[Any], str] = _plain) -> str:
-    "A `tabular` for the package booktabs. `text` writes a cell; by default an undefined one is empty."
-    rows = [list(table.columns), *([text(value) for value in row.values()] for row in table.to_dict("records"))]
+def as_latex(table: pd.DataFrame) -> str:
+    "A `tabular` for the package booktabs. An undefined cell is empty."
+    rows = [list(table.columns), *(list(map(_plain, row.values())) for row in table.to_dict("records"))]
     head, *body = (" & ".join(" ".join(str(cell).split()).translate(_LATEX) for cell in row) + r" \\" for row in rows)
     sides = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in table.dtypes)
     lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]

@@ -59,7 +59,7 @@ def _hover(rows: pd.DataFrame) -> dict[str, Any]:
     texts = [f"{row.estimate:.2f}{span}, n = {row.n}" for row, span in zip(rows.itertuples(), spans, strict=True)]
     return {"hovertext": texts, "hoverinfo": "text+name"}
 
-# %% ../../nbs/views/figures.ipynb #96223c56
+# %% ../../nbs/views/figures.ipynb #c1e73d78
 def curves(
     table: pd.DataFrame, x: str, by: str | None, x_title: str, y_title: str, null_name: str = "null"
 ) -> go.Figure:
@@ -69,27 +69,18 @@ def curves(
     for name, colour, rows in series:
         known = rows[rows["low"].notna()]
         outline = {"x": [*known[x], *known[x][::-1]], "y": [*known["high"], *known["low"][::-1]], "mode": "none"}
-        figure.add_scatter(
-            **outline,
-            fill="toself",
-            fillcolor=colour,
-            opacity=0.13,
-            legendgroup=name,
-            showlegend=False,
-            hoverinfo="skip",
-        )
+        band = {"fill": "toself", "fillcolor": colour, "opacity": 0.13, "hoverinfo": "skip"}
+        figure.add_scatter(**outline, **band, legendgroup=name, showlegend=False)
         line = {"mode": "lines+markers", "line_color": colour, "marker_size": 4, "showlegend": by is not None}
         figure.add_scatter(x=rows[x], y=rows["estimate"], name=name, legendgroup=name, **line, **_hover(rows))
     for name, colour, rows in [("", GREY, table)] if shared else series:
         null = rows.groupby(x)["null"].mean().dropna()
-        dashes = {"color": colour, "dash": "dash", "width": 1.5}
-        figure.add_scatter(
-            x=null.index, y=null, mode="lines", line=dashes, name=", ".join(filter(None, [null_name, name]))
-        )
+        dashes, title = {"color": colour, "dash": "dash", "width": 1.5}, ", ".join(filter(None, [null_name, name]))
+        figure.add_scatter(x=null.index, y=null, mode="lines", line=dashes, name=title)
     whole = pd.api.types.is_integer_dtype(table[x]) and table[x].max() - table[x].min() <= 16
     return figure.update_xaxes(dtick=1 if whole else None)
 
-
+# %% ../../nbs/views/figures.ipynb #ea908ca0
 def intervals(table: pd.DataFrame, y: str, by: str | None, x_title: str, null_name: str = "null") -> go.Figure:
     "A dot with its 95% interval for each row, grouped by `y`, and a grey mark at each null."
     labels, series = list(dict.fromkeys(table[y])), _series(table, by)
@@ -103,25 +94,18 @@ def intervals(table: pd.DataFrame, y: str, by: str | None, x_title: str, null_na
         nulls += [(null, at) for null, at in zip(rows["null"], place, strict=True) if pd.notna(null)]
     if nulls:
         mark = {"symbol": "line-ns-open", "color": GREY, "size": 13, "line_width": 2}
-        figure.add_scatter(
-            x=[x for x, _ in nulls],
-            y=[at for _, at in nulls],
-            mode="markers",
-            marker=mark,
-            name=null_name,
-            hoverinfo="x+name",
-        )
+        values, places = map(list, zip(*nulls, strict=True))
+        figure.add_scatter(x=values, y=places, mode="markers", marker=mark, name=null_name, hoverinfo="x+name")
     ticks = {"tickvals": list(range(len(labels))), "ticktext": [escape(str(label)) for label in labels]}
     return figure.update_yaxes(**ticks, range=[len(labels) - 0.5, -0.5], showgrid=False)
 
-
+# %% ../../nbs/views/figures.ipynb #beee5e0e
 def shares(table: pd.DataFrame, y: str, by: str, value: str, x_title: str) -> go.Figure:
     "For each value of `y`, a bar that is divided among the values of `by`."
     figure = blank_figure(x_title, height=150 + 40 * table[y].nunique())
     for name, colour, rows in _series(table, by):
-        figure.add_bar(
-            x=rows[value], y=[escape(str(label)) for label in rows[y]], orientation="h", name=name, marker_color=colour
-        )
+        labels = [escape(str(label)) for label in rows[y]]
+        figure.add_bar(x=rows[value], y=labels, orientation="h", name=name, marker_color=colour)
     return figure.update_layout(barmode="stack", showlegend=True, yaxis_autorange="reversed")
 
 
@@ -138,17 +122,16 @@ def heatmap(
     scale = {"colorscale": "RdBu_r", "zmid": 0} if centred else {"colorscale": "Cividis"}
     bar = {"title": {"text": value_title, "side": "right"}, "thickness": 12}
     figure = blank_figure(x_title, y_title, height=400)
-    figure.add_heatmap(
-        z=matrix.to_numpy(float).round(5).tolist(), x=x, y=y, colorbar=bar, hoverongaps=False, name="", **scale
-    )
+    cells = matrix.to_numpy(float).round(5).tolist()
+    figure.add_heatmap(z=cells, x=x, y=y, colorbar=bar, hoverongaps=False, name="", **scale)
     if hover is not None:
         figure.update_traces(hovertext=hover.map(lambda text: escape(str(text))).to_numpy().tolist())
-    short = max(map(len, x)) < 3
-    return figure.update_xaxes(
-        type="category", showgrid=False, tickangle=0 if short else None, dtick=1 + len(x) // 17 if short else None
-    ).update_yaxes(type="category", autorange="reversed", showgrid=False)
+    if max(map(len, x)) < 3:  # short labels stand upright, and are thinned out
+        figure.update_xaxes(tickangle=0, dtick=1 + len(x) // 17)
+    figure.update_xaxes(type="category", showgrid=False)
+    return figure.update_yaxes(type="category", autorange="reversed", showgrid=False)
 
-# %% ../../nbs/views/figures.ipynb #1e46b1f6
+# %% ../../nbs/views/figures.ipynb #9ba66c1a
 def edge_table(task: Task, path: Sequence[str]) -> pd.DataFrame:
     "The task's edges, with those on `path` marked."
     on_path = {*pairwise(path), *(() if task.directed else pairwise(path[::-1]))}
@@ -166,12 +149,10 @@ def _mark_edges(figure: go.Figure, edges: pd.DataFrame, places: Mapping[str, np.
             (ax, ay), (x, y) = (tail + share * (head - tail) for share in (0.7, 0.85))
             figure.add_annotation(x=x, y=y, ax=ax, ay=ay, axref="x", ayref="y", arrowhead=2, arrowcolor=GREY, text="")
         if weighted:
-            x, y = tail + (0.6 if edge["directed"] else 0.5) * (head - tail)
-            figure.add_annotation(
-                x=x, y=y, text=f"{edge['weight']:.3g}", showarrow=False, font_size=10, bgcolor="white"
-            )
+            (x, y), text = tail + (0.6 if edge["directed"] else 0.5) * (head - tail), f"{edge['weight']:.3g}"
+            figure.add_annotation(x=x, y=y, text=text, showarrow=False, font_size=10, bgcolor="white")
 
-
+# %% ../../nbs/views/figures.ipynb #54978a00
 def graph_layout(graph: nx.Graph) -> dict[str, np.ndarray]:
     "A place for each node, with the long way across the page."
     places = nx.kamada_kawai_layout(graph.to_undirected(), weight=None)
@@ -184,15 +165,10 @@ def draw_graph(edges: pd.DataFrame) -> go.Figure:
     "The graph of an `edge_table`."
     places = graph_layout(nx.from_pandas_edgelist(edges, "u", "v"))
     figure = blank_figure(height=280)
-    for on_path, name, line in (
-        (False, "edge", {"color": "#BBBBBB"}),
-        (True, "best path", {"color": "#E69F00", "width": 4}),
-    ):
-        rows = edges[edges["on_path"] == on_path]
-        x, y = (
-            [at for u, v in zip(rows.u, rows.v, strict=True) for at in (places[u][k], places[v][k], None)]
-            for k in (0, 1)
-        )
+    styles = {False: ("edge", {"color": "#BBBBBB"}), True: ("best path", {"color": "#E69F00", "width": 4})}
+    for on_path, (name, line) in styles.items():
+        ends = edges.loc[edges["on_path"] == on_path, ["u", "v"]].to_numpy()
+        x, y = ([at for u, v in ends for at in (places[u][k], places[v][k], None)] for k in (0, 1))
         figure.add_scatter(x=x, y=y, mode="lines", line=line, name=name, hoverinfo="skip", showlegend=on_path)
     _mark_edges(figure, edges, places)
     roles = {edges["start"].iloc[0]: ("start", "#56B4E9"), edges["end"].iloc[0]: ("end", "#CC79A7")}

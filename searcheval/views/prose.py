@@ -24,7 +24,7 @@ from ..stats.verdicts import plural
 from ..store.settings import load_settings, recorded_values
 from .exports import download_links
 
-# %% ../../nbs/views/prose.ipynb #c319f503
+# %% ../../nbs/views/prose.ipynb #71cf8a3a
 def as_html(text: object) -> str:
     return re.sub(r"[{}$\\`\n]", lambda found: f"&#{ord(found[0])};", escape(str(text)))
 
@@ -55,7 +55,7 @@ def _in_unit(text: str) -> str:
         return text
     return _GRAPHS.sub(lambda found: f"{found[1]}start-goal pairs" if found[1] else f"{found[2]}start-goal pair", text)
 
-
+# %% ../../nbs/views/prose.ipynb #75d3424b
 def say(markdown: str) -> None:
     "Show a sentence or a heading that was made from results."
     display(Markdown(_in_unit(markdown)))
@@ -118,7 +118,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #958b2476
+# %% ../../nbs/views/prose.ipynb #7e29549f
 def _td(cell: str) -> str:
     "A cell of prose is marked, so that a narrow screen does not squeeze it to a word a line."
     return f'<td class="prose">{cell}</td>' if len(cell.partition("<")[0]) > 28 else f"<td>{cell}</td>"
@@ -132,11 +132,9 @@ def _table(header: list[str], rows: list[list[str]], source: pd.DataFrame, kind:
     return HTML(f'<div class="scrolls" style="overflow-x:auto">{table}</div>{download_links(source, kind)}')
 
 
-def _cell(row: Mapping[str, Any], percent: bool = False) -> str:
-    low, high = number(row["low"], percent), number(row["high"], percent)
-    return number(row["estimate"], percent) + (
-        "" if pd.isna(row["low"]) else f" <small>({low}&nbsp;to&nbsp;{high})</small>"
-    )
+def _cell(row: Mapping[str, Any]) -> str:
+    interval = f" <small>({number(row['low'])}&nbsp;to&nbsp;{number(row['high'])})</small>"
+    return number(row["estimate"]) + ("" if pd.isna(row["low"]) else interval)
 
 
 def show_table(table: pd.DataFrame, caption: str, fold: str = "") -> None:
@@ -154,20 +152,16 @@ def show_table(table: pd.DataFrame, caption: str, fold: str = "") -> None:
     display(HTML(f'<details class="more"><summary>{as_html(fold)}</summary>{shown.data}</details>') if fold else shown)
     note(f"*{caption}*")
 
-
+# %% ../../nbs/views/prose.ipynb #b49309f5
 def _claim(name: str) -> Claim:
     "A run may come from another copy of the book, with claims of its own."
     return all_claims().get(name) or Claim(name, name, "", "rule", "")
 
 
 def _reported(claim: Claim) -> str:
-    if not (claim.section or claim.reported):
-        return "–"
-    return (
-        " to ".join(number(value) for value in dict.fromkeys(claim.reported))
-        if claim.reported
-        else "no comparable size"
-    )
+    if claim.reported:
+        return " to ".join(map(number, dict.fromkeys(claim.reported)))
+    return "no comparable size" if claim.section else "–"
 
 
 def with_reported(claims: pd.DataFrame) -> pd.DataFrame:
@@ -192,38 +186,33 @@ def _verdict_row(row: Mapping[str, Any], link: str | None) -> list[str]:
         f"<br><small>{as_html(_in_unit(row['reason']))}</small>{others}",
     ]
 
-
+# %% ../../nbs/views/prose.ipynb #c3741045
 BY_SIZE = (
     "Half of the reported effect is the point halfway from the null to the paper's figure. An interval that rules it "
     "out contradicts the claim, whatever the p, which only tests the null."
 )
 
 
-def _verdicts(claims: pd.DataFrame, links: Mapping[str, str] | None) -> HTML:
-    link = (links or {}).get
-    rows = [
-        _verdict_row(row, link(row["id"]) or link(row["id"].partition(".")[0])) for row in claims.to_dict("records")
-    ]
+def _verdicts(claims: pd.DataFrame, links: Mapping[str, str]) -> HTML:
+    rows = [_verdict_row(row, links.get(row["id"])) for row in claims.to_dict("records")]
     return _table(["Claim", "Paper", "Measured (95% interval)", "Verdict"], rows, with_reported(claims), "verdicts")
 
 
-def show_verdicts(claims: pd.DataFrame, links: Mapping[str, str] | None = None) -> None:
-    "Show a table of verdicts. `links` maps a claim's id, or its chapter's name, to a page."
-    display(_verdicts(claims, links))
+def show_verdicts(claims: pd.DataFrame) -> None:
+    "Show a table of verdicts."
+    display(_verdicts(claims, {}))
     if claims["reason"].str.contains("half of the reported effect").any():
         note(f"*{BY_SIZE}*")
 
 
-def show_grouped_verdicts(claims: pd.DataFrame, links: Mapping[str, str] | None = None) -> None:
-    "`show_verdicts`, under a heading for each topic."
-    topics = (
-        claims["id"].map({name: chapter.topic for name, chapter in claim_chapters().items()}).fillna("Other claims")
-    )
-    for title, own in claims.groupby(topics, sort=False):
+def show_grouped_verdicts(claims: pd.DataFrame, links: Mapping[str, str]) -> None:
+    "`show_verdicts`, under a heading for each topic. `links` maps a claim's id to a page."
+    topics = {name: chapter.topic for name, chapter in claim_chapters().items()}
+    for title, own in claims.groupby(claims["id"].map(topics).fillna("Other claims"), sort=False):
         say(f"### {title}")
         display(_verdicts(own, links))
 
-
+# %% ../../nbs/views/prose.ipynb #89231cba
 def _name(text: str) -> str:
     "An ordinary name as code, so that it can be read and searched for in the notebook's own text."
     return f"`{text}`" if re.fullmatch(r"[\w./-]+", text) else literal(text)
@@ -238,10 +227,9 @@ def size_cuts(manifest: Mapping[str, Any]) -> str:
         usual = vars(load_settings(model=settings.get("model"), profile=settings["profile"]))
     except InputError:  # the profile was the user's own, and is not here
         return ""
-    changed = [
-        key for key, value in settings.items() if isinstance(value, int | float) and usual.get(key, value) != value
-    ]
-    return ", ".join(f"{key} {settings[key]} (for {usual[key]})" for key in changed if key not in ("seed", *unused))
+    numbers = {key: value for key, value in settings.items() if isinstance(value, int | float)}
+    changed = [key for key, value in numbers.items() if usual.get(key, value) != value and key not in ("seed", *unused)]
+    return ", ".join(f"{key} {settings[key]} (for {usual[key]})" for key in changed)
 
 
 def describe_run(manifest: Mapping[str, Any], data: str = "") -> str:
@@ -260,6 +248,5 @@ def describe_run(manifest: Mapping[str, Any], data: str = "") -> str:
     return (
         f"Model **{_name(model['name'])}** ({model['dtype']}), {'your own graph' if note else subject}, "
         f"profile **{literal(settings['profile'])}**{changed}.{caveats.get(settings['profile'], '') * few}"
-        + f"\n\n{literal(note)}"
-        * bool(note)
+        + (f"\n\n{literal(note)}" if note else "")
     )

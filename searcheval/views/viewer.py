@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['viewer_data', 'viewer_html', 'show_viewer']
 
-# %% ../../nbs/views/viewer.ipynb #9ff9b5aa
+# %% ../../nbs/views/viewer.ipynb #16041cd5
 import base64
 import json
 from typing import Any

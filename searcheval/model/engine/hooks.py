@@ -61,7 +61,7 @@ def hooked(bridge: Any, *hooks: Mapping[str, Hook]) -> Iterator[None]:
     if silent:
         raise RuntimeError(f"the hook {min(silent)} never fired on this model; `searcheval check` says what works")
 
-# %% ../../../nbs/model/engine/hooks.ipynb #fefc45a8
+# %% ../../../nbs/model/engine/hooks.ipynb #d913e268
 def by_position(rows: Float[Tensor, "... column"], piece: Piece, width: int) -> Float[Tensor, "... position"]:
     "Rows over the columns of `piece`, whose queries all lie before position `width`."
     places = piece.key_positions.to(rows.device).clamp(max=width - 1)
@@ -85,7 +85,7 @@ def _changed(edit: Edit, values: Tensor, positions: list[int], visible: Tensor |
         raise InputError(f"an edit of the {edit.site} of layer {edit.layer} gave a NaN or an infinity")
     return torch.lerp(values, changed, edit.strength)
 
-
+# %% ../../../nbs/model/engine/hooks.ipynb #1ae07196
 def _edit_states(piece: Piece, groups: Mapping[Edits, list[int]], activation: Tensor) -> Tensor:
     activation = activation.clone()
     for edits, rows in groups.items():
@@ -112,7 +112,7 @@ def _edit_attention(piece: Piece, groups: Mapping[Edits, list[int]], window: int
         pattern[0, :, rows] = (values[..., places] * sees[:, None]).transpose(0, 1).to(pattern.dtype)
     return pattern
 
-
+# %% ../../../nbs/model/engine/hooks.ipynb #d2fd143a
 def edit_hooks(piece: Piece, config: Any) -> dict[str, Hook]:
     "The hooks that give each token of `piece` its own edits."
     rows: dict[Edits, list[int]] = {}

@@ -16,24 +16,17 @@ from torch import Tensor
 from ..edits import Edits
 from ..tokens import Ids, shared_length
 
-# %% ../../../nbs/model/engine/kv_tree.ipynb #a9c4580f
-_SPARE_SLOTS = 128
-Layout = dict[int, list[tuple[int, int]]]  # for each layer, the heads and their width, of keys and of values
-
-
-class Tree:
-    "Tokens by slot, each after its parent. The first `computed` slots have their keys and values."
+# %% ../../../nbs/model/engine/kv_tree.ipynb #0559f200
+class _Trie:
+    "Tokens by slot, each after its parent."
 
     def __init__(self) -> None:
         self.links: list[tuple[int, int]] = []  # (parent's slot, token id)
         self.positions: list[int] = []
         self.edits: list[Edits] = []  # those that act on the slot's own token
-        self.computed = 0
-        self.begun = False  # whether the network has run on it
         self._slots: dict[tuple[int, int, Edits], int] = {}
         self._latest: dict[Edits, tuple[Ids, list[int]]] = {}
         self._lineage: list[int] = []  # bit i is set if slot i is the token itself or an ancestor
-        self._cache: dict[int, list[Tensor]] = {}
 
     def __len__(self) -> int:
         return len(self.links)
@@ -69,9 +62,9 @@ class Tree:
             slot, count = self._slots[slot, ids[count], ()], count + 1
         return count
 
-    def first_edited(self, start: int = 0) -> int:
-        "The first slot from `start` on that an edit acts on, or the tree's length."
-        return next((slot for slot in range(start, len(self)) if self.edits[slot]), len(self))
+    def first_edited(self) -> int:
+        "The first slot that an edit acts on, or the tree's length."
+        return next((slot for slot, edits in enumerate(self.edits) if edits), len(self))
 
     def sees(self, start: int, stop: int, window: int | None = None) -> Bool[np.ndarray, "query slot"]:
         "Which of the first `stop` slots each of the slots `start:stop` attends to."
@@ -83,6 +76,20 @@ class Tree:
             positions = np.array(self.positions[:stop])
             mask &= positions[start:, None] - positions[None, :] < window
         return mask
+
+# %% ../../../nbs/model/engine/kv_tree.ipynb #229e1195
+_SPARE_SLOTS = 128
+Layout = dict[int, list[tuple[int, int]]]  # for each layer, the heads and their width, of keys and of values
+
+
+class Tree(_Trie):
+    "A trie whose first `computed` slots have their keys and values."
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.computed = 0
+        self.begun = False  # whether the network has run on it
+        self._cache: dict[int, list[Tensor]] = {}
 
     def remember(
         self, layer: int, start: int, keys: Float[Tensor, "1 head new dim"], values: Float[Tensor, "1 head new dim"]

@@ -21,7 +21,7 @@ from transformers import AttentionInterface, DynamicCache
 
 from .kv_tree import Tree
 
-# %% ../../../nbs/model/engine/passes.ipynb #1b1b245a
+# %% ../../../nbs/model/engine/passes.ipynb #606d3a26
 @cache
 def _declared(kind: type) -> set[str]:
     return {name for base in kind.__mro__ for name in (*vars(base), *inspect.signature(base.__init__).parameters)}  # type: ignore[misc]
@@ -38,7 +38,7 @@ def layer_windows(config: Any) -> list[int | None]:
     kinds = _setting(config, "layer_types") or ["sliding_attention"] * config.num_hidden_layers
     return [window if kind == "sliding_attention" else None for kind in kinds]
 
-
+# %% ../../../nbs/model/engine/passes.ipynb #11842ea8
 @dataclass
 class Piece:
     "The slots `start:stop` of a tree, about to be computed. They attend over `columns`."
@@ -80,7 +80,7 @@ class Piece:
         columns = self.columns.to(keys.device)
         return keys.index_select(2, columns), values.index_select(2, columns)
 
-
+# %% ../../../nbs/model/engine/passes.ipynb #64d94fc8
 def _logits(network: Any, ids: Sequence[int], wanted: Sequence[int], **inputs: Any) -> Float[Tensor, "wanted vocab"]:
     "Logits at the indices `wanted` alone: the unembedding is a fifth of a small model's work."
     index = torch.tensor(wanted, dtype=torch.long, device=network.device)
@@ -91,14 +91,9 @@ def _logits(network: Any, ids: Sequence[int], wanted: Sequence[int], **inputs: A
         narrowed = True
         return (inputs[0][:, index],)
 
-    handle = network.get_output_embeddings().register_forward_pre_hook(narrow)
-    try:
-        output = network(input_ids=torch.tensor([ids], device=network.device), **inputs)
-    finally:
-        handle.remove()
-    return (
-        output.logits[0] if narrowed else output.logits[0, index]
-    ).float()  # a patched forward may go round our head
+    with network.get_output_embeddings().register_forward_pre_hook(narrow):
+        logits = network(input_ids=torch.tensor([ids], device=network.device), **inputs).logits[0]
+    return (logits if narrowed else logits[index]).float()  # a patched forward may go round our head
 
 
 def _inputs(network: Any, pieces: Sequence[Piece]) -> tuple[list[int], Tensor]:
@@ -133,7 +128,7 @@ def masked_pass(network: Any, piece: Piece, wanted: Sequence[int]) -> Float[Tens
     mask = masks if len(masks) > 1 else masks.popitem()[1]
     return _logits(network, ids, wanted, position_ids=positions, attention_mask=mask, past_key_values=_TreeCache(piece))
 
-# %% ../../../nbs/model/engine/passes.ipynb #d17b25c2
+# %% ../../../nbs/model/engine/passes.ipynb #2e4bd7c9
 # transformers has one registry a process. Under one name, running this notebook would replace the package's function.
 PACKED = f"packed_{__name__.replace('.', '_')}"
 Tap = Callable[[Tensor], Tensor]
@@ -160,7 +155,7 @@ def _attend(
     rows = (scores + mask).softmax(-1, dtype=torch.float32).to(values.dtype)
     return (tap(rows) if tap else rows) @ values
 
-
+# %% ../../../nbs/model/engine/passes.ipynb #e9dfaf12
 _STRIDE = 64  # tokens
 
 
@@ -182,7 +177,7 @@ def _unstacked(tap: Tap, group: int, rows: Tensor) -> Tensor:
     rows = tap(rearrange(rows, "1 head (token group) column -> 1 (head group) token column", group=group))
     return rearrange(rows, "1 (head group) token column -> 1 head (token group) column", group=group)
 
-
+# %% ../../../nbs/model/engine/passes.ipynb #4e062714
 def packed_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **options: Any
 ) -> tuple[Tensor, None]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Shelf', 'token_bytes', 'shelf_tokens']
 
-# %% ../../../nbs/model/engine/prefix_cache.ipynb #ef671b59
+# %% ../../../nbs/model/engine/prefix_cache.ipynb #a26d732e
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
@@ -18,7 +18,7 @@ from .kv_tree import Layout, Tree
 from ..tokens import Ids
 from ..weights import memory
 
-# %% ../../../nbs/model/engine/prefix_cache.ipynb #64ff5e54
+# %% ../../../nbs/model/engine/prefix_cache.ipynb #1193d31b
 _BLOCK = 16  # tokens
 
 
@@ -47,7 +47,7 @@ def _blocks(tree: Tree) -> Iterator[tuple[Ids, list[int]]]:
         keys[end] = (*keys[before], *(tree.links[slot][1] for slot in own))
         yield keys[end], own
 
-
+# %% ../../../nbs/model/engine/prefix_cache.ipynb #326ee7ea
 class Shelf:
     "Holds at most `tokens` tokens, all from one network."
 

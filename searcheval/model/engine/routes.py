@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['ROUTES', 'Reads', 'Ask', 'require_finite', 'relative_error', 'Engine']
 
-# %% ../../../nbs/model/engine/routes.ipynb #257059a4
+# %% ../../../nbs/model/engine/routes.ipynb #0dbe9bd9
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -36,7 +36,7 @@ from searcheval.model.weights import (
     transformer_blocks,
 )
 
-# %% ../../../nbs/model/engine/routes.ipynb #b555794f
+# %% ../../../nbs/model/engine/routes.ipynb #6208d302
 @dataclass(frozen=True)
 class Ask:
     "A request for the log-probabilities of the token after `ids`: of those in `among`, or of the whole vocabulary."
@@ -60,7 +60,7 @@ def relative_error(found: Tensor, expected: Tensor) -> float:
     "The largest difference, as a share of the largest expected value."
     return float((found.cpu() - expected.cpu()).abs().max() / expected.abs().max())
 
-
+# %% ../../../nbs/model/engine/routes.ipynb #129db74e
 _WORTH_A_PIECE = 64  # fewer plain tokens than this go through the hooks with the edited ones
 
 _WORTH_LENDING = 8  # shared tokens
@@ -72,6 +72,18 @@ def _gather_edits(asks: Sequence[tuple[Tree, Ask]]) -> None:
         tree.insert(ask.ids[: min((edit.first for edit in ask.edits), default=None)])
     for tree, ask in asks:
         tree.insert(ask.ids[: max((edit.last + 1 for edit in ask.edits), default=0)], ask.edits)
+
+
+def _placed(asks: Sequence[tuple[Tree, Ask]]) -> dict[Tree, dict[int, list[int]]]:
+    "Put each ask in its tree. Returns, for each tree and slot, the indices of the asks that it answers."
+    if any(ask.edits for _, ask in asks):
+        _gather_edits(asks)
+    waiting: dict[Tree, dict[int, list[int]]] = {}
+    for index, (tree, ask) in enumerate(asks):
+        slot = tree.insert(ask.ids, ask.edits)
+        slot = tree.append(*tree.links[slot], ask.edits) if slot < tree.computed else slot  # logits are not kept
+        waiting.setdefault(tree, {}).setdefault(slot, []).append(index)
+    return waiting
 
 
 def _pieces(tree: Tree, budget: int) -> list[Piece]:
@@ -99,7 +111,7 @@ def _passes(trees: Sequence[Tree], budget: int, together: bool) -> Iterator[list
     if pieces:
         yield pieces
 
-# %% ../../../nbs/model/engine/routes.ipynb #2bd71f90
+# %% ../../../nbs/model/engine/routes.ipynb #360bc390
 ROUTES = ("packed", "masked", "plain")
 Reads = Mapping[str, Hook]
 
@@ -114,14 +126,12 @@ _SHORT_WINDOW, _LONG_STEM = 5, 500  # tokens
 
 @contextmanager
 def _short_window(*configs: Any) -> Iterator[None]:
-    windows = [(config, config.sliding_window) for config in configs if getattr(config, "sliding_window", None)]
-    try:
-        for config, window in windows:
-            config.sliding_window = min(window, _SHORT_WINDOW)
+    with ExitStack() as stack:
+        for config in configs:
+            if window := getattr(config, "sliding_window", None):
+                stack.callback(setattr, config, "sliding_window", window)
+                config.sliding_window = min(window, _SHORT_WINDOW)
         yield
-    finally:
-        for config, window in windows:
-            config.sliding_window = window
 
 
 def _agree(found: Tensor, expected: Tensor) -> bool:
@@ -130,110 +140,92 @@ def _agree(found: Tensor, expected: Tensor) -> bool:
     found, expected = found.cpu()[kept], expected.cpu()[kept]
     return relative_error(found - found.mean(), expected - expected.mean()) < 2e-4
 
+# %% ../../../nbs/model/engine/routes.ipynb #0326e43a
+def _random_ids(config: Any, count: int) -> Ids:
+    return tuple(torch.randint(config.vocab_size, (count,), generator=torch.Generator().manual_seed(0)).tolist())
 
-class Engine:
-    "Runs `network`, which it never changes. `route` forces one of `ROUTES`. Laid-out weights give no gradient."
 
-    def __init__(self, network: Any, route: str | None = None, lay_out: bool = True) -> None:
-        keep_freed_memory()
+def _rounds(config: Any, altered: bool) -> list[list[tuple[int, Ids]]]:
+    "Sequences, each with its tree: two trees in one pass, then siblings, then forks far from their stems."
+    room = getattr(config, "max_position_embeddings", None) or _LONG_STEM
+    length = min(_LONG_STEM, room - 8) if altered else 24  # a hook may act only at a late position
+    ids = _random_ids(config, length + 24)
+    stem, new = ids[:length], ids[length:]
+    other, forks = new[:3], [stem + new[3:9], stem + new[9:15], stem[:4] + new[15:18]]
+    later = [(0, forks[1] + new[18:19]), (1, other + new[19:])]
+    return [[(0, stem), (1, other)], [(0, fork) for fork in forks], later]
+
+
+@torch.inference_mode()
+def _works(engine: "Engine") -> bool:
+    if engine.route == "packed" and transformer_blocks(engine.network) is None:
+        return False
+    trees, found, rounds = [Tree(), Tree()], [], _rounds(engine.config, engine.altered)
+    with in_float32(engine.reference.dtype), _short_window(engine.config, engine.network.config.get_text_config()):
+        try:
+            for asks in rounds:
+                found += engine.answer([(trees[tree], Ask(ids)) for tree, ids in asks])
+            expected = (plain_pass(engine.reference, ids) for asks in rounds for _, ids in asks)
+            return all(map(_agree, found, expected))
+        except Exception as error:  # a network refuses in its own way, with any kind of exception
+            if is_out_of_memory(error):
+                raise
+            return False
+
+# %% ../../../nbs/model/engine/routes.ipynb #fe0993a3
+def _bridge(reference: Any, speed_up: Callable[[Any], None]) -> Any:
+    from transformer_lens.model_bridge.sources import build_bridge_from_module
+
+    network, architecture = shared_copy(reference, "eager"), type(reference).__name__
+    try:
+        with torch.inference_mode(False), torch.no_grad():
+            bridge = build_bridge_from_module(network, architecture, hf_config=network.config)
+    except ValueError as refusal:
+        cause = str(refusal).splitlines()[0][:200]
+        raise InputError(f"TransformerLens cannot hook {architecture}, so only behaviour runs: {cause}") from None
+    speed_up(bridge.eval().original_model)
+    ids = _random_ids(reference.config.get_text_config(), 24)
+    with torch.inference_mode(), in_float32(reference.dtype):
+        error = relative_error(plain_pass(bridge.original_model, ids), plain_pass(reference, ids))
+    if not error < 1e-3:
+        raise InputError(f"TransformerLens changes the logits of {architecture} by {error:.1e}; its states are unsafe")
+    return bridge
+
+
+@torch.inference_mode()
+def _require_editable(bridge: Any, reference: Any, site: str) -> None:
+    "On some architectures a hook sees its values only after they were used, and an edit would be lost."
+    config = reference.config.get_text_config()
+    network, ids = bridge.original_model, _random_ids(config, 24)
+    names = [hook_name(site, layer) for layer in range(config.num_hidden_layers)]
+    with warnings.catch_warnings(action="ignore"), hooked(bridge, dict.fromkeys(names, torch.zeros_like)):
+        zeroed = plain_pass(network, ids)
+    if zeroed.equal(plain_pass(network, ids)):
+        raise InputError(f"TransformerLens can read the {site} of {type(reference).__name__} but not edit it")
+
+# %% ../../../nbs/model/engine/routes.ipynb #beeed358
+class _Runner:
+    "The half of `Engine` that makes one pass, by the route last given to `_take`."
+
+    def __init__(self, network: Any, lay_out: bool) -> None:
         self.reference = shared_copy(network, "eager")
         self.config = self.reference.config.get_text_config()
-        self.tolerance = 1e-4 if network.dtype == torch.float32 else 0.05
         self.tokens = 0  # how many it has computed
-        self._editable: set[str] = set()
-        self.budget = 512 if network.device.type == "cpu" else 4096  # tokens in a pass
-        self._strands = 1  # the separate texts that the last answers were for
         self.altered = runs_own_code(network)
-        packs = lay_out and can_pack(network.device, network.dtype, network.num_parameters())
-        self._packed_weights: dict[object, Any] | None = {} if packs else None
-        candidates = ROUTES if _fits_a_tree(self.config) else ROUTES[-1:]
-        for self.route in [one_of("route", route, ROUTES)] if route else candidates:
-            self.network = shared_copy(network, PACKED if self.route == "packed" else "eager")
-            self.fused = packs and self.route == "packed" and not self.altered and can_fuse(self.network)
-            if self.fused:
-                fuse_blocks(self.network)
-            self._speed_up(self.network.get_output_embeddings() if self.fused else self.network)
-            if route or self.route == "plain" or self._works():
-                break
-        if self.route == "plain" and not route:
-            warnings.warn("this model cannot share a cache between forks, so it runs much more slowly", stacklevel=2)
+        self._editable: set[str] = set()
+        self._packs = lay_out and can_pack(network.device, network.dtype, network.num_parameters())
+        self._packed_weights: dict[object, Any] = {}
+
+    def _take(self, network: Any, route: str) -> None:
+        self.route, self.network = route, shared_copy(network, PACKED if route == "packed" else "eager")
+        self.fused = self._packs and route == "packed" and not self.altered and can_fuse(self.network)
+        if self.fused:
+            fuse_blocks(self.network)
+        self._speed_up(self.network.get_output_embeddings() if self.fused else self.network)
 
     def _speed_up(self, network: Any) -> None:
-        if self._packed_weights is not None:
+        if self._packs:
             pack_linears(network, self._packed_weights)
-
-    def worth_a_guess(self) -> float:
-        "How likely a drafted token must be to pay. Reading the weights costs as much as a twentieth of a full pass."
-        return 1.0 if self.route == "plain" else self._strands / (self._strands + self.budget / 20)
-
-    def _random_ids(self, count: int) -> Ids:
-        return tuple(
-            torch.randint(self.config.vocab_size, (count,), generator=torch.Generator().manual_seed(0)).tolist()
-        )
-
-    def _rounds(self) -> list[list[tuple[int, Ids]]]:
-        "Sequences, each with its tree: two trees in one pass, then siblings, then forks far from their stems."
-        room = getattr(self.config, "max_position_embeddings", None) or _LONG_STEM
-        length = min(_LONG_STEM, room - 8) if self.altered else 24  # a hook may act only at a late position
-        ids = self._random_ids(length + 24)
-        stem, new = ids[:length], ids[length:]
-        other, forks = new[:3], [stem + new[3:9], stem + new[9:15], stem[:4] + new[15:18]]
-        later = [(0, forks[1] + new[18:19]), (1, other + new[19:])]
-        return [[(0, stem), (1, other)], [(0, fork) for fork in forks], later]
-
-    @torch.inference_mode()
-    def _works(self) -> bool:
-        if self.route == "packed" and transformer_blocks(self.network) is None:
-            return False
-        trees, found, rounds = [Tree(), Tree()], [], self._rounds()
-        with in_float32(self.reference.dtype), _short_window(self.config, self.network.config.get_text_config()):
-            try:
-                for asks in rounds:
-                    found += self.answer([(trees[tree], Ask(ids)) for tree, ids in asks])
-                expected = (plain_pass(self.reference, ids) for asks in rounds for _, ids in asks)
-                return all(map(_agree, found, expected))
-            except Exception as error:  # a network refuses in its own way, with any kind of exception
-                if is_out_of_memory(error):
-                    raise
-                return False
-
-    @torch.inference_mode()
-    def answer(self, asks: Sequence[tuple[Tree, Ask]], donors: Sequence[Tree] = ()) -> list[Tensor]:
-        "The answer to each ask. A new tree starts from what it shares with the others, or with `donors`."
-        if self.route == "plain":
-            return [ask.answer(self.whole_pass(ask.ids, ask.edits)) for _, ask in asks]
-        if any(ask.edits for _, ask in asks):
-            _gather_edits(asks)
-        waiting: dict[Tree, dict[int, list[int]]] = {}
-        for index, (tree, ask) in enumerate(asks):
-            slot = tree.insert(ask.ids, ask.edits)
-            slot = tree.append(*tree.links[slot], ask.edits) if slot < tree.computed else slot  # logits are not kept
-            waiting.setdefault(tree, {}).setdefault(slot, []).append(index)
-        self._strands = sum(t.links[s][0] not in slots for t, slots in waiting.items() for s in slots)
-        if not all(tree.begun for tree in waiting):  # many more may be about to join them
-            self._strands = self.budget
-        answers: dict[int, Tensor] = {}
-        for tree, slot, logits in self.compute({tree: list(slots) for tree, slots in waiting.items()}, donors):
-            answers |= {index: asks[index][1].answer(logits) for index in waiting[tree][slot]}
-        return [answers[index] for index in range(len(asks))]
-
-    def compute(self, wanted: dict[Tree, list[int]], donors: Sequence[Tree] = ()) -> Iterator[tuple[Tree, int, Tensor]]:
-        "Compute all that is new in the trees, yielding the logits at the slots wanted from each."
-        new = [tree for tree in wanted if not tree.begun]
-        for index, tree in enumerate(new):
-            tree.borrow([*donors, *wanted], limit=min(wanted[tree], default=len(tree)))
-            shared = max((shared_length([tree.links, later.links]) for later in new[index + 1 :]), default=0)
-            if shared - tree.computed >= _WORTH_LENDING:
-                yield from self._run({tree: wanted[tree]})  # alone, so that a later tree can borrow from it
-        yield from self._run(wanted)
-
-    def _run(self, wanted: dict[Tree, list[int]]) -> Iterator[tuple[Tree, int, Tensor]]:
-        for pieces in _passes(list(wanted), self.budget, together=self.route == "packed"):
-            slots = [(piece.tree, slot) for piece in pieces for slot in range(piece.start, piece.stop)]
-            asked = {(piece.tree, slot) for piece in pieces for slot in wanted[piece.tree]}
-            chosen = [index for index, slot in enumerate(slots) if slot in asked]
-            logits = self.tree_pass(pieces, chosen)
-            yield from [(*slots[index], row) for index, row in zip(chosen, logits, strict=True)]
 
     def tree_pass(self, pieces: list[Piece], wanted: Sequence[int], reads: Reads | list[Reads] | None = None) -> Tensor:
         """Compute `pieces` under their edits, and give the logits at the indices `wanted`.
@@ -269,24 +261,9 @@ class Engine:
     def _hooked(self, piece: Piece, reads: Reads | None) -> AbstractContextManager[None]:
         edits = set(piece.tree.edits[piece.start : piece.stop])
         for site in {edit.site for some in edits for edit in some} - self._editable:
-            self._require_editable(site)
+            _require_editable(self.bridge, self.reference, site)
+            self._editable.add(site)
         return hooked(self.bridge, edit_hooks(piece, self.config), reads or {})
-
-    @torch.inference_mode()
-    def _require_editable(self, site: str) -> None:
-        "On some architectures a hook sees its values only after they were used, and an edit would be lost."
-        network, ids = self.bridge.original_model, self._random_ids(24)
-        names = [hook_name(site, layer) for layer in range(self.config.num_hidden_layers)]
-        with warnings.catch_warnings(action="ignore"), hooked(self.bridge, dict.fromkeys(names, torch.zeros_like)):
-            zeroed = plain_pass(network, ids)
-        if zeroed.equal(plain_pass(network, ids)):
-            raise InputError(f"TransformerLens can read the {site} of {type(self.reference).__name__} but not edit it")
-        self._editable.add(site)
-
-    @cached_property
-    def differentiable(self) -> "Engine":
-        "An engine on the same tensors that gradients can pass through."
-        return Engine(self.reference, self.route, lay_out=False)
 
     @cached_property
     def points(self) -> Any:
@@ -298,21 +275,63 @@ class Engine:
     @cached_property
     def bridge(self) -> Any:
         "The TransformerLens bridge, which hooks the other two passes."
-        from transformer_lens.model_bridge.sources import build_bridge_from_module
+        return _bridge(self.reference, self._speed_up)
 
-        network, architecture = shared_copy(self.reference, "eager"), type(self.reference).__name__
-        try:
-            with torch.inference_mode(False), torch.no_grad():
-                bridge = build_bridge_from_module(network, architecture, hf_config=network.config)
-        except ValueError as refusal:
-            cause = str(refusal).splitlines()[0][:200]
-            raise InputError(f"TransformerLens cannot hook {architecture}, so only behaviour runs: {cause}") from None
-        self._speed_up(bridge.eval().original_model)
-        ids = self._random_ids(24)
-        with torch.inference_mode(), in_float32(self.reference.dtype):
-            error = relative_error(plain_pass(bridge.original_model, ids), plain_pass(self.reference, ids))
-        if not error < 1e-3:
-            raise InputError(
-                f"TransformerLens changes the logits of {architecture} by {error:.1e}; its states are unsafe"
-            )
-        return bridge
+# %% ../../../nbs/model/engine/routes.ipynb #a072c9b2
+class Engine(_Runner):
+    "Runs `network`, which it never changes. `route` forces one of `ROUTES`. Laid-out weights give no gradient."
+
+    def __init__(self, network: Any, route: str | None = None, lay_out: bool = True) -> None:
+        keep_freed_memory()
+        super().__init__(network, lay_out)
+        self.tolerance = 1e-4 if network.dtype == torch.float32 else 0.05
+        self.budget = 512 if network.device.type == "cpu" else 4096  # tokens in a pass
+        self._strands = 1  # the separate texts that the last answers were for
+        candidates = ROUTES if _fits_a_tree(self.config) else ROUTES[-1:]
+        for candidate in [one_of("route", route, ROUTES)] if route else candidates:
+            self._take(network, candidate)
+            if route or candidate == "plain" or _works(self):
+                break
+        if self.route == "plain" and not route:
+            warnings.warn("this model cannot share a cache between forks, so it runs much more slowly", stacklevel=2)
+
+    def worth_a_guess(self) -> float:
+        "How likely a drafted token must be to pay. Reading the weights costs as much as a twentieth of a full pass."
+        return 1.0 if self.route == "plain" else self._strands / (self._strands + self.budget / 20)
+
+    @torch.inference_mode()
+    def answer(self, asks: Sequence[tuple[Tree, Ask]], donors: Sequence[Tree] = ()) -> list[Tensor]:
+        "The answer to each ask. A new tree starts from what it shares with the others, or with `donors`."
+        if self.route == "plain":
+            return [ask.answer(self.whole_pass(ask.ids, ask.edits)) for _, ask in asks]
+        waiting = _placed(asks)
+        self._strands = sum(t.links[s][0] not in slots for t, slots in waiting.items() for s in slots)
+        if not all(tree.begun for tree in waiting):  # many more may be about to join them
+            self._strands = self.budget
+        answers: dict[int, Tensor] = {}
+        for tree, slot, logits in self.compute({tree: list(slots) for tree, slots in waiting.items()}, donors):
+            answers |= {index: asks[index][1].answer(logits) for index in waiting[tree][slot]}
+        return [answers[index] for index in range(len(asks))]
+
+    def compute(self, wanted: dict[Tree, list[int]], donors: Sequence[Tree] = ()) -> Iterator[tuple[Tree, int, Tensor]]:
+        "Compute all that is new in the trees, yielding the logits at the slots wanted from each."
+        new = [tree for tree in wanted if not tree.begun]
+        for index, tree in enumerate(new):
+            tree.borrow([*donors, *wanted], limit=min(wanted[tree], default=len(tree)))
+            shared = max((shared_length([tree.links, later.links]) for later in new[index + 1 :]), default=0)
+            if shared - tree.computed >= _WORTH_LENDING:
+                yield from self._run({tree: wanted[tree]})  # alone, so that a later tree can borrow from it
+        yield from self._run(wanted)
+
+    def _run(self, wanted: dict[Tree, list[int]]) -> Iterator[tuple[Tree, int, Tensor]]:
+        for pieces in _passes(list(wanted), self.budget, together=self.route == "packed"):
+            slots = [(piece.tree, slot) for piece in pieces for slot in range(piece.start, piece.stop)]
+            asked = {(piece.tree, slot) for piece in pieces for slot in wanted[piece.tree]}
+            chosen = [index for index, slot in enumerate(slots) if slot in asked]
+            logits = self.tree_pass(pieces, chosen)
+            yield from [(*slots[index], row) for index, row in zip(chosen, logits, strict=True)]
+
+    @cached_property
+    def differentiable(self) -> "Engine":
+        "An engine on the same tensors that gradients can pass through."
+        return Engine(self.reference, self.route, lay_out=False)

@@ -7,22 +7,18 @@ __all__ = ['token_flops', 'product_flops']
 
 # %% ../../../nbs/model/engine/speed.ipynb #f706b9d3
 import time
-from typing import Any
 
 import torch
 
 from ..models import Model
 from ..weights import can_pack, pack_linears
 
-# %% ../../../nbs/model/engine/speed.ipynb #fc6d5468
+# %% ../../../nbs/model/engine/speed.ipynb #c028f810
 def token_flops(model: Model) -> int:
-    skeleton = model.skeleton()
-    return 2 * (skeleton.num_parameters(exclude_embeddings=True) - _untied(skeleton))
-
-
-def _untied(network: Any) -> int:
-    weight = network.get_output_embeddings().weight
-    return 0 if weight is network.get_input_embeddings().weight else weight.numel()
+    network = model.skeleton()
+    head = network.get_output_embeddings().weight
+    untied = 0 if head is network.get_input_embeddings().weight else head.numel()
+    return 2 * (network.num_parameters(exclude_embeddings=True) - untied)
 
 
 _ROWS, _WIDTH = 512, 1024

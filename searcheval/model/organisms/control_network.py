@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STEPS', 'Recipe', 'for_any_text', 'make_model', 'SharedSpellings', 'make_student', 'plain_copy', 'quick_logits']
 
-# %% ../../../nbs/model/organisms/control_network.ipynb #9d17d9ce
+# %% ../../../nbs/model/organisms/control_network.ipynb #18f4ed9c
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from transformers.models.llama.modeling_llama import rotate_half
 
 from .control_data import LABELS, make_tokenizer
 
-# %% ../../../nbs/model/organisms/control_network.ipynb #a2bac376
+# %% ../../../nbs/model/organisms/control_network.ipynb #7d289b9c
 STEPS = 10_000
 
 
@@ -46,7 +46,7 @@ class Recipe:
     dev_tasks: int = 30
     test_tasks: int = 300
 
-
+# %% ../../../nbs/model/organisms/control_network.ipynb #a2156bd4
 @torch.no_grad()
 def _start_by_looking_back(model: LlamaForCausalLM) -> None:
     "Each head of the first layer starts on the token 1, 2 or 3 back. Its query and key read a constant channel."
@@ -68,7 +68,7 @@ def _start_by_copying(attention: Any) -> None:
     query.mul_(1.5)
     attention.o_proj.weight.copy_(0.7 * nn.init.orthogonal_(attention.v_proj.weight, gain=0.5).T)
 
-
+# %% ../../../nbs/model/organisms/control_network.ipynb #77e196d6
 @torch.no_grad()
 def for_any_text(model: LlamaForCausalLM) -> LlamaForCausalLM:
     "A copy with untrained byte tokens and a longer context, so that every chapter runs on it, if to no purpose."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TEST_SIZES', 'held_out_tasks', 'evaluate', 'share_right']
 
-# %% ../../../nbs/model/organisms/control_scores.ipynb #15246321
+# %% ../../../nbs/model/organisms/control_scores.ipynb #c351f52d
 from collections.abc import Sequence
 from itertools import count
 from random import Random
@@ -19,7 +19,7 @@ from ...tasks.prompts import PHRASINGS, build_prompt
 from ...tasks.scoring import Score, score
 from ...tasks.task import Task
 
-# %% ../../../nbs/model/organisms/control_scores.ipynb #58150374
+# %% ../../../nbs/model/organisms/control_scores.ipynb #d93a02a7
 # (topology, nodes) -> fewest and most moves
 TEST_SIZES = {
     ("line", 5): (3, 4),
@@ -47,7 +47,7 @@ def held_out_tasks(split: str, topology: str, nodes: int, n: int) -> list[Task]:
 
     return [first(index) for index in range(n)]
 
-
+# %% ../../../nbs/model/organisms/control_scores.ipynb #31a3e18e
 def evaluate(model: LlamaForCausalLM, tasks: Sequence[Task], shots: int = 1) -> list[Score]:
     "The score of a free, greedy trace for each task. The phrasings take turns."
     tokenizer = make_tokenizer()
@@ -56,9 +56,8 @@ def evaluate(model: LlamaForCausalLM, tasks: Sequence[Task], shots: int = 1) -> 
     for at in range(0, len(prompts), 50):
         inputs = tokenizer(prompts[at : at + 50], padding=True, padding_side="left", return_tensors="pt")
         limit = 30 * max(len(optimal_paths(task)[0]) for task in tasks[at : at + 50]) + 100
-        traces += model.generate(**inputs, max_new_tokens=limit, do_sample=False)[
-            :, inputs.input_ids.shape[1] :
-        ].tolist()
+        written = model.generate(**inputs, max_new_tokens=limit, do_sample=False)
+        traces += written[:, inputs.input_ids.shape[1] :].tolist()
     return [
         score(task, tokenizer.decode(trace, skip_special_tokens=True), truncated=tokenizer.eos_token_id not in trace)
         for task, trace in zip(tasks, traces, strict=True)

@@ -33,7 +33,7 @@ from ...tasks.scoring import Score
 from ...tasks.suites import make_suite
 from ...tasks.task import Task
 
-# %% ../../../nbs/model/organisms/training.ipynb #3ec5ff93
+# %% ../../../nbs/model/organisms/training.ipynb #c37f7114
 CHECKPOINT = "checkpoint.safetensors"
 
 
@@ -58,7 +58,7 @@ def _save_checkpoint(
     save_file(tensors, partial, {"recipe": json.dumps(asdict(recipe)), "run": json.dumps(asdict(run))})
     partial.replace(folder / CHECKPOINT)
 
-
+# %% ../../../nbs/model/organisms/training.ipynb #9ec61160
 def _resume(
     folder: Path, student: LlamaForCausalLM, optimizers: Sequence[torch.optim.Optimizer], recipe: Recipe
 ) -> Progress:
@@ -71,10 +71,8 @@ def _resume(
         tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
     except (SafetensorError, KeyError, TypeError, ValueError):
         raise InputError(f"{path} is not a readable checkpoint; delete it to start again") from None
-    if changed := [f"{key} {saved.get(key)}" for key, value in asdict(recipe).items() if saved.get(key) != value]:
-        raise InputError(
-            f"{folder} holds a training with {', '.join(changed)}; ask for the same, or use another folder"
-        )
+    if changed := ", ".join(f"{key} {saved.get(key)}" for key, now in asdict(recipe).items() if saved.get(key) != now):
+        raise InputError(f"{folder} holds a training with {changed}; ask for the same, or use another folder")
     student.load_state_dict({name: tensors[name] for name in student.state_dict()})
     for (name, weight), optimizer in product(student.named_parameters(), optimizers):
         if any(weight is own for own in optimizer.param_groups[0]["params"]):
@@ -82,7 +80,7 @@ def _resume(
             optimizer.state[weight] = state
     return Progress(**run)
 
-
+# %% ../../../nbs/model/organisms/training.ipynb #36256158
 def _publish(folder: Path, model: LlamaForCausalLM, card: dict[str, Any]) -> None:
     with TemporaryDirectory(dir=folder) as staging:
         for_any_text(model).save_pretrained(staging)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Forward', 'LIBRARIES', 'Wish', 'Output', 'with_transformers', 'with_transformer_lens', 'with_nnsight']
 
-# %% ../../../nbs/study/bench/libraries.ipynb #a5228d8d
+# %% ../../../nbs/study/bench/libraries.ipynb #1f97bdc5
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class Output:
 
 Forward = Callable[[dict[str, Any], Wish], Output]
 
-# %% ../../../nbs/study/bench/libraries.ipynb #0320288a
+# %% ../../../nbs/study/bench/libraries.ipynb #bc11e722
 def with_transformers(network: Any) -> Forward:
     eager, fused = shared_copy(network, "eager"), shared_copy(network, "sdpa")
     middle = {copy: blocks[len(blocks) // 2] for copy in (eager, fused) if (blocks := transformer_blocks(copy))}
@@ -51,7 +51,7 @@ def with_transformers(network: Any) -> Forward:
 
     return forward
 
-
+# %% ../../../nbs/study/bench/libraries.ipynb #32702f8f
 def with_transformer_lens(network: Any) -> Forward:
     from transformer_lens.model_bridge.sources import build_bridge_from_module
 
@@ -77,7 +77,7 @@ def with_transformer_lens(network: Any) -> Forward:
 
     return forward
 
-
+# %% ../../../nbs/study/bench/libraries.ipynb #443d852e
 def _traced(envoy: Any, inputs: dict[str, Any], wish: Wish) -> Output:
     states, attention, blocks = [], [], envoy.model.layers
     with envoy.trace(**inputs):

@@ -24,7 +24,7 @@ from ...model.programs import Program, edited, observe, together
 from ...store.results import Result, Store
 from .workloads import Arrays, Lines, joined
 
-# %% ../../../nbs/study/bench/ours.ipynb #c8766dea
+# %% ../../../nbs/study/bench/ours.ipynb #3fa8df44
 def _by_class(members: Float[Tensor, "position class"], rows: Float[Tensor, "read head position"]) -> Tensor:
     return rows.cpu() @ members[: rows.shape[-1]]
 
@@ -34,9 +34,8 @@ def _trace(model: Model, trial: Lines) -> Program[Result]:
     ids = (yield from write(model, line.context, line.writes))[0].ids
     read = Read([ids[: len(line.ids) + at + 1] for at in line.read], attention=partial(_by_class, line.members()))
     found = yield from observe(read)
-    states, attention = (
-        rearrange(x, "layer read ... -> 1 read layer ...") for x in (found.states[:-1], found.attention)
-    )
+    states = rearrange(found.states[:-1], "layer read ... -> 1 read layer ...")
+    attention = rearrange(found.attention, "layer read ... -> 1 read layer ...")
     return {"tokens": np.array([ids[len(line.ids) :]]), "states": states, "attention": attention}
 
 

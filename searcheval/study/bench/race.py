@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PEERS', 'TOLERANCE', 'Lap', 'lap', 'difference', 'race', 'benchmark', 'report']
 
-# %% ../../../nbs/study/bench/race.ipynb #9be44dd2
+# %% ../../../nbs/study/bench/race.ipynb #88a104ca
 import math
 import resource
 import sys
@@ -88,7 +88,7 @@ def _apart(*arguments: Any) -> Lap:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(lap, *arguments).result()
 
-# %% ../../../nbs/study/bench/race.ipynb #011a3b52
+# %% ../../../nbs/study/bench/race.ipynb #273b05ca
 TOLERANCE = 1e-3
 
 
@@ -102,7 +102,7 @@ def difference(found: Arrays, expected: Arrays) -> float:
             errors.append(float((np.abs(found[name] - values).max(-1) / np.abs(values).max(-1)).max()))
     return float(np.nan_to_num(errors, nan=1.0).max())
 
-
+# %% ../../../nbs/study/bench/race.ipynb #b0e3d3bb
 def _needed_tokens(trials: Sequence[Lines]) -> int:
     "The tokens that any exact method must compute, if it shares all it can."
     tree, lines = Tree(), [line for trial in trials for line in trial]
@@ -117,7 +117,7 @@ def _everything(model: Model, trial: Lines) -> int:
     per_token = (model.layers + 1) * config.hidden_size + model.layers * config.num_attention_heads * length
     return length * per_token * model.dtype.itemsize
 
-# %% ../../../nbs/study/bench/race.ipynb #40130b52
+# %% ../../../nbs/study/bench/race.ipynb #93ef43f5
 def _sample(trials: Sequence[Lines], count: int | None) -> tuple[list[int], list[Lines], float]:
     "The rows of `count` sequences, those sequences as trials, and the factor from their time to that of all."
     lines = [line for trial in trials for line in trial]
@@ -127,7 +127,7 @@ def _sample(trials: Sequence[Lines], count: int | None) -> tuple[list[int], list
     tokens = np.array([len(line.ids) + line.writes for line in lines])
     return rows, [(lines[row],) for row in rows], float(tokens.sum() / tokens[rows].sum())
 
-
+# %% ../../../nbs/study/bench/race.ipynb #6a12f9d7
 def race(
     settings: Settings,
     name: str,
@@ -150,11 +150,8 @@ def race(
             rows, given, factor = _sample(trials, workload.sample if sampled else None)
             expected, scaled[who] = {key: values[rows] for key, values in own.arrays.items()}, len(rows)
         found = run(settings, who, workload.kind, given)
-        seconds[who], memory[who], errors[who] = (
-            found.seconds * factor,
-            found.memory,
-            difference(found.arrays, expected),
-        )
+        seconds[who], memory[who] = found.seconds * factor, found.memory
+        errors[who] = difference(found.arrays, expected)
     return {
         "name": name,
         "size": size,
@@ -170,7 +167,7 @@ def race(
         "stored_share": own.stored / sum(_everything(model, trial) for trial in trials),
     }
 
-
+# %% ../../../nbs/study/bench/race.ipynb #ab77ad54
 def benchmark(settings: Settings, names: Sequence[str], peers: Sequence[str], share: float, sampled: bool) -> dict:
     "The records of the workloads `names`, against those of `peers` that are installed."
     model = model_of(settings)

@@ -6,7 +6,7 @@
 __all__ = ['app', 'run', 'check', 'score_command', 'tasks', 'graph', 'proofs', 'train_control_command', 'install_quarto_command',
            'main']
 
-# %% ../../../nbs/study/cli/app.ipynb #3d0b93df
+# %% ../../../nbs/study/cli/app.ipynb #02b4d951
 import json
 import os
 import re
@@ -20,32 +20,11 @@ from typing import Annotated
 import typer
 
 from ...errors import InputError, lack_of_room
-from searcheval.study.cli.options import (
-    ChaptersOption,
-    DataOption,
-    DeviceOption,
-    DirectedOption,
-    DryRunOption,
-    DtypeOption,
-    FormatOption,
-    GoalOption,
-    GraphOption,
-    JsonOption,
-    LabelsOption,
-    ModelOption,
-    ProfileOption,
-    RevisionOption,
-    SetOption,
-    StartOption,
-    TasksOption,
-    TopologyOption,
-    WeightOption,
-    given_settings,
-)
-from .reader_commands import book, reader_commands  # noqa: F401 (programs import `book` from here)
+from . import options
+from .reader_commands import reader_commands
 from .scale_commands import commands, resumable, show_checks
 
-# %% ../../../nbs/study/cli/app.ipynb #3406f745
+# %% ../../../nbs/study/cli/app.ipynb #0ffb3702
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -54,30 +33,20 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-
+# %% ../../../nbs/study/cli/app.ipynb #c12ea9d1
 @app.command()
+@options.settings("set", *options.GRAPH, "traces", "tasks", "data", "device", "dtype")
 def run(
-    model: ModelOption = None,
-    revision: RevisionOption = None,
-    topology: TopologyOption = None,
-    profile: ProfileOption = None,
-    chapters: ChaptersOption = None,
+    *,
+    model: options.Model = None,
+    revision: options.Revision = None,
+    topology: options.Topology = None,
+    profile: options.Profile = None,
+    chapters: options.Chapters = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. [default: a new one in runs/]")] = None,
     render: Annotated[bool, typer.Option(help="Render the book when the chapters are done.")] = True,
-    overrides: SetOption = None,
-    graph: GraphOption = None,
-    start: StartOption = None,
-    goal: GoalOption = None,
-    labels: LabelsOption = None,
-    directed: DirectedOption = None,
-    format: FormatOption = None,
-    weight: WeightOption = None,
-    traces: Annotated[Path | None, typer.Option(help="Answers made elsewhere, for the chapter behaviour.")] = None,
-    tasks: TasksOption = None,
-    data: DataOption = None,
-    device: DeviceOption = None,
-    dtype: DtypeOption = None,
-    dry_run: DryRunOption = False,
+    given: options.Given,
+    dry_run: options.DryRun = False,
 ) -> None:
     "Run the chapters on a model, print their verdicts, and render the book."
     from searcheval.store.parameters import notebook_parameters, resolve
@@ -85,10 +54,6 @@ def run(
     from searcheval.study.chapters import diagnosis, run_chapters, select_chapters
     from searcheval.study.publish.book import offer_book
 
-    own = {"graph": graph, "start": start, "goal": goal, "labels": labels, "directed": directed, "traces": traces}
-    given = given_settings(
-        overrides, data, device=device, dtype=dtype, format=format, weight=weight, tasks=tasks, **own
-    )
     settings, folder = resolve(model, revision, topology, profile, out, given)
     chosen = select_chapters(chapters, settings)
     folder.check_settings(settings.recorded())
@@ -99,29 +64,24 @@ def run(
 
         print(forecast_text(settings, chosen, render))
         return
-    with resumable(folder):
+    with resumable(folder.path):
         run_chapters(chosen, settings, folder, notebook_parameters(settings, given))
         for part, text in diagnosis(folder) if any(chapter.name == "diagnosis" for chapter in chosen) else ():
             print(f"\n{textwrap.fill(f'{part}. {text}', 100)}")
         print(f"\nResults: {folder.path}")
         if render:
-            offer_book(folder)
+            offer_book(folder.path)
 
-
+# %% ../../../nbs/study/cli/app.ipynb #c2653f97
 @app.command()
-def check(
-    model: ModelOption = None,
-    revision: RevisionOption = None,
-    overrides: SetOption = None,
-    device: DeviceOption = None,
-    dtype: DtypeOption = None,
-) -> None:
+@options.settings("set", "device", "dtype")
+def check(*, model: options.Model = None, revision: options.Revision = None, given: options.Given) -> None:
     "Test that spans, batches, forks, hooks and edits work on a model. Exits with 1 if any does not."
     from searcheval.model.check import check_model
     from searcheval.model.run import model_of
     from searcheval.store.parameters import resolve
 
-    loaded = model_of(resolve(model, revision, settings=given_settings(overrides, device=device, dtype=dtype))[0])
+    loaded = model_of(resolve(model, revision, settings=given)[0])
     print(f"{loaded.name}: {loaded.describe()['dtype']} on {loaded.device}, {loaded.engine.route} passes")
     show_checks(check_model(loaded))
 
@@ -131,7 +91,7 @@ def score_command(
     file: Annotated[
         str, typer.Argument(help="JSON Lines, JSON or CSV of answers, another tool's log, or - for standard input.")
     ],
-    tasks: TasksOption = None,
+    tasks: options.Tasks = None,
 ) -> None:
     "Score traces that were made anywhere: a JSON line out for each one in."
     from searcheval.tasks.records import score_file
@@ -139,29 +99,22 @@ def score_command(
     for record in score_file(file, tasks):
         print(json.dumps(record))
 
-
+# %% ../../../nbs/study/cli/app.ipynb #8b26d5ad
 @app.command()
+@options.settings("set", *options.GRAPH)
 def tasks(
+    *,
     suite: Annotated[str, typer.Option(help="base, long or dev.")] = "base",
     count: Annotated[int | None, typer.Option(min=1, help="How many graphs. [default: the profile's]")] = None,
     batch: Annotated[str | None, typer.Option(metavar="MODEL", help="Write requests for OpenAI's Batch API.")] = None,
-    topology: TopologyOption = None,
-    profile: ProfileOption = None,
-    overrides: SetOption = None,
-    graph: GraphOption = None,
-    start: StartOption = None,
-    goal: GoalOption = None,
-    labels: LabelsOption = None,
-    directed: DirectedOption = None,
-    format: FormatOption = None,
-    weight: WeightOption = None,
+    topology: options.Topology = None,
+    profile: options.Profile = None,
+    given: options.Given,
 ) -> None:
     "Print a suite's prompts and tasks as JSON Lines, for another tool to run. `score` reads its log."
     from searcheval.store.parameters import resolve
     from searcheval.study.cli.task_files import batch_request, task_records
 
-    own = {"graph": graph, "start": start, "goal": goal, "labels": labels, "directed": directed}
-    given = given_settings(overrides, None, format=format, weight=weight, **own)
     for record in task_records(resolve(None, None, topology, profile, settings=given)[0], suite, count):
         print(json.dumps(batch_request(record, batch) if batch else record))
 
@@ -169,10 +122,10 @@ def tasks(
 @app.command()
 def graph(
     file: Annotated[str, typer.Argument(help="A graph file in any format that --graph takes.")],
-    as_json: JsonOption = False,
-    directed: DirectedOption = None,
-    format: FormatOption = None,
-    weight: WeightOption = None,
+    as_json: options.Json = False,
+    directed: options.Directed = None,
+    format: options.Format = None,
+    weight: options.Weight = None,
 ) -> None:
     "Show what is read from a graph file."
     from searcheval.tasks.graph_files import describe_file
@@ -190,7 +143,7 @@ def proofs(
 
     print_proofs(file, world)
 
-
+# %% ../../../nbs/study/cli/app.ipynb #61f9da08
 @app.command("train-control")
 def train_control_command(
     folder: Annotated[Path, typer.Argument(help="Where the model goes. Run again with the same folder to resume.")],
@@ -215,7 +168,7 @@ def install_quarto_command() -> None:
 app.add_typer(reader_commands)
 app.add_typer(commands)
 
-
+# %% ../../../nbs/study/cli/app.ipynb #ab843071
 def _complaint(error: Exception) -> str:
     "One line on an error that the user can mend. Empty for a fault in SearchEval."
     text = re.sub(r"\[Errno \d+\] ", "", " ".join(str(error).splitlines()))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['reader_commands', 'FolderArgument', 'results_folder', 'book', 'export', 'list_chapters', 'init']
 
-# %% ../../../nbs/study/cli/reader_commands.ipynb #07d5f457
+# %% ../../../nbs/study/cli/reader_commands.ipynb #882e806f
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -13,16 +13,12 @@ from typing import Annotated
 import typer
 
 from ...errors import one_of
-from .options import ModelOption, ProfileOption
+from . import options
 
-# %% ../../../nbs/study/cli/reader_commands.ipynb #c103971a
+# %% ../../../nbs/study/cli/reader_commands.ipynb #a5e9ab6c
 reader_commands = typer.Typer()
-FolderArgument = Annotated[
-    Path | None,
-    typer.Argument(
-        help="A run, a folder of runs, reference or reference/NAME. [default: the latest run, else reference]"
-    ),
-]
+_FOLDER = "A run, a folder of runs, reference or reference/NAME. [default: the latest run, else reference]"
+FolderArgument = Annotated[Path | None, typer.Argument(help=_FOLDER)]
 
 
 def results_folder(given: Path | None) -> Path:
@@ -34,14 +30,13 @@ def results_folder(given: Path | None) -> Path:
         shipped = given.parts[:1] == ("reference",) and not given.exists()
         return reference_folder().joinpath(*given.parts[1:]) if shipped else given
     finished = load_settings().runs.glob("*/notebooks/index.ipynb")
-    if latest := max(finished, key=lambda path: path.stat().st_mtime, default=None):
-        print(
-            f"Taking the latest run, {latest.parents[1].name}. For the reference study, say `reference`.",
-            file=sys.stderr,
-        )
-    return latest.parents[1] if latest else reference_folder()
+    if not (page := max(finished, key=lambda path: path.stat().st_mtime, default=None)):
+        return reference_folder()
+    latest = page.parents[1]
+    print(f"Taking the latest run, {latest.name}. For the reference study, say `reference`.", file=sys.stderr)
+    return latest
 
-
+# %% ../../../nbs/study/cli/reader_commands.ipynb #23557ce5
 @reader_commands.command()
 def book(
     folder: FolderArgument = None,
@@ -50,11 +45,9 @@ def book(
     ] = None,
 ) -> None:
     "Render a run, a comparison of runs, or the reference study. No model is loaded."
-    from searcheval.study.publish.book import render_any
+    from searcheval.study.publish.book import show_book
 
-    path = results_folder(folder)
-    print("Rendering the book", file=sys.stderr)
-    print(f"Book: {render_any(path, out).resolve().as_uri()}")
+    show_book(results_folder(folder), out)
 
 
 @reader_commands.command()
@@ -76,9 +69,9 @@ def export(
     if "none" not in kinds:
         print(f"{export_figures(path, out / 'figures', kinds)} figures: {out / 'figures'}")
 
-
+# %% ../../../nbs/study/cli/reader_commands.ipynb #c667bd5d
 @reader_commands.command("chapters")
-def list_chapters(model: ModelOption = None, profile: ProfileOption = None) -> None:
+def list_chapters(model: options.Model = None, profile: options.Profile = None) -> None:
     "List the chapters, with their claims and their own settings."
     from searcheval.contents.registry import chapters
     from searcheval.store.settings import load_settings

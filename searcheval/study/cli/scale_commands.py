@@ -6,7 +6,7 @@
 __all__ = ['commands', 'store_commands', 'StoreOption', 'resumable', 'repeated', 'sweep', 'bench', 'show_checks',
            'verify_command', 'list_store', 'prune_store']
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #5c64ecad
+# %% ../../../nbs/study/cli/scale_commands.ipynb #118dc21d
 import json
 import signal
 import sys
@@ -14,46 +14,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import current_thread, main_thread
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand
 
 from ...errors import InputError, one_of
-from searcheval.study.cli.options import (
-    ChaptersOption,
-    DataOption,
-    DeviceOption,
-    DirectedOption,
-    DryRunOption,
-    DtypeOption,
-    FormatOption,
-    GoalOption,
-    GraphOption,
-    JsonOption,
-    LabelsOption,
-    ModelOption,
-    ProfileOption,
-    SetOption,
-    StartOption,
-    WeightOption,
-    given_settings,
-)
+from . import options
 from .reader_commands import results_folder
 
-if TYPE_CHECKING:
-    from searcheval.store.folder import RunFolder
-
-# %% ../../../nbs/study/cli/scale_commands.ipynb #b0f80a2d
+# %% ../../../nbs/study/cli/scale_commands.ipynb #2c6dbff6
 commands = typer.Typer()
 
 
 @contextmanager
-def resumable(*folders: "RunFolder") -> Iterator[None]:
+def resumable(*folders: Path) -> Iterator[None]:
     "Hold the folders that a command writes. If Ctrl-C or a job's time limit stops it, say how to go on."
+    from searcheval.store.folder import RunFolder
+
     with ExitStack() as stack:
         for folder in folders:
-            stack.enter_context(folder.held())
+            stack.enter_context(RunFolder(folder).held())
         if current_thread() is main_thread():  # no other may handle signals
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         try:
@@ -62,7 +43,7 @@ def resumable(*folders: "RunFolder") -> Iterator[None]:
             print("\nsearcheval: stopped; run the same command again to resume", file=sys.stderr)
             raise
 
-
+# %% ../../../nbs/study/cli/scale_commands.ipynb #f0f05497
 def repeated(words: list[str]) -> list[str]:
     "`--model a b` as `--model a --model b`, and the same for `--topology`."
     found, option = [], ""
@@ -74,51 +55,39 @@ def repeated(words: list[str]) -> list[str]:
         found.append(word)
     return found
 
-
+# %% ../../../nbs/study/cli/scale_commands.ipynb #ffbafc52
 class _TakesLists(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         return super().parse_args(ctx, repeated(args))
 
-
+# %% ../../../nbs/study/cli/scale_commands.ipynb #327bdaed
 @commands.command(cls=_TakesLists)
+@options.settings("device", "dtype", "data", "set", *options.GRAPH)
 def sweep(
+    *,
     model: Annotated[list[str] | None, typer.Option(help="One or more models, as for `run`.")] = None,
     topology: Annotated[
         list[str] | None, typer.Option(help="One or more of line, tree, clustered and all. [default: the first three]")
     ] = None,
-    profile: ProfileOption = None,
-    chapters: ChaptersOption = None,
+    profile: options.Profile = None,
+    chapters: options.Chapters = None,
     out: Annotated[Path | None, typer.Option(help="The sweep's folder. [default: a new one in runs/]")] = None,
     scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address. [default: a local one]")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Local workers. [default: one a GPU, else 2]")] = None,
     render: Annotated[bool, typer.Option(help="Render each run's book, and the comparison.")] = True,
-    device: DeviceOption = None,
-    dtype: DtypeOption = None,
-    data: DataOption = None,
-    dry_run: DryRunOption = False,
-    overrides: SetOption = None,
-    graph: GraphOption = None,
-    start: StartOption = None,
-    goal: GoalOption = None,
-    labels: LabelsOption = None,
-    directed: DirectedOption = None,
-    format: FormatOption = None,
-    weight: WeightOption = None,
+    given: options.Given,
+    dry_run: options.DryRun = False,
 ) -> None:
     "Run each model on each topology, on Dask, and compare them. Exits with 1 if any of those runs fails."
-    from searcheval.store.folder import RunFolder
     from searcheval.store.suites import graph_note
-    from searcheval.study.chapters import select_chapters, verdict_lines
-    from searcheval.study.findings import ACROSS, write_findings
+    from searcheval.study.chapters import select_chapters
     from searcheval.study.publish.book import offer_book
     from searcheval.study.sweep.cluster import local_gpus, run_cells
-    from searcheval.study.sweep.grid import gather, grid_settings, make_cell, side_by_side, sweep_folder
+    from searcheval.study.sweep.grid import grid_settings, make_cell, show_results, sweep_folder
     from searcheval.study.work import typical_seconds
 
     if scheduler and workers:
         raise InputError("--workers is for a local cluster; a scheduler brings its own")
-    own = {"graph": graph, "start": start, "goal": goal, "labels": labels, "directed": directed}
-    given = given_settings(overrides, data, device=device, dtype=dtype, format=format, weight=weight, **own)
     grid = grid_settings(model or (), topology or (), profile, given)
     if note := graph_note(grid[0]):
         print(note, file=sys.stderr)
@@ -133,25 +102,18 @@ def sweep(
     cells = {make_cell(settings, chapters, out, given): settings for settings in grid}
     weights = {cell: typical_seconds(settings, select_chapters(chapters, settings)) for cell, settings in cells.items()}
     gpus = local_gpus() if not scheduler and grid[0].device in ("auto", "cuda") else ()
-    with resumable(RunFolder(out), *(RunFolder(cell.folder) for cell in cells)):
+    with resumable(out, *(cell.folder for cell in cells)):
         failed = run_cells(list(cells), scheduler, workers, gpus, lambda job: weights[job.cell].get(job.chapter, 1.0))
-        if finished := [cell for cell in cells if cell not in failed]:
-            print(side_by_side(gather(finished, out)))
-            if len(across := write_findings(out).loc[lambda table: table["run"] == ACROSS]):
-                print("", "Across models", *verdict_lines(across), sep="\n")
-            print(f"\nResults: {out}")
-        else:
-            for name in ("claims.csv", "findings.csv"):
-                (out / name).unlink(missing_ok=True)  # an earlier sweep's
+        show_results(finished := [cell for cell in cells if cell not in failed], out)
         for path in [*(cell.folder for cell in finished), out] if render and finished else ():
-            offer_book(RunFolder(path))
+            offer_book(path)
     for cell, error in failed.items():
         print(f"FAILED {cell}, in {' '.join(error.splitlines())}")
     if failed:
         print("Once the cause is mended, run the same command again to resume", file=sys.stderr)
     raise typer.Exit(int(bool(failed)))
 
-
+# %% ../../../nbs/study/cli/scale_commands.ipynb #a93ac72c
 @commands.command()
 def bench(
     only: Annotated[
@@ -162,9 +124,9 @@ def bench(
     ] = None,
     share: Annotated[float, typer.Option(min=0.01, max=100, help="Scale the number of trials.")] = 1.0,
     sampled: Annotated[bool, typer.Option(help="Time the peer paper on a sample, and scale its time.")] = True,
-    as_json: JsonOption = False,
-    model: ModelOption = None,
-    device: DeviceOption = None,
+    as_json: options.Json = False,
+    model: options.Model = None,
+    device: options.Device = None,
 ) -> None:
     "Time SearchEval against its peers on the same work. Exits with 1 if their numbers differ."
     from searcheval.store.settings import load_settings
@@ -177,7 +139,7 @@ def bench(
     print(json.dumps(results) if as_json else report(results))
     raise typer.Exit(int(not all(record["agree"] for record in results["workloads"])))
 
-
+# %% ../../../nbs/study/cli/scale_commands.ipynb #8503f47e
 def show_checks(checks: Iterable[Any]) -> NoReturn:
     "Print each check as it is made, and exit with 1 if any failed."
     failed = False
@@ -188,13 +150,15 @@ def show_checks(checks: Iterable[Any]) -> NoReturn:
 
 
 @commands.command("verify")
+@options.settings("device", "set")
 def verify_command(
+    *,
     folder: Annotated[Path, typer.Argument(help="A run's folder, or reference/NAME.")],
     sample: Annotated[int, typer.Option(min=0, help="Stored results that the model computes again.")] = 12,
     seed: Annotated[int | None, typer.Option(help="Decides the sample. [default: a new one each time]")] = None,
-    chapters: ChaptersOption = None,
-    device: DeviceOption = None,
-    overrides: SetOption = None,
+    chapters: options.Chapters = None,
+    device: options.Device = None,
+    given: options.Given,
     graphs: Annotated[
         int | None, typer.Option(min=1, help="Recompute only this many graphs, with no store. [default: 2 if frozen]")
     ] = None,
@@ -205,12 +169,12 @@ def verify_command(
     from searcheval.study.spot_checks import spot_check
 
     names = [name.strip() for name in chapters.split(",")] if chapters else None
-    run, given = RunFolder(results_folder(folder)), given_settings(overrides, device=device)
+    run = RunFolder(results_folder(folder))
     if graphs or run.frozen:
         show_checks(spot_check(run, graphs or 2, names, given))
     show_checks(verify.verify(run, sample, names, seed, given))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #ce2cf428
+# %% ../../../nbs/study/cli/scale_commands.ipynb #aace810c
 store_commands = typer.Typer(help="List or prune the stored results.", no_args_is_help=True)
 commands.add_typer(store_commands, name="store")
 StoreOption = Annotated[Path | None, typer.Option(help="The store's folder. [default: that of the settings]")]
@@ -220,7 +184,7 @@ StoreOption = Annotated[Path | None, typer.Option(help="The store's folder. [def
 def list_store(
     store: StoreOption = None,
     measures: Annotated[bool, typer.Option("--measures", help="A row for each measure of each model.")] = False,
-    as_json: JsonOption = False,
+    as_json: options.Json = False,
 ) -> None:
     "Show how much each model has stored, and what that took to compute."
     from searcheval.store.settings import load_settings

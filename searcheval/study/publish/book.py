@@ -63,16 +63,15 @@ def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> None:
     (source / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     shutil.copy(book_root() / "book.scss", source)
 
-# %% ../../../nbs/study/publish/book.ipynb #33996fe3
+# %% ../../../nbs/study/publish/book.ipynb #6d8222e7
 def _as_plain_script(module: Path) -> str:
     "A module's code, with each `import * as name` replaced by an object of what that module exports."
 
     def inline(found: re.Match[str]) -> str:
         code = (module.parent / found[2]).read_text(encoding="utf-8")
         names = ", ".join(re.findall(r"^export (?:async )?(?:function|const|class) (\w+)", code, flags=re.M))
-        return (
-            f"const {found[1]} = (() => {{\n{re.sub(r'^export ', '', code, flags=re.M)}\nreturn {{ {names} }};\n}})();"
-        )
+        body = re.sub(r"^export ", "", code, flags=re.M)
+        return f"const {found[1]} = (() => {{\n{body}\nreturn {{ {names} }};\n}})();"
 
     code = re.sub(r'^import \* as (\w+) from "(.+?)";', inline, module.read_text(encoding="utf-8"), flags=re.M)
     return f"(() => {{\n{code}\n}})();"
@@ -93,7 +92,7 @@ def _finish(book: Path) -> None:
             html = html.replace("</head>", f'<script src="{root}site_libs/figures.js" defer></script>\n</head>', 1)
         page.write_text(html, encoding="utf-8")
 
-
+# %% ../../../nbs/study/publish/book.ipynb #8067e7e6
 def _quarto() -> list[str]:
     if (command := find_quarto()) is None:
         raise InputError(MISSING)
@@ -104,9 +103,7 @@ def _build(quarto: list[str], folder: RunFolder, target: Path, manual: bool = Fa
     with TemporaryDirectory() as scratch:
         source = Path(scratch)
         lay_out(folder, source, manual)
-        done = subprocess.run(
-            [*quarto, "render", "--to", "html"], cwd=source, capture_output=True, text=True, check=False
-        )
+        done = subprocess.run([*quarto, "render", "--to", "html"], cwd=source, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"Quarto failed:\n{done.stdout}{done.stderr}")
         built = source / _config()["project"]["output-dir"]
@@ -115,9 +112,8 @@ def _build(quarto: list[str], folder: RunFolder, target: Path, manual: bool = Fa
         try:
             shutil.copytree(built, target, dirs_exist_ok=True)
         except OSError as error:
-            raise InputError(
-                f"cannot write to {target}: {error.strerror or lack_of_room(str(error)) or error}"
-            ) from None
+            cause = error.strerror or lack_of_room(str(error)) or error
+            raise InputError(f"cannot write to {target}: {cause}") from None
     return target / "index.html"
 
 
@@ -126,7 +122,7 @@ def render(folder: RunFolder) -> Path:
     folder.manifest  # noqa: B018 (raises unless this is a run's folder)
     return _build(_quarto(), folder, folder.path / "book")
 
-
+# %% ../../../nbs/study/publish/book.ipynb #bb999237
 def writable(path: Path) -> Path:
     "Where to put what is made from the results in `path`: there, unless they are the reference study's."
     path, reference = path.resolve(), reference_folder().resolve()
@@ -153,16 +149,16 @@ def render_any(path: Path, target: Path | None = None) -> Path:
     with executed(path) as folder:
         return _build(quarto, folder, target, manual=path.resolve() == reference_folder().resolve())
 
-
-def show_book(folder: RunFolder) -> None:
+# %% ../../../nbs/study/publish/book.ipynb #73dad2ff
+def show_book(path: Path, target: Path | None = None) -> None:
     "Render the book, and print where it is."
     print("Rendering the book", file=sys.stderr)
-    print(f"Book: {render_any(folder.path).resolve().as_uri()}")
+    print(f"Book: {render_any(path, target).resolve().as_uri()}")
 
 
-def offer_book(folder: RunFolder) -> None:
+def offer_book(path: Path) -> None:
     "`show_book`, or without Quarto a line on how to get the book."
     if find_quarto():
-        show_book(folder)
+        show_book(path)
     else:
-        print(f"Not rendered: {MISSING}; then run `searcheval book {folder.path}`", file=sys.stderr)
+        print(f"Not rendered: {MISSING}; then run `searcheval book {path}`", file=sys.stderr)

@@ -12,7 +12,7 @@ from ...contents.registry import shipped_root
 from ...errors import InputError
 from ...store.results import write_atomically
 
-# %% ../../../nbs/study/publish/copies.ipynb #78fcec52
+# %% ../../../nbs/study/publish/copies.ipynb #66850e0f
 _COPIED = ("nbs", "docs", "settings.ini", "_quarto.yml", "book.scss")
 
 
@@ -23,9 +23,8 @@ def copy_book(target: Path) -> int:
     names = [file.relative_to(root) for file in files if not {".ipynb_checkpoints", "__pycache__"} & set(file.parts)]
     # Equal files are let pass, so that an interrupted copy can be finished.
     for name in names:
-        if (there := target / name).exists() and not (
-            there.is_file() and there.read_bytes() == (root / name).read_bytes()
-        ):
+        there = target / name
+        if there.exists() and not (there.is_file() and there.read_bytes() == (root / name).read_bytes()):
             raise InputError(f"{there} is already there, and would be overwritten; use another folder")
     for name in names:
         write_atomically(target / name, (root / name).read_bytes())

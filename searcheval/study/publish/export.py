@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LATEX_ROWS', 'export_tables', 'export_figures']
 
-# %% ../../../nbs/study/publish/export.ipynb #a7505f63
+# %% ../../../nbs/study/publish/export.ipynb #0ad4aca0
 import re
 from collections.abc import Iterator
 from html import unescape
@@ -26,7 +26,7 @@ from .from_tables import executed, is_one_run
 from .pages import PLOTLY
 from ...views.exports import as_csv, as_latex
 
-# %% ../../../nbs/study/publish/export.ipynb #c34a64b4
+# %% ../../../nbs/study/publish/export.ipynb #31b03db4
 LATEX_ROWS = 200  # a longer table is data, and not something to print
 
 
@@ -35,10 +35,8 @@ def _named_tables(path: Path) -> Iterator[tuple[str, pd.DataFrame]]:
         members = find_runs(path)
         yield from (("findings", findings(members)), ("at_a_glance", at_a_glance(members)))
         yield from ((f"compare.{name}", table) for name, table in across_tables(members).items())
-        for member in members:
-            yield from (
-                (f"{member.folder.path.name}/{name}", table) for name, table in _named_tables(member.folder.path)
-            )
+        for run in (member.folder.path for member in members):
+            yield from ((f"{run.name}/{name}", table) for name, table in _named_tables(run))
         return
     folder = RunFolder(path)
     yield "claims", folder.claims()
@@ -56,7 +54,7 @@ def export_tables(path: Path, out: Path) -> int:
         written += 1
     return written
 
-# %% ../../../nbs/study/publish/export.ipynb #b3562740
+# %% ../../../nbs/study/publish/export.ipynb #e0701de5
 def _figures(notebook: Path) -> Iterator[tuple[dict[str, Any], str]]:
     "Each figure, and the caption after it."
     for cell in read_notebook(notebook)["cells"]:
@@ -64,6 +62,10 @@ def _figures(notebook: Path) -> Iterator[tuple[dict[str, Any], str]]:
         for data, following in pairwise([*shown, {}]):
             if PLOTLY in data:
                 yield data[PLOTLY], "".join(following.get("text/markdown", "")).strip("*")
+
+
+def _stem(page: str) -> str:
+    return re.sub(r"^(traversal|model|study)/", "", page).replace("/", "-")
 
 
 def _draw(jobs: list[dict[str, Any]]) -> None:
@@ -79,19 +81,13 @@ def _draw(jobs: list[dict[str, Any]]) -> None:
 def export_figures(path: Path, out: Path, kinds: list[str]) -> int:
     "Write the figures as each of `kinds`, with `captions.csv` beside them, and return how many there were."
     with executed(path) as folder:
-        stems = {
-            page: re.sub(r"^(traversal|model|study)/", "", page).replace("/", "-") for page in executed_pages(folder)
-        }
-        pages = {stem: executed_notebook(folder, page) for page, stem in stems.items()}
+        pages = {_stem(page): executed_notebook(folder, page) for page in executed_pages(folder)}
         found = {f"{page}-{n}": pair for page, file in pages.items() for n, pair in enumerate(_figures(file), 1)}
     captions = pd.DataFrame([(name, text) for name, (_, text) in found.items()], columns=["figure", "caption"])
     write_atomically(out / "captions.csv", as_csv(captions.assign(caption=captions["caption"].map(unescape))).encode())
+    opts = {kind: {"format": kind, "width": 760, "scale": 3 if kind == "png" else 1} for kind in kinds}
     jobs = [
-        {
-            "fig": figure,
-            "path": out / f"{name}.{kind}",
-            "opts": {"format": kind, "width": 760, "scale": 3 if kind == "png" else 1},
-        }
+        {"fig": figure, "path": out / f"{name}.{kind}", "opts": opts[kind]}
         for name, (figure, _) in found.items()
         for kind in kinds
     ]

@@ -22,7 +22,7 @@ from ..chapters import COMPARE, INDEX, execute, executed_notebook, read_notebook
 from ..collection import find_runs
 from ..kernel import Kernel, shared_kernel
 
-# %% ../../../nbs/study/publish/from_tables.ipynb #9f0607ba
+# %% ../../../nbs/study/publish/from_tables.ipynb #cfdcfbf7
 _OVERVIEW = "study/overview"
 
 
@@ -36,11 +36,9 @@ def _pages(folder: RunFolder) -> list[str]:
 
 def _chapters_from_tables(source: RunFolder, scratch: Path, kernel: Kernel) -> RunFolder:
     folder = source.freeze(scratch)
-    pages = _pages(folder)
-    if not pages:
-        raise InputError(
-            f"{source.path} holds no finished chapter; finish it with `searcheval run --out {source.path}`"
-        )
+    if not (pages := _pages(folder)):
+        path = source.path
+        raise InputError(f"{path} holds no finished chapter; finish it with `searcheval run --out {path}`")
     for page in tqdm(pages, desc="Drawing the chapters", unit="page", ncols=80, file=sys.stderr):
         if (own := executed_notebook(source, page)).exists():  # the user may have edited that chapter
             read_notebook(own)  # so that a damaged one is named, and not its copy
@@ -58,10 +56,9 @@ def _of_several(path: Path, scratch: Path, kernel: Kernel) -> RunFolder:
     executed_notebook(folder, _OVERVIEW).rename(executed_notebook(folder, INDEX))
     return folder
 
-
+# %% ../../../nbs/study/publish/from_tables.ipynb #eeefef61
 def _has_pages(folder: RunFolder) -> bool:
-    pages = [INDEX, *_pages(folder)]
-    return all(executed_notebook(folder, page).exists() for page in pages)
+    return all(executed_notebook(folder, page).exists() for page in (INDEX, *_pages(folder)))
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 
 from ...views.prose import as_html
 
-# %% ../../../nbs/study/publish/pages.ipynb #a4113b89
+# %% ../../../nbs/study/publish/pages.ipynb #5f8807cc
 PLOTLY = "application/vnd.plotly.v1+json"
 _DIRECTIVE = re.compile(r"^# ?\|.*\n?", re.M)
 _HIDDEN = re.compile(r"^# ?\| *(hide|default_exp)\b", re.M)
@@ -31,7 +31,7 @@ def _fenced(text: str, kind: str) -> str:
 def _unlinked(markdown: str) -> str:
     return _NOTEBOOK_LINK.sub(r"\1", markdown)
 
-
+# %% ../../../nbs/study/publish/pages.ipynb #f6978b58
 def _figure(figure: Mapping[str, Any]) -> str:
     # The figure rides in an attribute, escaped like any other text; a script on the page draws it.
     height = figure["layout"].get("height", 400)
@@ -49,9 +49,8 @@ def _output(output: Mapping[str, Any]) -> str:
     if "text/html" in data:
         return _fenced(data["text/html"], "{=html}")
     if "image/png" in data:
-        return _fenced(
-            f'<img class="img-fluid" alt="figure" src="data:image/png;base64,{data["image/png"].strip()}">', "{=html}"
-        )
+        source = f"data:image/png;base64,{data['image/png'].strip()}"
+        return _fenced(f'<img class="img-fluid" alt="figure" src="{source}">', "{=html}")
     text = output.get("text", "") if output.get("name") == "stdout" else data.get("text/plain", "")
     return _fenced(f"<pre>{as_html(text)}</pre>", "{=html}") if text else ""
 
@@ -63,7 +62,7 @@ def _folded(sources: Sequence[str]) -> str:
     opening = _fenced(f'<details class="source"><summary>{title}</summary>', "{=html}")
     return "\n\n".join([opening, _fenced(code, '{.python shortcodes="false"}'), _fenced("</details>", "{=html}")])
 
-
+# %% ../../../nbs/study/publish/pages.ipynb #28e1c7d6
 def to_page(notebook: Mapping[str, Any]) -> str:
     "The page of an executed notebook, whose first cell is its title."
     blocks: list[str] = []
@@ -73,11 +72,8 @@ def to_page(notebook: Mapping[str, Any]) -> str:
         tags, source = set(cell["metadata"].get("tags", ())), cell["source"]
         if tags & _UNSHOWN_TAGS or (cell["cell_type"] == "code" and _HIDDEN.search(source)):
             continue
-        shown = (
-            [_unlinked(source)]
-            if cell["cell_type"] == "markdown"
-            else list(filter(None, map(_output, cell.get("outputs", ()))))
-        )
+        outputs = list(filter(None, map(_output, cell.get("outputs", ()))))
+        shown = [_unlinked(source)] if cell["cell_type"] == "markdown" else outputs
         if "finding" in tags:
             finding += shown
         elif cell["cell_type"] != "code":

@@ -53,7 +53,7 @@ def _connected(scheduler: str | None, workers: int) -> Iterator[Client]:
         client.run(ignore_interrupts)
         yield client
 
-# %% ../../../nbs/study/sweep/cluster.ipynb #7aa37635
+# %% ../../../nbs/study/sweep/cluster.ipynb #11993e3b
 def _say(text: str) -> None:
     tqdm.write(text, file=sys.stderr)
 
@@ -81,7 +81,7 @@ def _collect(queue: Queue, futures: dict[str, Future], alive: Sequence[str]) -> 
             if not job.assists:
                 _say(f"{'Failed' if error else 'Finished'} {job.chapter} of {job.cell}{': ' * bool(error)}{error}")
 
-
+# %% ../../../nbs/study/sweep/cluster.ipynb #7402bb39
 def _drain(client: Client, queue: Queue, site: Site, weight: Callable[[Job], float]) -> None:
     weights = {job: weight(job) for job in queue.waiting}
     futures: dict[str, Future] = {}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..chapters import INDEX
 
-# %% ../../../nbs/study/sweep/queue.ipynb #80545235
+# %% ../../../nbs/study/sweep/queue.ipynb #8a485dbb
 @dataclass(frozen=True)
 class Cell:
     "`parameters` are those of the notebooks. `alone` names the chapters that take no assistants."
@@ -35,7 +35,7 @@ class Job:
     chapter: str
     assists: bool = False
 
-
+# %% ../../../nbs/study/sweep/queue.ipynb #ea0a377e
 TRIES = 3
 _FATAL = f"{TRIES} workers died on it, most likely for want of memory; try fewer workers, or --dtype bfloat16"
 
