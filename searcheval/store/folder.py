@@ -82,12 +82,16 @@ def _read_manifest(file: Path) -> dict[str, Any]:
         raise _damaged(file, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     return _Recorded(manifest | {part: _Recorded(manifest[part], file) for part in ("settings", "model")}, file)
 
-# %% ../../nbs/store/folder.ipynb #8ab10464
+# %% ../../nbs/store/folder.ipynb #5e38de02
 Tables = dict[str, pd.DataFrame]
 _LIBRARIES = ("searcheval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas", "networkx")
 _CONTENTS = ("manifest.json", "claims.csv", "tables", "probes", "notebooks", "book")
 
 
+def _table_path(folder: Path, chapter: str, name: str) -> Path:
+    return folder / "tables" / f"{chapter.replace('/', '-')}.{name}.parquet"
+
+# %% ../../nbs/store/folder.ipynb #6a3dc0b3
 class _Reader:
     "The half of `RunFolder` that changes nothing."
 
@@ -120,11 +124,8 @@ class _Reader:
         elif taken := [name for name in _CONTENTS if (self.path / name).exists()]:
             raise InputError(f"{self.path} is not a run's folder, and its {taken[0]} would be overwritten; use another")
 
-    def _table_path(self, chapter: str, name: str) -> Path:
-        return self.path / "tables" / f"{chapter.replace('/', '-')}.{name}.parquet"
-
     def table(self, chapter: str, name: str) -> pd.DataFrame:
-        path = self._table_path(chapter, name)
+        path = _table_path(self.path, chapter, name)
         if not path.exists():
             raise InputError(f"{path} is missing; run the chapter {chapter} again")
         try:
@@ -167,7 +168,7 @@ def _set_aside(path: Path, identity: str) -> None:
             (path / name).rename(aside / name)
     warnings.warn(f"the model has changed since the last run; its results are now in {aside}", stacklevel=2)
 
-# %% ../../nbs/store/folder.ipynb #d1ebf2ab
+# %% ../../nbs/store/folder.ipynb #d01830c6
 class RunFolder(_Reader):
     "Reads and writes the folder of one run."
 
@@ -183,9 +184,8 @@ class RunFolder(_Reader):
                         self._write(self.manifest | {"settings": kept | {"data": settings.get("data", [])}})
                     return
                 _set_aside(self.path, was["identity"])
-            self._write(
-                {"format": RUN_FORMAT, "settings": dict(settings), "model": dict(model), "graph": graph, "chapters": {}}
-            )
+            described = {"settings": dict(settings), "model": dict(model), "graph": graph}
+            self._write({"format": RUN_FORMAT, **described, "chapters": {}})
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -207,7 +207,7 @@ class RunFolder(_Reader):
         copy, manifest = RunFolder(target), self.manifest
         if target.exists() and any(target.iterdir()) and not copy.frozen:
             raise InputError(f"{target} is not empty, and is not a frozen run; use another folder")
-        kept = {copy._table_path(c, n): t for c in manifest["chapters"] for n, t in self.tables(c).items()}
+        kept = {_table_path(target, c, n): t for c in manifest["chapters"] for n, t in self.tables(c).items()}
         copy._write(manifest | {"frozen": True})
         for path, table in kept.items():
             write_atomically(path, table.to_parquet(index=False, compression="zstd", compression_level=12))
@@ -221,7 +221,7 @@ class RunFolder(_Reader):
     ) -> None:
         "Keep a chapter's tables and `own` settings. Its `claims` replace its rows of `claims.csv`, and no others."
         for name, table in tables.items():
-            write_atomically(self._table_path(chapter, name), table.to_parquet(index=False))
+            write_atomically(_table_path(self.path, chapter, name), table.to_parquet(index=False))
         with _locked(self.path):
             manifest = self.manifest
             manifest["versions"] = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}

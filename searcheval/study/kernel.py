@@ -16,7 +16,7 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import ensure_event_loop, run_sync
 
-# %% ../../nbs/study/kernel.ipynb #f48767f5
+# %% ../../nbs/study/kernel.ipynb #e48f42ac
 class Kernel(AsyncKernelManager):
     "A kernel in this very Python. The user's kernel named python3 may belong to another environment."
 

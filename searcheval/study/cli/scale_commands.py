@@ -139,7 +139,7 @@ def bench(
     print(json.dumps(results) if as_json else report(results))
     raise typer.Exit(int(not all(record["agree"] for record in results["workloads"])))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #8503f47e
+# %% ../../../nbs/study/cli/scale_commands.ipynb #2276d3ae
 def show_checks(checks: Iterable[Any]) -> NoReturn:
     "Print each check as it is made, and exit with 1 if any failed."
     failed = False
@@ -157,7 +157,6 @@ def verify_command(
     sample: Annotated[int, typer.Option(min=0, help="Stored results that the model computes again.")] = 12,
     seed: Annotated[int | None, typer.Option(help="Decides the sample. [default: a new one each time]")] = None,
     chapters: options.Chapters = None,
-    device: options.Device = None,
     given: options.Given,
     graphs: Annotated[
         int | None, typer.Option(min=1, help="Recompute only this many graphs, with no store. [default: 2 if frozen]")
