@@ -96,7 +96,7 @@ def papermill(notebook, tmp_path, **parameters):
 def test_papermill_runs_an_edited_chapter_on_the_model_it_is_given(tiny_folder, tmp_path):
     edited = tmp_path / "rsa.ipynb"
     source = (ROOT / "nbs/traversal/rsa.ipynb").read_text()
-    edited.write_text(source.replace("states.cpu().double()", "states.cpu().double().abs()"))
+    edited.write_text(source.replace("geometries(run, of, mode, None if", "geometries(run, of, mode, 1 if"))
     assert edited.read_text() != source
     found = []
     for notebook in (ROOT / "nbs/traversal/rsa.ipynb", edited):
