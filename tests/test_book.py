@@ -18,7 +18,7 @@ from searcheval.contents.registry import all_claims, book_root, chapters, page_o
 from searcheval.model.run import open_run
 from searcheval.store.folder import RunFolder
 from searcheval.study.chapters import executed_notebook
-from searcheval.study.publish.book import _is_ours, render
+from searcheval.study.publish.book import _is_ours, render_any
 from searcheval.study.publish.pages import to_page
 from searcheval.traversal.reports.viewer_data import look_tables
 from searcheval.traversal.trials import attempts, trials
@@ -164,7 +164,7 @@ def test_model_text_stays_text(page, tmp_path):
     folder.open({}, {"identity": ""})
     executed_notebook(folder, "index").parent.mkdir()
     nbformat.write(awkward_notebook(), executed_notebook(folder, "index"))
-    page.goto(render(folder).as_uri())
+    page.goto(render_any(folder.path).as_uri())
     page.locator("input[name=step]").press("End")
     assert page.evaluate("window.ran") is None
     for shown in (".quoted pre", "tbody td", "option", ".trace-viewer .text span"):

@@ -153,7 +153,7 @@ def test_a_patch_that_only_does_less_harm_than_noise_is_no_gain():
     steps["valid"] = (steps.condition == "untreated") | ((steps.condition == OWN) & (steps.step < 7))
     ours, _ = patching.patching_evidence(steps, 500)
     assert judge(ours).set_index("id").verdict["patching.own"] == "contradicted"
-    flips = patching.mended_and_spoiled(steps, 500)
+    flips = patching.mended_and_spoiled(steps)
     assert set(flips.kind) == {"spoiled"} and flips.set_index("condition").estimate[OWN] == 0.5
 
 

@@ -7,9 +7,19 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from searcheval.stats.probes import Examples, ForwardProbe, balanced_accuracy, fit_probe, probe_scores
+from searcheval.stats.probes import Examples, ForwardProbe, balanced_accuracy, fit_probe
 
 LABELS = np.arange(24) < 8
+
+
+def probe_scores(dev, study):
+    probe = ForwardProbe()
+    for batch in dev:
+        probe.learn(batch)
+    on_dev = probe.cross_validated()
+    for batch in study:
+        probe.test(batch)
+    return probe.scores(), None if on_dev is None else int(on_dev.argmax())
 
 
 def batches(graphs, signal, width=12):

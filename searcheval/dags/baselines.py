@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['PAPERS_BASELINES', 'CHAPTER', 'baselines_study', 'baselines_finding', 'baselines_cost']
 
-# %% ../../nbs/dags/baselines.ipynb #f7900e03
+# %% ../../nbs/dags/baselines.ipynb #05fd828f
 import pandas as pd
 
-from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, Claim
 from ..contents.costs import Sizes, Stage
 from searcheval.dags.measures.baseline_scores import (
@@ -19,14 +18,15 @@ from searcheval.dags.measures.baseline_scores import (
     method_summary,
     verbatim_depths,
 )
-from .measures.costs import proof_count, states_cost
-from .measures.drawing import listed, on_example, shortcut_warning, stated_score
+from .measures.costs import proof_chapter, proof_count, states_cost
+from .measures.drawing import on_example, shortcut_warning, stated_score
 from .measures.fitting import CONDITIONS, data_table, fit, precondition_table, run_splits
 from .measures.scores import METRICS, chance
 from ..model.run import Run
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..store.settings import Settings
+from ..tasks.proofs.proof_sets import listed
 from ..views.prose import pick
 
 # %% ../../nbs/dags/baselines.ipynb #df062907
@@ -73,23 +73,18 @@ def baselines_finding(tables: Tables) -> str:
         f"where a repeated sentence is no help, the depth probe scores ρ = {stated_score(derived)}."
     )
 
-# %% ../../nbs/dags/baselines.ipynb #d7380faf
+# %% ../../nbs/dags/baselines.ipynb #3f453150
 def baselines_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     tokens, fitting = sizes.theory + 1.2 * sizes.statements, 4 + 0.15 * given.train_proofs
     return [Stage(proof_count(given), tokens, numbers=7 * sizes.state, untrained=True), Stage(seconds=fitting)]
 
 
-CHAPTER = Chapter(
+CHAPTER = proof_chapter(
     "dags/baselines",
-    part=DAGS,
     number=16,
     study=baselines_study,
     finding=baselines_finding,
     cost=[states_cost, baselines_cost],
-    unit="theory",
-    accepts=("data",),
-    own_prompts=True,
-    topic="Proof DAGs",
     claims=[
         Claim("dag.depth", "A probe reads a statement's depth in the proof better than any baseline",
               "Spearman ρ", "above", "each baseline", needs=(READS_PROOFS,), section="3.2"),

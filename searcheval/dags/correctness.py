@@ -6,16 +6,16 @@
 __all__ = ['SCORES', 'OUTCOMES', 'READINGS', 'LINK', 'CHAPTER', 'mean_over_layers', 'correct_against', 'correctness_evidence',
            'correctness_study', 'correctness_finding', 'correctness_cost']
 
-# %% ../../nbs/dags/correctness.ipynb #c93d9a6b
+# %% ../../nbs/dags/correctness.ipynb #70a6647c
 from dataclasses import replace
 
 import pandas as pd
 
-from ..contents.chapter import DAGS, Chapter, Setting
+from ..contents.chapter import Setting
 from ..contents.claims import READS_PROOFS, Claim
 from ..contents.costs import Sizes, Stage
 from .measures.answering import PROMPT, STRATA, adjusted_slope, answer_table
-from .measures.costs import scoring_cost, states_cost
+from .measures.costs import proof_chapter, scoring_cost, states_cost
 from .measures.drawing import on_example, shown_splits
 from .measures.fitting import Fitted, data_table, fit, precondition_table, run_splits
 from .measures.scores import chance, estimate_table
@@ -130,24 +130,19 @@ def correctness_finding(tables: Tables) -> str:
         text += f" With the answer forced, which is not the paper's test, the adjusted difference in ρ is {gap}."
     return text
 
-# %% ../../nbs/dags/correctness.ipynb #e93d15ca
+# %% ../../nbs/dags/correctness.ipynb #e47aa7d3
 def correctness_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     answered = min(given.answered_proofs, given.test_proofs)
     return [Stage(answered, 3 * sizes.theory + min(given.answer_tokens, 300), True)]
 
 
-CHAPTER = Chapter(
+CHAPTER = proof_chapter(
     "dags/correctness",
-    part=DAGS,
     number=19,
     study=correctness_study,
     finding=correctness_finding,
     settings=[Setting("answered_proofs", 400, quick=24, smoke=8), Setting("answer_tokens", 1024, quick=24, smoke=8)],
     cost=[states_cost, scoring_cost, correctness_cost],
-    unit="theory",
-    accepts=("data",),
-    own_prompts=True,
-    topic="Proof DAGs",
     claims=[
         Claim("dag.correctness", "The proof is easier to read when the model answers correctly",
               "difference in Spearman ρ", "above", "no difference", needs=(READS_PROOFS,), section="3.6"),

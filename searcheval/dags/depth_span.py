@@ -6,14 +6,13 @@
 __all__ = ['FITTED', 'UNSHRUNK', 'RAW', 'STRETCHED', 'BALANCED', 'CHAPTER', 'emergence_tables', 'pair_table', 'depth_span_study',
            'depth_headline', 'depth_span_finding']
 
-# %% ../../nbs/dags/depth_span.ipynb #64613a13
+# %% ../../nbs/dags/depth_span.ipynb #e86f66c7
 from dataclasses import replace
 
 import pandas as pd
 
-from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, REAL_DATA, Claim
-from .measures.costs import scoring_cost, states_cost
+from .measures.costs import proof_chapter, scoring_cost, states_cost
 from .measures.drawing import on_example, stated_score
 from searcheval.dags.measures.fitting import (
     Fitted,
@@ -123,18 +122,13 @@ def depth_span_finding(tables: Tables) -> str:
         sentences.append(f"{depth_headline(tables['claims'], claim)}{size}.")
     return " ".join(sentences)
 
-# %% ../../nbs/dags/depth_span.ipynb #55ec568d
-CHAPTER = Chapter(
+# %% ../../nbs/dags/depth_span.ipynb #b05a47e2
+CHAPTER = proof_chapter(
     "dags/depth_span",
-    part=DAGS,
     number=18,
     study=depth_span_study,
     finding=depth_span_finding,
     cost=[states_cost, scoring_cost],
-    unit="theory",
-    accepts=("data",),
-    own_prompts=True,
-    topic="Proof DAGs",
     claims=[
         Claim("dag.deeper_later", "Deeper statements are read best in later layers",
               "rank correlation", "above", "no correlation", needs=(READS_PROOFS,), section="3.4"),

@@ -6,14 +6,14 @@
 __all__ = ['POSITION', 'SHARED', 'UNTRAINED_FROM', 'PEAK', 'CHAPTER', 'run_problems', 'position_reading', 'shared_numbers',
            'problem_surface_scores', 'gsm8k_study', 'gsm8k_finding', 'gsm8k_cost']
 
-# %% ../../nbs/dags/gsm8k.ipynb #e009804a
+# %% ../../nbs/dags/gsm8k.ipynb #07c106fa
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from ..contents.chapter import DAGS, Chapter, Setting
+from ..contents.chapter import Setting
 from ..contents.claims import READS_PROOFS, REAL_DATA, Claim
 from ..contents.costs import Sizes, Stage
 from searcheval.dags.measures.baseline_scores import (
@@ -24,7 +24,8 @@ from searcheval.dags.measures.baseline_scores import (
     method_scores,
     method_summary,
 )
-from .measures.drawing import example_proof, example_tables, listed, shortcut_warning, shown_splits
+from .measures.costs import proof_chapter
+from .measures.drawing import example_proof, example_tables, shortcut_warning, shown_splits
 from .measures.fitting import data_table, every_proof, fit, precondition_table
 from .measures.labelling import Labeller
 from .measures.scores import METRICS, chance, estimate_table, middle_against_ends, reading_table
@@ -37,7 +38,7 @@ from ..stats.verdicts import judge
 from ..store.folder import Tables
 from ..store.settings import Settings
 from ..tasks.proofs.dag import Proof
-from ..tasks.proofs.proof_sets import Splits, problem_splits
+from ..tasks.proofs.proof_sets import Splits, listed, problem_splits
 from ..tasks.proofs.word_problems import numbers_in
 from ..views.prose import number, pick, with_interval
 
@@ -143,7 +144,7 @@ def gsm8k_finding(tables: Tables) -> str:
     generated = " Generated problems are far more regular than real ones, so **this says nothing of GSM8K itself**."
     return text + generated * bool(tables["data"]["generated"].iloc[0])
 
-# %% ../../nbs/dags/gsm8k.ipynb #be401d30
+# %% ../../nbs/dags/gsm8k.ipynb #08152fb7
 def gsm8k_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     return [
         Stage(given.word_problems, 5 * sizes.statements, numbers=16 * sizes.state, remote=bool(given.endpoint)),
@@ -151,18 +152,14 @@ def gsm8k_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     ]
 
 
-CHAPTER = Chapter(
+CHAPTER = proof_chapter(
     "dags/gsm8k",
-    part=DAGS,
     number=20,
     study=gsm8k_study,
     finding=gsm8k_finding,
     settings=[Setting("word_problems", 1600, quick=32, smoke=12)],
     cost=[gsm8k_cost],
     unit="problem",
-    accepts=("data",),
-    own_prompts=True,
-    topic="Proof DAGs",
     claims=[
         Claim("dag.gsm8k", "The middle layers lead on word problems too",
               "difference in score", "above", "the better of the two ends", needs=(REAL_DATA, READS_PROOFS),

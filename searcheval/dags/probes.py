@@ -6,16 +6,15 @@
 __all__ = ['OBJECTIVES', 'PEAK', 'CHAPTER', 'objective_scores', 'against_classifier', 'probes_study', 'probes_finding',
            'probes_cost']
 
-# %% ../../nbs/dags/probes.ipynb #44039dce
+# %% ../../nbs/dags/probes.ipynb #eb5eb7a0
 from dataclasses import replace
 
 import pandas as pd
 
-from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, Claim
 from ..contents.costs import Sizes, Stage
 from .measures.baseline_scores import leads, method_scores, method_summary
-from .measures.costs import states_cost
+from .measures.costs import proof_chapter, states_cost
 from .measures.drawing import example_tables, shortcut_warning, shown_splits, stated_score
 from .measures.fitting import Fitted, data_table, fit, precondition_table, run_splits
 from searcheval.dags.measures.scores import (
@@ -120,22 +119,17 @@ def probes_finding(tables: Tables) -> str:
         + shortcut_warning(tables["peaks"], tables["leads"])
     )
 
-# %% ../../nbs/dags/probes.ipynb #5b4f62c7
+# %% ../../nbs/dags/probes.ipynb #95148faa
 def probes_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     return [Stage(seconds=4 + 0.03 * given.train_proofs)]
 
 
-CHAPTER = Chapter(
+CHAPTER = proof_chapter(
     "dags/probes",
-    part=DAGS,
     number=15,
     study=probes_study,
     finding=probes_finding,
     cost=[states_cost, probes_cost],
-    unit="theory",
-    accepts=("data",),
-    own_prompts=True,
-    topic="Proof DAGs",
     claims=[
         Claim("dag.middle", "The proof is easiest to read in the middle layers",
               "difference in score", "above", "the better of the two ends", needs=(READS_PROOFS,), section="3.1",

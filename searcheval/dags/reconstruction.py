@@ -6,7 +6,7 @@
 __all__ = ['PEAK', 'CHAPTER', 'Rebuilt', 'rebuild_all', 'from_order', 'reconstruction_evidence', 'reconstruction_study',
            'reconstruction_finding']
 
-# %% ../../nbs/dags/reconstruction.ipynb #2015b0c7
+# %% ../../nbs/dags/reconstruction.ipynb #7e3c39eb
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,10 +15,9 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.stats import rankdata
 
-from ..contents.chapter import DAGS, Chapter
 from ..contents.claims import READS_PROOFS, Claim
 from .measures.baseline_scores import leads, method_summary, verbatim_depths
-from .measures.costs import scoring_cost, states_cost
+from .measures.costs import proof_chapter, scoring_cost, states_cost
 from .measures.drawing import on_example, proof_tables, shortcut_warning, stated_score
 from .measures.fitting import Fitted, data_table, fit, precondition_table, run_splits
 from .measures.rebuilding import EDGE_SCORES, GRID, grid_scores, mean_f1, rebuild
@@ -159,18 +158,13 @@ def reconstruction_finding(tables: Tables) -> str:
         + shortcut_warning(tables["peaks"], tables["leads"], {"f1": "F1"})
     )
 
-# %% ../../nbs/dags/reconstruction.ipynb #d35ef79c
-CHAPTER = Chapter(
+# %% ../../nbs/dags/reconstruction.ipynb #9bf78f50
+CHAPTER = proof_chapter(
     "dags/reconstruction",
-    part=DAGS,
     number=17,
     study=reconstruction_study,
     finding=reconstruction_finding,
     cost=[states_cost, scoring_cost],
-    unit="theory",
-    accepts=("data",),
-    own_prompts=True,
-    topic="Proof DAGs",
     claims=[
         Claim("dag.reconstruction", "The proof is rebuilt best from the middle layers",
               "difference in edge F1", "above", "the better of the two ends", needs=(READS_PROOFS,), section="3.3"),

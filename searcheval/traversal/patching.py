@@ -52,7 +52,7 @@ from ..views.prose import number, pick, with_interval
 
 MAPPED = (OWN, ALIGNED)
 
-# %% ../../nbs/traversal/patching.ipynb #451dc5ba
+# %% ../../nbs/traversal/patching.ipynb #d38e5913
 def patching_evidence(steps: pd.DataFrame, resamples: int) -> tuple[Evidence, Evidence]:
     "Our evidence, from every late step, and the paper's, from the failed ones of trials with a legal early move."
     paired = changes(steps, "valid")
@@ -65,13 +65,13 @@ def patching_evidence(steps: pd.DataFrame, resamples: int) -> tuple[Evidence, Ev
     return ours, {claim: estimate_change(failed, form, None, resamples, rate=True) for claim, form in forms.items()}
 
 
-def mended_and_spoiled(steps: pd.DataFrame, resamples: int) -> pd.DataFrame:
+def mended_and_spoiled(steps: pd.DataFrame) -> pd.DataFrame:
     "For each patch, the share of wrong steps that it mends, and of right ones that it spoils."
     paired = changes(steps, "valid")
     flips = paired.assign(kind=paired["before"].map({False: "mended", True: "spoiled"}), flip=paired["change"].abs())
     return summarize(flips.sort_values("kind", kind="stable"), ["kind", "condition"], "flip", rate=True)
 
-# %% ../../nbs/traversal/patching.ipynb #0df211d3
+# %% ../../nbs/traversal/patching.ipynb #c93147cb
 def _job(run: Run, trial: Trial, bands: list[range]) -> Patching:
     patches = [(form, paper_blocks(run.model.layers)) for form in FORMS]
     patches += [(form, band) for form in MAPPED for band in bands]
@@ -100,7 +100,7 @@ def patching_study(run: Run) -> Tables:
         "steps": steps,
         "changes": change_table(steps, [], resamples),
         "by_topology": change_table(steps, ["topology"], resamples),
-        "flips": mended_and_spoiled(steps, resamples),
+        "flips": mended_and_spoiled(steps),
         "map": change_summary(mapped, "p_valid_next", ["blocks", "step"], resamples),
         "by_band": change_table(mapped, ["blocks"], resamples),
         "state_patches": states,

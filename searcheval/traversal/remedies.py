@@ -6,7 +6,7 @@
 __all__ = ['FORCING', 'SMALLEST_EFFECT', 'Comparisons', 'FLOORS', 'CHAPTER', 'compare_aids', 'outcomes', 'forced_table',
            'remedies_study', 'remedies_finding', 'remedies_cost']
 
-# %% ../../nbs/traversal/remedies.ipynb #aa88bb97
+# %% ../../nbs/traversal/remedies.ipynb #1d89ca50
 from collections.abc import Sequence
 from math import ceil, isnan, nan
 from typing import Any
@@ -22,6 +22,7 @@ from ..store.folder import Tables
 from ..store.results import Result
 from ..store.settings import Settings
 from .effects import UNTREATED, case_rows, change_summary, changes, estimate_change
+from .interventions.attention_patching import paper_blocks
 from searcheval.traversal.interventions.external_aids import (
     AIDS,
     CLOSED_LOOP,
@@ -29,7 +30,6 @@ from searcheval.traversal.interventions.external_aids import (
     STATE_TOKENS,
     Force,
     aided_walks,
-    forced_blocks,
     forced_late_steps,
     forced_steps,
     forcing_condition,
@@ -82,7 +82,7 @@ def outcomes(comparisons: Comparisons) -> pd.DataFrame:
         rows.append((name, change.value, change.low, change.high, change.n, p_change[name], p_null[name], outcome))
     return pd.DataFrame(rows, columns=["remedy", "estimate", "low", "high", "n", "p_change", "p_null", "outcome"])
 
-# %% ../../nbs/traversal/remedies.ipynb #e903b5a9
+# %% ../../nbs/traversal/remedies.ipynb #c0b2478c
 FLOORS = (0.1, 0.3, 0.6)
 _FORCING_SCORE = "p_valid_next"
 
@@ -105,7 +105,7 @@ def _loop_rows(trial: Trial, walk: Result) -> list[dict[str, Any]]:
         rows.append({"graph": trial.graph, "step": step, "rejected": len(rejected), "chance": chance})
     return rows
 
-# %% ../../nbs/traversal/remedies.ipynb #c1adff19
+# %% ../../nbs/traversal/remedies.ipynb #e8645d3b
 def forced_table(run: Run, of: Sequence[Trial], floors: tuple[float, ...], targets: tuple[str, ...]) -> pd.DataFrame:
     "A row for each late step of each trial, untreated and under each floor on each target."
     steps, seed = run.settings.forced_steps, run.settings.seed
@@ -126,7 +126,7 @@ def _floors_on_dev(run: Run) -> pd.DataFrame:
 
 def _forcing_tables(run: Run, of: Sequence[Trial]) -> tuple[Tables, Comparisons]:
     floors, resamples = _floors_on_dev(run), run.settings.resamples
-    floor, blocks = float(floors.loc[floors["chosen"], "floor"].iloc[0]), forced_blocks(run.model.layers)
+    floor, blocks = float(floors.loc[floors["chosen"], "floor"].iloc[0]), paper_blocks(run.model.layers)
     forced = forced_table(run, of, (floor,), (STATE_TOKENS, OTHER_TOKENS))
     state, other = (forcing_condition(target, floor) for target in (STATE_TOKENS, OTHER_TOKENS))
     paired = changes(forced, _FORCING_SCORE)
@@ -142,7 +142,7 @@ def _forcing_tables(run: Run, of: Sequence[Trial]) -> tuple[Tables, Comparisons]
     change, versus = (estimate_change(paired, state, control, resamples) for control in (None, other))
     return tables, {FORCING: (change, versus)}
 
-# %% ../../nbs/traversal/remedies.ipynb #9640faca
+# %% ../../nbs/traversal/remedies.ipynb #d9f1b299
 def _example(trial: Trial, walks: Result) -> pd.DataFrame:
     return pd.DataFrame(
         {"graph": trial.graph, "condition": name, "path": ", ".join(walk["path"]), "ending": walk["ending"]}

@@ -4,10 +4,9 @@
 
 # %% auto #0
 __all__ = ['CLOSED_LOOP', 'AIDS', 'STATE_TOKENS', 'OTHER_TOKENS', 'Aid', 'aided_walk', 'walk_ending', 'aided_walks', 'guesses',
-           'walk_scores', 'Force', 'forced_blocks', 'forced_late_steps', 'floor_keys', 'forcing_condition',
-           'forced_steps']
+           'walk_scores', 'Force', 'forced_late_steps', 'floor_keys', 'forcing_condition', 'forced_steps']
 
-# %% ../../../nbs/traversal/interventions/external_aids.ipynb #bde814c1
+# %% ../../../nbs/traversal/interventions/external_aids.ipynb #471c6d1d
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -150,7 +149,7 @@ def walk_scores(task: Task, aid: Aid, path: Path, ending: str) -> dict[str, Any]
         "chance_progress": sum(chance[p] * (progress[p] - progress[p[:-1]]) for p in list(progress)[1:]),
     }
 
-# %% ../../../nbs/traversal/interventions/external_aids.ipynb #cfcb797f
+# %% ../../../nbs/traversal/interventions/external_aids.ipynb #f29c372c
 STATE_TOKENS, OTHER_TOKENS = "state", "unrelated"
 
 
@@ -165,15 +164,11 @@ class Force:
     seed: str
 
 
-def forced_blocks(layers: int) -> range:
-    return paper_blocks(layers)
-
-
 def forced_late_steps(walk: Walk, count: int) -> tuple[int, ...]:
     "The first `count` of steps 5 to 8. A path too short for any gives its last steps."
     return tuple(late_steps(walk)[:count] or range(1, len(walk.path))[-count:])
 
-# %% ../../../nbs/traversal/interventions/external_aids.ipynb #ca620ebc
+# %% ../../../nbs/traversal/interventions/external_aids.ipynb #7c5d63f0
 def floor_keys(model: Model, walk: Walk, step: int, seed: str) -> dict[str, list[int]]:
     "The token positions of each target."
     (context, start), end = correct_context(model, walk), len(replay_contexts(model, walk)[step - 1].ids)
@@ -199,6 +194,6 @@ def forced_steps(model: Model, job: Force) -> Program[Result]:
         keys, at = floor_keys(model, job.walk, step, job.seed), onward(len(contexts[step - 1].ids) - 1)
         for target in job.targets:
             for floor in job.floors:
-                edits = [floor_attention(block, keys[target], floor, at) for block in forced_blocks(model.layers)]
+                edits = [floor_attention(block, keys[target], floor, at) for block in paper_blocks(model.layers)]
                 cases.append(Case(forcing_condition(target, floor), step, edits))
     return {"cases": (yield from treated_steps(model, job.walk, cases))}
