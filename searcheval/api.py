@@ -29,7 +29,7 @@ from .study.publish.book import render_any
 
 _all_ = ["wrap_model"]
 
-# %% ../nbs/api.ipynb #e0e84324
+# %% ../nbs/api.ipynb #99ed1831
 @dataclass(frozen=True)
 class Report:
     "The results in the run's folder `path`. Reading them needs no model."
@@ -65,15 +65,18 @@ class Report:
         "Render the book, and return its first page."
         return render_any(self.path)
 
-# %% ../nbs/api.ipynb #d7ebe400
+# %% ../nbs/api.ipynb #98267f58
 def load_model(name: str | Path, revision: str | None = None, **options: Any) -> Model:
     "The model with that hub name or short name, or in that folder. The options include `device` and `dtype`."
     return models.load_model(load_settings(model=name).model, revision, **options)
 
 
+_USUAL = ("behaviour", "rsa", "diagnosis")
+
+
 def diagnose(
     model: str | Path | Model | None = None,
-    chapters: str | Sequence[str] | None = ("behaviour", "rsa", "diagnosis"),
+    chapters: str | Sequence[str] | None = _USUAL,
     **parameters: Any,
 ) -> Report:
     """Run those chapters' studies on a model. With None for `chapters`, all are run.
@@ -84,7 +87,7 @@ def diagnose(
         one_of("parameter", name, list(signature(open_run).parameters)[1:])
     run = open_run(model, **parameters)
     named = chapters if chapters is None or isinstance(chapters, str) else ",".join(chapters)
-    for chapter in select_chapters(None if run.settings.traces else named, run.settings):
+    for chapter in select_chapters(None if run.settings.traces and chapters is _USUAL else named, run.settings):
         with_code(chapter).carry_out(run)
     return Report(run.folder.path)
 

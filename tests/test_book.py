@@ -14,7 +14,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from playwright.sync_api import sync_playwright
 
-from searcheval.contents.registry import all_claims, book_root, chapters, page_of
+from searcheval.contents.registry import all_claims, book_root, chapters
 from searcheval.model.run import open_run
 from searcheval.store.folder import RunFolder
 from searcheval.study.chapters import executed_notebook
@@ -27,7 +27,7 @@ from searcheval.views.viewer import show_viewer
 
 AWKWARD = "<script>window.ran = 1</script>\n:::\n```\n{{< meta title >}} *a* $x$ @fig-1 ` &amp; -- it's"
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-PAGES = [page_of(chapter) for chapter in chapters().values()]
+PAGES = [chapter.page for chapter in chapters().values()]
 MANUAL = [name[:-3] for name in yaml.safe_load((book_root() / "_quarto.yml").read_text())["book"]["appendices"]]
 DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))"
 STRAY = re.compile(r"\bnan\b|<NA>|:::|#\||# Parameters|\*\*", re.I)

@@ -7,12 +7,16 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from searcheval.api import diagnose
 from searcheval.contents.registry import all_claims, chapters
 from searcheval.errors import InputError
+from searcheval.model.capture import Read
+from searcheval.model.programs import observe
+from searcheval.model.run import open_run
 from searcheval.store.folder import RunFolder
 from searcheval.store.parameters import frozen_settings, resolve
 from searcheval.store.settings import load_settings
@@ -98,12 +102,64 @@ def test_a_precondition_of_ones_own_holds_the_verdict_back(notebook):
         ("quick=18", "quick=MANY", "first_move.ipynb: name 'MANY'.*define it in the cell with CHAPTER"),
         ("CHAPTER = Chapter(", "CHAPTER = Chapter((", "first_move.ipynb: "),
         ('"first_move",', '"../up",', "one word"),
+        ('"first_move",', '"rsa",', "chapter rsa is declared twice"),
+        ('"above", "a guess"', '"within", (2, 1)', "range is written"),
+        ("40, quick=18, smoke=9", "None", "first_move.ipynb: first_graphs must be a number"),
+        ("40, quick=18, smoke=9", "1, choices=(1, 2)", "only text has"),
+        ("[first_move_cost]", "first_move_cost", "`cost` must be a list"),
+        ("cost=[first_move_cost]", 'draws_on=["behavior"]', "draws_on.*first_move.ipynb.*behavior"),
     ],
 )
 def test_a_faulty_declaration_is_named(notebook, old, new, message):
     write_example(notebook, old, new)
     with pytest.raises(InputError, match=message):
         load_settings()
+
+
+def test_a_default_of_zero_and_a_magic_are_let_pass(notebook):
+    write_example(notebook, "40, quick=18, smoke=9", "0")
+    notebook.write_text(notebook.read_text().replace('"import pandas', '"%load_ext autoreload\\n", "import pandas'))
+    assert "%load_ext" in notebook.read_text() and load_settings().first_graphs == 0
+
+
+def test_a_notebook_with_no_parameters_tag_is_refused(notebook, command):
+    notebook.write_text(notebook.read_text().replace('"parameters"', '"other"'))
+    with pytest.raises(InputError, match="no cell with the tag `parameters`"):
+        command("run", "--model", "control", "--chapters", "first_move")
+
+
+def test_new_tables_drop_the_old_pages_and_an_edited_default_keeps_the_old_tables(notebook):
+    run = diagnose("control", "first_move", profile="smoke").path
+    (run / "notebooks").mkdir()
+    pages = [run / "notebooks" / f"{name}.ipynb" for name in ("first_move", "index", "other")]
+    for page in pages:
+        page.touch()
+    diagnose("control", "first_move", profile="smoke")
+    assert all(page.exists() for page in pages)
+    write_example(notebook, "smoke=9", "smoke=10")
+    RunFolder(run).check_settings(load_settings(model="control", profile="smoke", first_graphs=9).recorded())
+    with pytest.warns(UserWarning, match="earlier tables"):
+        assert diagnose("control", "first_move", profile="smoke").claims.n[0] == 10
+    assert [page.exists() for page in pages] == [False, False, True]
+    assert RunFolder(*run.glob("superseded/*")).table("first_move", "claims").n[0] == 9
+
+
+def test_an_index_is_kept_and_what_is_no_table_is_named():
+    run, rows = open_run("control"), pd.DataFrame({"kind": ["a", "a", "b"], "x": [1, 3, 5]})
+    kept = run.study("mine", lambda _: {"means": rows.groupby("kind").mean(), "told": rows.describe(), "cut": rows[1:]})
+    assert kept["means"].to_numpy().tolist() == [["a", 2], ["b", 5]] and "mean" in set(kept["told"]["index"])
+    assert list(kept["cut"]) == ["kind", "x"]
+    with pytest.raises(InputError, match="'x' is a Series"):
+        run.study("mine", lambda _: {"x": rows.x})
+
+
+def test_a_measure_of_the_wrong_shape_is_named():
+    def a_number(model, ids):
+        return float((yield from observe(Read([ids], states=lambda states: states.sum(-1)))).states.sum())
+
+    for measure, words in ((lambda model, ids: {}, "yield from"), (a_number, "dictionary, not a float")):
+        with pytest.raises(InputError, match=words):
+            open_run("control").measure(measure, [(1, 2)])
 
 
 def test_a_cell_that_is_not_exported_is_named(notebook):

@@ -151,8 +151,12 @@ SALAD = (
         ("".join(f"- Room {n}\n" for n in range(40)), "serialization"),
         ("\n" * 200, "premature_stop"),
         (SALAD, "serialization"),
+        ("We need the shortest possible route. Step 1: Start at Sion. Step 2: Move to Thun. St", "hallucinated_edge"),
+        ("Let me try to solve this. Step 1: Start at Sion. Step 2: Move to Thun. St", "hallucinated_edge"),
+        ("Step 1: Start at Sion. Step 2: Move to Brig. Step 3: Move to Sion. Step 4: Move", "state_corruption"),
+        ("Step 1: Start at Thun. Step 2: Move to Brig. Step 3: Move", "state_corruption"),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_a_cut_off_text_that_has_failed_stays_in_the_denominator(text, outcome):
     found = score(ROADS, text, truncated=True)
@@ -176,8 +180,12 @@ def test_a_cut_off_text_that_has_failed_stays_in_the_denominator(text, outcome):
         "Wir beginnen und suchen zuerst alle Straßen, die von dort wegführen, bevor wir Möglichkeiten vergleichen",
         "我们从起点出发，先列出所有相邻的城市，再比较每一条路线的长度。" + "然后选择其中最短的一条继续前进",
         BEGUN + "Step 2\nCurrent: Brig\nVisited: Sion\nFrontier: Thun, Bi",
+        "Step 1: Start at Sion. Step 2: Move to Thun via Brig. Step 3: Move",
+        "Step 1: We move from Sion to Chur along the fewest roads. First list the roads",
+        "Step 1: Move to Brig. Step 2: Move to Thun. Once more. Step 1: Move to Brig. Step 2: Move",
+        "Step 1: Start at Chur, and work backwards. Step 2:",
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_a_cut_off_text_that_is_on_course_is_censored(text):
     found = score(ROADS, text, truncated=True)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -45,7 +46,10 @@ def assert_one_line(done, *words):
 def under_way(tmp_path, *words):
     """A command that has stored its first trial."""
     words = [PROGRAM, *words, *SMALL, "--set", "long_graphs=200", "--out", tmp_path / "out"]
-    with subprocess.Popen(words, start_new_session=True, stderr=subprocess.PIPE, text=True) as process:
+    heed = partial(
+        signal.signal, signal.SIGINT, signal.SIG_DFL
+    )  # a shell's background job ignores it, and so would this
+    with subprocess.Popen(words, start_new_session=True, preexec_fn=heed, stderr=subprocess.PIPE, text=True) as process:
         try:
             while not any(tmp_path.glob("store/*/*.safetensors")):
                 assert process.poll() is None, process.stderr.read()
@@ -74,9 +78,9 @@ def test_a_run_keeps_a_second_out_of_its_folder_and_says_how_to_resume_when_stop
 
 @needs_full_disk
 def test_a_full_disk_under_a_run_or_under_the_output(tmp_path):
-    (draft := tmp_path / "out" / "unfinished" / "traversal-rsa.ipynb").parent.mkdir(parents=True)
+    (draft := tmp_path / "out" / "unfinished" / "model-control.ipynb").parent.mkdir(parents=True)
     draft.symlink_to(FULL)
-    assert_one_line(call("run", *SMALL, "--out", tmp_path / "out"), "No space left", RESUME)
+    assert_one_line(call("run", *SMALL, "--chapters", "control", "--out", tmp_path / "out"), "No space left", RESUME)
     with FULL.open("w") as full:
         assert_one_line(call("graph", "-", input="A,B", stdout=full), "No space left")
 
@@ -85,6 +89,7 @@ def test_a_full_disk_under_a_run_or_under_the_output(tmp_path):
 def test_a_full_disk_inside_a_chapter_or_quarto(tmp_path, monkeypatch, capsys):
     (tmp_path / "nbs").mkdir()
     cell = nbformat.v4.new_code_cell(f"import pathlib; pathlib.Path('{FULL}').write_text('x')")
+    cell.metadata["tags"] = ["parameters"]
     kernelspec = {"name": "python3", "language": "python", "display_name": "Python 3"}
     notebook = nbformat.v4.new_notebook(cells=[cell], metadata={"kernelspec": kernelspec})
     nbformat.write(notebook, tmp_path / "nbs" / "index.ipynb")

@@ -17,10 +17,10 @@ from .claims import Claim
 from .costs import Cost
 from ..errors import InputError, one_of
 
-# %% ../../nbs/contents/chapter.ipynb #5fd26174
+# %% ../../nbs/contents/chapter.ipynb #1d0b0548
 @dataclass(frozen=True)
 class Setting:
-    "`default` holds in each profile that has no value here. With no `between`, a whole number is a count: 1 or more."
+    "`default` holds in each profile that has no value here. With no `between`, a default of 1 or more is a count."
 
     name: str
     default: bool | int | float | str
@@ -29,6 +29,14 @@ class Setting:
     quick: bool | int | float | str | None = None
     between: tuple[float, float] | None = None
     choices: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name):
+            raise InputError(f"a setting's name is a word in small letters, not {self.name!r}")
+        if type(self.default) not in (bool, int, float, str) or str(self.default) != str(self.default).strip():
+            raise InputError(f"{self.name} must be a number, True, False, or text with no space at either end")
+        if self.choices and not isinstance(self.default, str):
+            raise InputError(f"only text has `choices`; give {self.name} a range with `between`")
 
     def at(self, profile: str) -> Any:
         own = {"smoke": self.smoke, "quick": self.quick}.get(profile)
@@ -41,7 +49,7 @@ class Planted(NamedTuple):
     simulate: Callable[..., Any]
     text: str
 
-# %% ../../nbs/contents/chapter.ipynb #1749a4b2
+# %% ../../nbs/contents/chapter.ipynb #9505dea8
 TRAVERSAL, DAGS, INSTRUMENTS = "Graph traversal", "Proof DAGs", "The instruments"
 
 
@@ -70,10 +78,16 @@ class Chapter:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]+(/[\w-]+)?", self.name) or self.name in ("index", "compare"):
             raise InputError(f"a chapter's name is one word other than index and compare, not {self.name!r}")
+        for name in ("claims", "settings", "cost", "draws_on", "accepts"):
+            if not isinstance(getattr(self, name), list | tuple):
+                raise InputError(f"`{name}` must be a list, even of one")
         for kind in self.accepts:
             one_of(f"kind of material for {self.name}", kind, ("graph", "traces", "data"))
-        if bad := [setting.name for setting in self.settings if not re.fullmatch(r"[a-z][a-z0-9_]*", setting.name)]:
-            raise InputError(f"a setting's name is a word in small letters, not {bad[0]!r}")
+
+    @property
+    def page(self) -> str:
+        "Its notebook's path under `nbs/`, without the suffix."
+        return self.notebook.as_posix().rpartition("/nbs/")[2].removesuffix(".ipynb")
 
     def carry_out(self, run: Any, **options: Any) -> Any:
         "Run the study, hold its verdicts to their preconditions, and return its tables as kept in the run's folder."

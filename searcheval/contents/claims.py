@@ -6,12 +6,12 @@
 __all__ = ['FREE', 'GUIDED', 'REPLAY', 'LATE_CROSSINGS', 'FRESH_LABELS', 'REAL_DATA', 'READS_VISITED', 'READS_PATH',
            'READS_RELATIONS', 'READS_PROOFS', 'PROVEN', 'PROVEN_TO_SUPPORT', 'Claim']
 
-# %% ../../nbs/contents/claims.ipynb #d34454c4
+# %% ../../nbs/contents/claims.ipynb #485154d9
 from dataclasses import dataclass
 
 from ..errors import InputError, one_of
 
-# %% ../../nbs/contents/claims.ipynb #72ab4c00
+# %% ../../nbs/contents/claims.ipynb #74f4efc4
 @dataclass(frozen=True)
 class Claim:
     """`measure` is what the estimate counts. `against` is the null in words, or the range of a `within` test.
@@ -36,6 +36,8 @@ class Claim:
         one_of(f"test of {self.id}", self.test, ("above", "below", "within", "rule"))
         if (self.test == "within") != isinstance(self.against, tuple):
             raise InputError(f"{self.id}: a `within` test is against a range (low, high), and any other against words")
+        if any(pair[0] > pair[-1] for pair in (self.against, self.reported) if isinstance(pair, tuple)):
+            raise InputError(f"{self.id}: a range is written (low, high)")
         if isinstance(self.needs, str) or not isinstance(self.reported, tuple | None):
             raise InputError(f"{self.id}: `needs` is a tuple of names, and `reported` a pair (low, high)")
 

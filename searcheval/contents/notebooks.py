@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['without_code', 'declared', 'with_code']
 
-# %% ../../nbs/contents/notebooks.ipynb #70110e6e
+# %% ../../nbs/contents/notebooks.ipynb #4c386f10
 import ast
 import json
 import linecache
@@ -22,24 +22,25 @@ from .chapter import Chapter
 from ..errors import InputError
 
 _DECLARES = re.compile(r"^CHAPTER\b[^=\n]*=", re.M)
+_MAGIC = re.compile(r"^[%!]\w.*", re.M)  # IPython's own lines
 _EXPORTS = re.compile(r"^# ?\| *export\b", re.M)
 
-# %% ../../nbs/contents/notebooks.ipynb #bcd7ea09
+# %% ../../nbs/contents/notebooks.ipynb #d9b3cc83
 def _code_cells(notebook: Path) -> list[str]:
     "There are none for a notebook that declares nothing, or that is papermill's output."
     if b"CHAPTER" not in (content := notebook.read_bytes()):
         return []
     try:
         found = json.loads(content)
-        cells = ["".join(cell["source"]) for cell in found["cells"] if cell["cell_type"] == "code"]
+        cells = [_MAGIC.sub("", "".join(cell["source"])) for cell in found["cells"] if cell["cell_type"] == "code"]
         return [] if found["metadata"].get("papermill", {}).get("output_path") else cells
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{notebook} is damaged, and cannot be read as a notebook") from None
 
-# %% ../../nbs/contents/notebooks.ipynb #4bcc26a4
+# %% ../../nbs/contents/notebooks.ipynb #e2900af1
 def _imports(cells: Sequence[str], names: set[str]) -> Iterator[ast.stmt]:
     for cell in filter(re.compile(r"^(from|import) ", re.M).search, cells):
-        with suppress(SyntaxError):  # a cell may hold IPython's own syntax
+        with suppress(SyntaxError):  # it is for the kernel to report
             for node in ast.parse(cell).body:
                 if isinstance(node, ast.Import | ast.ImportFrom):
                     node.names = [one for one in node.names if (one.asname or one.name).split(".")[0] in {*names, "*"}]

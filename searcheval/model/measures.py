@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Job', 'Measure', 'model_key', 'result_keys', 'cache_bytes', 'default_batch_size', 'stored']
 
-# %% ../../nbs/model/measures.ipynb #b3afea37
+# %% ../../nbs/model/measures.ipynb #778eabd2
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import TypeVar
@@ -26,7 +26,7 @@ from .weights import is_out_of_memory, memory
 from ..store.fingerprint import Unkeyable, key_maker
 from ..store.results import About, Result, Store
 
-# %% ../../nbs/model/measures.ipynb #2c26b75c
+# %% ../../nbs/model/measures.ipynb #c02cd9ca
 Job = TypeVar("Job")
 Measure = Callable[[Model, Job], Program[Result]]
 
@@ -42,7 +42,7 @@ def result_keys(model: Model, measure: Measure[Job], jobs: Sequence[Job]) -> lis
     code = key(measure)
     return [key(code, job) for job in jobs]
 
-# %% ../../nbs/model/measures.ipynb #ef7a8263
+# %% ../../nbs/model/measures.ipynb #7bd7aab3
 def cache_bytes(model: Model) -> int:
     "The size of one token's keys and values."
     return token_bytes(model.config, model.dtype)
@@ -57,7 +57,10 @@ def _compute(model: Model, measure: Measure[Job], jobs: Sequence[Job], report: C
     "One batch. If it runs out of memory, the shelf is given up, and then the batch is halved until it fits."
     run = partial(drive, shelf=model.shelf) if model.shelf.room else drive
     try:
-        return run(model, [measure(model, job) for job in jobs], report)
+        programs = [measure(model, job) for job in jobs]
+        if not all(isinstance(program, Generator) for program in programs):
+            raise InputError("a measure must ask the model with `yield from`, as in `yield from observe(...)`")
+        return run(model, programs, report)
     except Exception as error:
         if not is_out_of_memory(error):
             raise
@@ -74,7 +77,7 @@ def _compute(model: Model, measure: Measure[Job], jobs: Sequence[Job], report: C
     half = len(jobs) // 2
     return _compute(model, measure, jobs[:half], report) + _compute(model, measure, jobs[half:], report)
 
-# %% ../../nbs/model/measures.ipynb #75f96797
+# %% ../../nbs/model/measures.ipynb #890ce13e
 def _claimed(store: Store, batches: list[dict[str, Job]], bar: tqdm) -> Generator[dict[str, Job], None, None]:
     "The jobs of each batch that no other run has done, under our claim. Ends when every batch is stored."
     waiting = deque(batches)
@@ -104,12 +107,14 @@ def _keep(model: Model, store: Store, measure: Measure[Job], batch: dict[str, Jo
     results = _compute(model, measure, list(batch.values()), report)
     cost = (engine.tokens - tokens) / len(batch), (time.perf_counter() - started) / len(batch)
     for key, result in zip(batch, results, strict=True):
+        if not isinstance(result, Mapping):
+            raise InputError(f"a measure must return a dictionary, not a {type(result).__name__}")
         store.put(key, result, About(model.name, label, *cost))
 
 
 _BAR = {"unit": "trial", "smoothing": 0, "ncols": 110, "miniters": 0, "mininterval": 1}
 
-# %% ../../nbs/model/measures.ipynb #25f94c2a
+# %% ../../nbs/model/measures.ipynb #a6f8caca
 def stored(
     model: Model, store: Store, measure: Measure[Job], jobs: Sequence[Job], label: str = "", batch_size: int = 0
 ) -> Iterator[Result]:
@@ -117,7 +122,8 @@ def stored(
     try:
         keys = result_keys(model, measure, jobs)
     except Unkeyable as cause:
-        warnings.warn(f"no key can cover {cause}, so these results are computed every time", stacklevel=1)
+        advice = "to store them, pass plain values in the job, and use neither files nor the run in the measure"
+        warnings.warn(f"no key can cover {cause}, so these results are computed every time; {advice}", stacklevel=1)
         store, keys = Store.scratch(), [f"{index:08}" for index in range(len(jobs))]
     size = batch_size or default_batch_size(model)
     batches: dict[int, dict[str, Job]] = {}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RUN_FORMAT', 'Tables', 'RunFolder']
 
-# %% ../../nbs/store/folder.ipynb #1a3d347e
+# %% ../../nbs/store/folder.ipynb #0b9a10af
 import json
 import platform
 import time
@@ -20,11 +20,11 @@ import pandas as pd
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
-from ..contents.registry import all_claims
+from ..contents.registry import all_claims, known_chapters
 from ..errors import InputError
 from .digests import same_setting
 from .results import read_record, try_lock, write_atomically
-from .settings import check_types, with_unsaid
+from .settings import check_types, recorded_values, with_unsaid
 
 # %% ../../nbs/store/folder.ipynb #8012c168
 RUN_FORMAT = 1
@@ -91,7 +91,7 @@ _CONTENTS = ("manifest.json", "claims.csv", "tables", "probes", "notebooks", "bo
 def _table_path(folder: Path, chapter: str, name: str) -> Path:
     return folder / "tables" / f"{chapter.replace('/', '-')}.{name}.parquet"
 
-# %% ../../nbs/store/folder.ipynb #6a3dc0b3
+# %% ../../nbs/store/folder.ipynb #88e4d7db
 class _Reader:
     "The half of `RunFolder` that changes nothing."
 
@@ -120,7 +120,9 @@ class _Reader:
         if self.frozen:
             raise InputError(f"{self.path} is a frozen run, which takes no new results; use another folder")
         if self._manifest_file.exists():
-            _require_same(self.path, with_unsaid(self.manifest["settings"]), with_unsaid(settings))
+            # A key that is asked for is held to the value that the run had, even if its default has been edited.
+            had = {key: value for key, value in recorded_values(self.manifest).items() if key in settings}
+            _require_same(self.path, with_unsaid(self.manifest["settings"]) | had, with_unsaid(settings))
         elif taken := [name for name in _CONTENTS if (self.path / name).exists()]:
             raise InputError(f"{self.path} is not a run's folder, and its {taken[0]} would be overwritten; use another")
 
@@ -145,7 +147,7 @@ class _Reader:
         order = {name: index for index, name in enumerate(all_claims())}
         return pd.concat(parts).sort_values("id", key=lambda ids: ids.map(order), kind="stable", ignore_index=True)
 
-# %% ../../nbs/store/folder.ipynb #5dd0ab78
+# %% ../../nbs/store/folder.ipynb #c80fab00
 def _require_same(path: Path, was: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     for key, value in now.items():
         if not same_setting(was.get(key, value), value):
@@ -168,7 +170,27 @@ def _set_aside(path: Path, identity: str) -> None:
             (path / name).rename(aside / name)
     warnings.warn(f"the model has changed since the last run; its results are now in {aside}", stacklevel=2)
 
-# %% ../../nbs/store/folder.ipynb #d01830c6
+# %% ../../nbs/store/folder.ipynb #78306a09
+def _as_parquet(name: str, table: object) -> bytes:
+    "An index that says something, as that of a `groupby` does, becomes columns."
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"a study returns data frames, and its {name!r} is a {type(table).__name__}")
+    names = [level for level in table.index.names if level is not None and level not in table.columns]
+    labelled = table.index.names == [None] and len(table) and not pd.api.types.is_integer_dtype(table.index)
+    return (table.reset_index(names or None) if names or labelled else table).to_parquet(index=False)
+
+
+def _retire(folder: _Reader, chapter: str, own: dict[str, Any]) -> None:
+    "Drop the pages that show a chapter's old tables. Keep those tables if they were made with other settings."
+    if (was := folder.manifest["chapters"].get(chapter, {})).get("settings", own) != own:
+        aside = folder.path / "superseded" / f"{time.strftime('%Y%m%d-%H%M%S')}-{chapter.replace('/', '-')}"
+        for file in (folder.path / "manifest.json", *(_table_path(folder.path, chapter, n) for n in was["tables"])):
+            write_atomically(aside / file.relative_to(folder.path), file.read_bytes())
+        warnings.warn(f"a default of {chapter} has changed; its earlier tables are now in {aside}", stacklevel=2)
+    for page in ("index", *(one.page for one in known_chapters().values() if one.name == chapter)):
+        (folder.path / "notebooks" / f"{page}.ipynb").unlink(missing_ok=True)
+
+# %% ../../nbs/store/folder.ipynb #9478f76e
 class RunFolder(_Reader):
     "Reads and writes the folder of one run."
 
@@ -220,8 +242,11 @@ class RunFolder(_Reader):
         self, chapter: str, tables: Tables, seconds: float, device: str, own: Mapping[str, Any] | None = None
     ) -> None:
         "Keep a chapter's tables and `own` settings. Its `claims` replace its rows of `claims.csv`, and no others."
-        for name, table in tables.items():
-            write_atomically(_table_path(self.path, chapter, name), table.to_parquet(index=False))
+        files = {_table_path(self.path, chapter, name): _as_parquet(name, table) for name, table in tables.items()}
+        if not all(path.exists() and path.read_bytes() == content for path, content in files.items()):
+            _retire(self, chapter, dict(own or {}))
+        for path, content in files.items():
+            write_atomically(path, content)
         with _locked(self.path):
             manifest = self.manifest
             manifest["versions"] = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}

@@ -34,7 +34,7 @@ from ..tasks.task import OBJECTIVES
 Count = Annotated[int, Field(ge=1, le=10**5)]
 Phrasings = Annotated[int, Field(ge=1, le=len(PHRASINGS))]
 
-# %% ../../nbs/store/settings.ipynb #820d3a1f
+# %% ../../nbs/store/settings.ipynb #7666ffc2
 @dataclass(frozen=True)
 class Settings:
     "The resolved settings of one run. `template` holds the template's text. Each chapter adds fields of its own."
@@ -93,24 +93,34 @@ class Settings:
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"there is no setting {name}; if CHAPTER has it, save its notebook and open the run again")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (vars(self),)  # another process makes the class again, from the chapters
+
     def recorded(self) -> dict[str, Any]:
         "The settings that decide the results, as JSON values."
         return _recorded(self)
 
-# %% ../../nbs/store/settings.ipynb #9b0a339b
+# %% ../../nbs/store/settings.ipynb #eee1a3f6
 def _field(setting: Setting) -> tuple[str, Any]:
     kind: Any = type(setting.default)
-    low, high = setting.between or ((1, 10**5) if kind is int else (None, None))
+    low, high = setting.between or (
+        (1, 10**5) if kind is int and min(map(setting.at, ("smoke", "quick", ""))) > 0 else (None, None)
+    )
     limits = Field(ge=low, le=high, allow_inf_nan=False if kind is float else None)
     return setting.name, Literal[setting.choices] if setting.choices else Annotated[kind, limits]
 
 
 @cache
-def _with_chapters(own: tuple[Setting, ...]) -> TypeAdapter[Any]:
+def _with_chapters(own: tuple[Setting, ...]) -> tuple[type[Settings], TypeAdapter[Any]]:
     if taken := [setting.name for setting in own if setting.name in (*Settings.__annotations__, *vars(Settings))]:
         raise InputError(f"a chapter declares the setting {taken[0]}, which all chapters share; rename it")
     options: dict[str, Any] = {"frozen": True, "kw_only": True, "namespace": {"__module__": __name__}}
-    return TypeAdapter(make_dataclass("Settings", map(_field, own), bases=(Settings,), **options))
+    kind = make_dataclass("Settings", map(_field, own), bases=(Settings,), **options)
+    return kind, TypeAdapter(kind)
+
+
+def _rebuilt(values: dict[str, Any]) -> Settings:
+    return _with_chapters(_chapter_settings())[0](**values)
 
 
 def _chapter_settings() -> tuple[Setting, ...]:
@@ -217,7 +227,7 @@ def _paths(key: str, text: str, base: Path) -> tuple[Path, ...]:
     names = [name for line in lines for name in ([line] if (base / line).exists() else line.split(","))]
     return tuple(_existing(key, name.strip(), base) for name in names if name.strip())
 
-# %% ../../nbs/store/settings.ipynb #2496dc55
+# %% ../../nbs/store/settings.ipynb #0fc90b71
 def _resolved(key: str, text: str, base: Path) -> Any:
     if key in _NAMES:
         return _names(key, text)
@@ -240,7 +250,7 @@ def _resolved(key: str, text: str, base: Path) -> Any:
 
 def _checked(values: Mapping[str, Any], file: Path) -> Settings:
     try:
-        return _with_chapters(_chapter_settings()).validate_python(values)
+        return _with_chapters(_chapter_settings())[1].validate_python(values)
     except ValidationError as errors:
         if missing := [str(error["loc"][0]) for error in errors.errors() if error["type"] == "missing"]:
             raise InputError(f"{file}: no value for {', '.join(missing)}") from None

@@ -6,7 +6,7 @@
 __all__ = ['INDEX', 'COMPARE', 'select_chapters', 'executed_notebook', 'read_notebook', 'executed_pages', 'KernelKilled',
            'execute', 'verdict_lines', 'diagnosis', 'require_finished', 'time_left', 'run_chapters']
 
-# %% ../../nbs/study/chapters.ipynb #da8d38e5
+# %% ../../nbs/study/chapters.ipynb #f101e14f
 import logging
 import sys
 import time
@@ -21,7 +21,7 @@ import papermill
 from nbclient.exceptions import DeadKernelError
 
 from ..contents.chapter import Chapter
-from ..contents.registry import book_root, chapters, page_of
+from ..contents.registry import book_root, chapters
 from ..errors import InputError, lack_of_room, one_of
 from ..store.folder import RunFolder
 from ..store.settings import Settings
@@ -66,12 +66,12 @@ def read_notebook(path: Path, fix: str = "delete it, and the page is drawn again
         raise InputError(f"{path} is damaged; {fix}") from None
     return notebook
 
-# %% ../../nbs/study/chapters.ipynb #14421285
+# %% ../../nbs/study/chapters.ipynb #553d930b
 def executed_pages(folder: RunFolder) -> list[str]:
     kept = [file.relative_to(folder.path / "notebooks") for file in (folder.path / "notebooks").rglob("*.ipynb")]
     return sorted(file.with_suffix("").as_posix() for file in kept if ".ipynb_checkpoints" not in file.parts)
 
-# %% ../../nbs/study/chapters.ipynb #144dcd3d
+# %% ../../nbs/study/chapters.ipynb #2df6761c
 class KernelKilled(InputError):
     "A chapter's process ended under it."
 
@@ -81,7 +81,9 @@ def execute(
 ) -> None:
     "Run one notebook. Its progress is written to the file `progress`, or to standard error."
     source, target = book_root() / "nbs" / f"{page}.ipynb", executed_notebook(folder, page)
-    read_notebook(source, "restore it, or take it from a new copy that `searcheval init` makes")
+    cells = read_notebook(source, "restore it, or take it from a new copy that `searcheval init` makes").cells
+    if not any("parameters" in cell.metadata.get("tags", ()) for cell in cells):  # its defaults would beat the options
+        raise InputError(f"{source} has no cell with the tag `parameters`; tag the cell that sets model and profile")
     kernel.clear()
     draft = folder.path / "unfinished" / f"{page.replace('/', '-')}.ipynb"
     logging.getLogger("papermill").setLevel(logging.ERROR)
@@ -119,7 +121,7 @@ def execute(
             with suppress(OSError):
                 empty.rmdir()
 
-# %% ../../nbs/study/chapters.ipynb #b6d9375c
+# %% ../../nbs/study/chapters.ipynb #2ee7febd
 def verdict_lines(claims: pd.DataFrame) -> list[str]:
     "A line of plain text for each claim."
     lines = []
@@ -140,7 +142,7 @@ def diagnosis(folder: RunFolder) -> list[tuple[str, str]]:
 
 
 def require_finished(names: Sequence[str], folder: RunFolder) -> None:
-    if lost := [name for name in names if not executed_notebook(folder, page_of(chapters()[name])).exists()]:
+    if lost := [name for name in names if not executed_notebook(folder, chapters()[name].page).exists()]:
         raise InputError(f"the model changed during the run, so {', '.join(lost)} saw other weights; run again")
 
 
@@ -149,7 +151,7 @@ def time_left(seconds: float, weights: Sequence[float], done: int) -> str:
     minutes = seconds / 60 * sum(weights[done:]) / sum(weights[:done]) if done else 0
     return f", about {minutes:.0f} min left" if minutes >= 1 else ""
 
-# %% ../../nbs/study/chapters.ipynb #726d55a3
+# %% ../../nbs/study/chapters.ipynb #4dd63f48
 def run_chapters(
     chosen: Sequence[Chapter], settings: Settings, folder: RunFolder, parameters: Mapping[str, object]
 ) -> None:
@@ -161,7 +163,7 @@ def run_chapters(
             started = time.perf_counter()
             left = time_left(started - began, shares, done)
             print(f"Running {name}: {done + 1} of {len(names)}{left}", file=sys.stderr)
-            execute(page_of(chosen[done]), folder, parameters, kernel)
+            execute(chosen[done].page, folder, parameters, kernel)
             print(f"Finished {name} in {time.perf_counter() - started:.0f} s", file=sys.stderr)
             if folder.has(name):
                 print(*verdict_lines(folder.table(name, "claims")), sep="\n", flush=True)

@@ -3,20 +3,20 @@
 # %% auto #0
 __all__ = ['PAPERS_OWN', 'answer', 'tally', 'standing', 'show_standing', 'show_key', 'links', 'provenance']
 
-# %% ../../nbs/index.ipynb #81e42727
+# %% ../../nbs/index.ipynb #593959f4
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from ..contents.registry import chapters, page_of
+from ..contents.registry import chapters
 from ..store.folder import RunFolder
 from .chapters import executed_notebook
 from ..traversal.reports.readout_tables import plain_finding
 from ..views.prose import count, literal, number, pick, say, size_cuts
 
-# %% ../../nbs/index.ipynb #6023f1bf
+# %% ../../nbs/index.ipynb #9ec1ddcf
 def answer(folder: RunFolder) -> str:
     "What a run says of the walk and of the map, in plain words."
     claims, parts = folder.claims(), []
@@ -38,7 +38,7 @@ def tally(claims: pd.DataFrame) -> str:
     counts = ", ".join(f"{n} {verdict}" for verdict, n in claims["verdict"].value_counts().items())
     return f"Of {count(len(claims), 'claim')} tested: {counts}."
 
-# %% ../../nbs/index.ipynb #f823e6b5
+# %% ../../nbs/index.ipynb #17152ba9
 _KEY = """
 ## How to read a verdict
 
@@ -63,7 +63,7 @@ PAPERS_OWN = (
     "  --data proofwriter-dataset-V2020.12.3 --data grade-school-math"
 )
 
-# %% ../../nbs/index.ipynb #ba56ce64
+# %% ../../nbs/index.ipynb #f566bb20
 def standing(manifest: Mapping[str, Any]) -> str:
     "How this run stands to the papers."
     if manifest["model"].get("traces"):
@@ -91,10 +91,10 @@ def show_standing(manifests: Sequence[Mapping[str, Any]]) -> None:
 def show_key() -> None:
     say(_KEY)
 
-# %% ../../nbs/index.ipynb #d9d597f1
+# %% ../../nbs/index.ipynb #70066138
 def links(folder: RunFolder) -> dict[str, str]:
     "The page of each claim whose chapter this run has."
-    pages = {name: page_of(one) for name, one in chapters().items() if executed_notebook(folder, page_of(one)).exists()}
+    pages = {name: one.page for name, one in chapters().items() if executed_notebook(folder, one.page).exists()}
     judged = [name for name in pages if folder.has(name)]
     return {claim: f"{pages[name]}.html" for name in judged for claim in folder.table(name, "claims")["id"]}
 

@@ -31,8 +31,8 @@ from ..store.folder import RunFolder, Tables
 from ..store.results import Result, Store
 from ..store.settings import Settings, load_settings, recorded_values
 
-# %% ../../nbs/study/verify.ipynb #b39697c5
-_FILES = ("graph", "traces", "data")
+# %% ../../nbs/study/verify.ipynb #e5de442f
+_FILES = ("graph", "traces", "tasks", "data")
 
 
 def recorded_settings(manifest: Mapping[str, Any], given: Mapping[str, object]) -> Settings:
@@ -88,7 +88,7 @@ def _sample(used: Sequence[_Used], count: int, random: Random) -> list[_Used]:
     turns = zip_longest(*random.sample(list(kinds.values()), len(kinds)))
     return list(islice(filter(None, chain.from_iterable(turns)), count))
 
-# %% ../../nbs/study/verify.ipynb #141a356d
+# %% ../../nbs/study/verify.ipynb #4da741f1
 def result_difference(found: Any, expected: Any) -> float:
     "The largest difference between two results, as a share of the values' scale. It is 1 if anything else differs."
     if isinstance(expected, dict) and isinstance(found, dict) and found.keys() == expected.keys():
@@ -103,7 +103,7 @@ def result_difference(found: Any, expected: Any) -> float:
     is_array = isinstance(found, np.ndarray) or isinstance(expected, np.ndarray)
     return float(not (np.array_equal(found, expected) if is_array else found == expected))
 
-# %% ../../nbs/study/verify.ipynb #7500068b
+# %% ../../nbs/study/verify.ipynb #37b6ef99
 def _check_result(run: _WatchedRun, used: _Used) -> Check:
     (found,) = stored(used.model, run.scratch, used.measure, [used.job], used.label)
     difference = result_difference(found, run.store.get(used.key))

@@ -5,20 +5,23 @@
 # %% auto #0
 __all__ = ['stages', 'typical_seconds', 'takes_assistants']
 
-# %% ../../nbs/study/work.ipynb #1aa9f372
+# %% ../../nbs/study/work.ipynb #1c0594d6
 from collections.abc import Sequence
 
 from ..contents.chapter import Chapter
 from ..contents.costs import Cost, Sizes, Stage
 from ..contents.registry import known_chapters
+from ..errors import InputError
 from ..store.settings import Settings
 
-# %% ../../nbs/study/work.ipynb #281a0588
+# %% ../../nbs/study/work.ipynb #d215c2ba
 def stages(settings: Settings, chosen: Sequence[Chapter], sizes: Sizes) -> dict[str, list[Stage]]:
     "For each chapter, its analysis and the trials that it is the first to need. A file of answers needs no trials."
     found, paid, known = {}, set[Cost](), known_chapters()
     for chapter in chosen:
         costs = dict.fromkeys(cost for one in (chapter, *map(known.__getitem__, chapter.draws_on)) for cost in one.cost)
+        if any(isinstance(cost(settings, sizes), Stage) for cost in costs):
+            raise InputError(f"{chapter.notebook}: a cost returns a list of Stage, even of one")
         due = [(stage, cost not in paid and not settings.traces) for cost in costs for stage in cost(settings, sizes)]
         found[chapter.name] = [stage for stage, unpaid in due if unpaid or not stage.trials]
         paid |= set(costs)

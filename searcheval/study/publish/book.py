@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['lay_out', 'writable', 'render_any', 'show_book', 'offer_book']
 
-# %% ../../../nbs/study/publish/book.ipynb #b2fead63
+# %% ../../../nbs/study/publish/book.ipynb #296c43b9
 import re
 import shutil
 import subprocess
@@ -19,7 +19,7 @@ import yaml
 from plotly.offline import get_plotlyjs
 
 from ...contents.chapter import Chapter
-from ...contents.registry import book_root, chapters, page_of, shipped_root
+from ...contents.registry import book_root, chapters, shipped_root
 from ...errors import InputError, lack_of_room
 from ...store.folder import RunFolder
 from ...store.settings import load_settings
@@ -29,14 +29,14 @@ from .from_tables import executed, is_one_run
 from .pages import to_page
 from .quarto import MISSING, find_quarto
 
-# %% ../../../nbs/study/publish/book.ipynb #2b989636
+# %% ../../../nbs/study/publish/book.ipynb #14906350
 def _config() -> dict[str, Any]:
     return yaml.safe_load((book_root() / "_quarto.yml").read_text(encoding="utf-8"))
 
 
 def _contents(pages: Collection[str]) -> list[Any]:
     "Quarto's table of contents. A run from another copy of the book may have pages that no chapter here declares."
-    parts = {page_of(chapter): chapter.part for chapter in chapters().values()}
+    parts = {chapter.page: chapter.part for chapter in chapters().values()}
     parts |= {page: Chapter.part for page in sorted(pages) if page not in (INDEX, COMPARE, *parts)}
     titles = dict.fromkeys(part for page, part in parts.items() if page in pages)
     return [f"{page}.qmd" for page in (INDEX, COMPARE) if page in pages] + [
@@ -116,7 +116,7 @@ def _build(quarto: list[str], folder: RunFolder, target: Path, manual: bool = Fa
             raise InputError(f"cannot write to {target}: {cause}") from None
     return target / "index.html"
 
-# %% ../../../nbs/study/publish/book.ipynb #2f40afaa
+# %% ../../../nbs/study/publish/book.ipynb #d0fb4044
 def writable(path: Path) -> Path:
     "Where to put what is made from the results in `path`: there, unless they are the reference study's."
     path, reference = path.resolve(), reference_folder().resolve()
@@ -125,7 +125,7 @@ def writable(path: Path) -> Path:
 
 def _is_ours(target: Path) -> bool:
     "Whether `target` may be replaced: it is new, or empty, or holds a book and nothing else."
-    made = (INDEX, COMPARE, *map(page_of, chapters().values()))
+    made = (INDEX, COMPARE, *(chapter.page for chapter in chapters().values()))
     pages = {"site_libs", "docs", *(Path(f"{page}.html").parts[0] for page in made)}
     held = {path.name for path in target.iterdir()} if target.is_dir() else {target.name} if target.exists() else set()
     return not held or (held <= pages and (target / "site_libs" / "figures.js").exists())

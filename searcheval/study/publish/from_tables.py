@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_one_run', 'executed']
 
-# %% ../../../nbs/study/publish/from_tables.ipynb #00cd4457
+# %% ../../../nbs/study/publish/from_tables.ipynb #659ecb8d
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 from tqdm import tqdm
 
-from ...contents.registry import chapters, page_of
+from ...contents.registry import chapters
 from ...errors import InputError
 from ...store.folder import RunFolder
 from ...store.results import write_atomically
@@ -22,7 +22,7 @@ from ..chapters import COMPARE, INDEX, execute, executed_notebook, read_notebook
 from ..collection import find_runs
 from ..kernel import Kernel, shared_kernel
 
-# %% ../../../nbs/study/publish/from_tables.ipynb #cfdcfbf7
+# %% ../../../nbs/study/publish/from_tables.ipynb #5d9b3a2b
 _OVERVIEW = "study/overview"
 
 
@@ -31,7 +31,7 @@ def is_one_run(path: Path) -> bool:
 
 
 def _pages(folder: RunFolder) -> list[str]:
-    return [page_of(chapter) for name, chapter in chapters().items() if name in folder.manifest["chapters"]]
+    return [chapter.page for name, chapter in chapters().items() if name in folder.manifest["chapters"]]
 
 
 def _chapters_from_tables(source: RunFolder, scratch: Path, kernel: Kernel) -> RunFolder:

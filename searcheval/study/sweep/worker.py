@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['KILLED', 'Site', 'this_site', 'work', 'ignore_interrupts', 'release']
 
-# %% ../../../nbs/study/sweep/worker.ipynb #f2caed71
+# %% ../../../nbs/study/sweep/worker.ipynb #daebce76
 import os
 import re
 import signal
@@ -23,7 +23,7 @@ from distributed import get_worker
 from jupyter_core.utils import run_sync
 from papermill import PapermillExecutionError
 
-from ...contents.registry import chapters, page_of
+from ...contents.registry import chapters
 from ...errors import InputError
 from ...store.folder import RunFolder
 from ...store.settings import VARIABLES
@@ -31,7 +31,7 @@ from ..chapters import INDEX, KernelKilled, execute, require_finished
 from ..kernel import Kernel
 from .queue import Job
 
-# %% ../../../nbs/study/sweep/worker.ipynb #b950c44a
+# %% ../../../nbs/study/sweep/worker.ipynb #8eb92ca2
 @dataclass(frozen=True)
 class Site:
     "Where a sweep was started. `gpus` are dealt to the workers of a local cluster, which are named by number."
@@ -51,7 +51,7 @@ def this_site(sweep: str, gpus: tuple[str, ...] = ()) -> Site:
     names = [*VARIABLES.values(), "SEARCHEVAL_SETTINGS"]
     return Site(sweep, Path.cwd(), {name: os.environ.get(name, "") for name in names}, gpus)
 
-# %% ../../../nbs/study/sweep/worker.ipynb #e968e620
+# %% ../../../nbs/study/sweep/worker.ipynb #d3ab8e1e
 class _Progress(TextIOBase):
     "A notebook's standard error. Its bars go to the sweep, which shows the latest, and the rest to the worker's log."
 
@@ -66,7 +66,7 @@ class _Progress(TextIOBase):
                 print(line, file=sys.stderr)
         return len(text)
 
-# %% ../../../nbs/study/sweep/worker.ipynb #d46dc5a0
+# %% ../../../nbs/study/sweep/worker.ipynb #4d73d5e5
 _THREAD = ThreadPoolExecutor(1)  # a kernel belongs to the event loop of the thread that started it
 _kernels: dict[str, Kernel] = {}
 
@@ -88,7 +88,7 @@ def _carry_out(job: Job, site: Site, environment: dict[str, str], progress: _Pro
     with chdir(site.folder), TemporaryDirectory() if job.assists else nullcontext(job.cell.folder) as out:
         if job.chapter == INDEX:
             require_finished(job.cell.chapters, RunFolder(out))
-        page = INDEX if job.chapter == INDEX else page_of(chapters()[job.chapter])
+        page = INDEX if job.chapter == INDEX else chapters()[job.chapter].page
         execute(page, RunFolder(out), job.cell.parameters, _kernels[site.sweep], progress)
 
 # %% ../../../nbs/study/sweep/worker.ipynb #82392f0f

@@ -70,7 +70,7 @@ def _invents_nodes(text: str, task: Task) -> bool:
 def is_stuck(text: str, task: Task) -> bool:
     return repeats_itself(text) or is_gibberish(text, task) or _invents_nodes(text, task)
 
-# %% ../../../nbs/tasks/parsing/course.ipynb #c5d20b2f
+# %% ../../../nbs/tasks/parsing/course.ipynb #0520ac08
 _TO = re.compile(rf"(?:\b(?:in|on)?to\b|(?![-–—]+ )(?:{ARROW}))(?:{MARKUP})*+", re.I)
 _ORDER = re.compile(
     r"(?:\A|[:,;] |\band )[\W\d]{0,8}(?:(?:then|next|first|now|finally|I|we|you|will|I'll|we'll),? ){0,3}"
@@ -79,9 +79,13 @@ _ORDER = re.compile(
 )
 _NUMBERED = re.compile(rf"\A\W*step \d+\W+(?:from )?(?:{MARKUP})*+", re.I)
 _EXPLORES = re.compile(
-    r"dijkstra|\b[bd]fs\b|-first|queue|updat|relax|tentative|\b(?:try|trying|option|candidate|possible|example)", re.I
+    r"dijkstra|\b[bd]fs\b|-first|queue|updat|relax|tentative|\btry(?:ing)?\b(?! to (?:solve|find))"
+    r"|\b(?:option|candidate|example)|\b(?:a|one|another|each|every) possible|possible \w+s\b",
+    re.I,
 )
-_OPEN = re.compile(r"\b(?:can|cannot|either|or|not|no)\b|n't|\?", re.I)
+_OPEN = re.compile(r"\b(?:can|cannot|either|or|not|no|via|through)\b|n't|\?", re.I)
+_AIM = re.compile(r"fewest|shortest|least|minim|best|optimal", re.I)
+_STARTS = re.compile(rf"\bstep 1\W+(?:we )?(?:start|begin) (?:at|from|in) (?:{MARKUP})*+", re.I)
 
 
 def is_whole_label(label: Label, text: str, task: Task) -> bool:
@@ -104,9 +108,28 @@ def _is_in_doubt(label: Label, text: str) -> bool:
     weighed = any(sign.search(part) for sign in (HEDGE, LISTING, _OPEN) for part in (sentence, *heading))
     return bool(weighed or _EXPLORES.search(text, 0, label.start) or SECOND_THOUGHT.search(text, label.end))
 
-# %% ../../../nbs/tasks/parsing/course.ipynb #7de4b2f8
+# %% ../../../nbs/tasks/parsing/course.ipynb #44ef5e3b
+def _wrong_start(text: str, task: Task) -> Labelled:
+    "A search from the goal backwards is no mistake."
+    cue = _STARTS.search(text)
+    label = cue and labels_of(task.nodes).at(text, cue.end(), len(text), names=False)
+    if not label or not label.known or label.node in (task.start, task.goal):
+        return ()
+    return (label,) if is_whole_label(label, text, task) and not _is_in_doubt(label, text) else ()
+
+
+def _goes_back(label: Label, walk: Sequence[Label], text: str, task: Task) -> bool:
+    "Whether a later numbered step returns to a node. A walk that is told twice counts its steps again."
+    numbers = [int(number) for number in re.findall(r"(?i)\bstep (\d{1,4})", text[: label.start])]
+    onward = _NUMBERED.match(sentence_before(text, label.start)) and numbers == sorted(set(numbers))
+    again = label.node in [earlier.node for earlier in walk] and is_whole_label(label, text, task)
+    return bool(onward and again and not _is_in_doubt(label, text))
+
+# %% ../../../nbs/tasks/parsing/course.ipynb #f48ed115
 def wrong_turn(text: str, task: Task) -> Labelled:
-    "The moves that `text` tells from the start, if they lead to one that the graph lacks."
+    "The moves that `text` tells from the start, if they lead to one that is illegal."
+    if wrong := _wrong_start(text, task):
+        return wrong
     labels, walk = labels_of(task.nodes), [Label(task.start, 0, 0)]
     for cue in _TO.finditer(text):
         label = labels.at(text, cue.end(), len(text), names=labels.wordy)
@@ -116,11 +139,15 @@ def wrong_turn(text: str, task: Task) -> Labelled:
             named = {x.node for run in lists_in(text[walk[-1].end : cue.start()], task.nodes) for x in run}
             elsewhere = any(task.graph.has_edge(node, label.node) for node in named - {task.goal})
             # "Go from A to G" may only restate the question.
-            restates = len(walk) == 1 and label.node == task.goal and not re.search(r"(?i)step \d", text[: label.start])
-            if restates:
+            as_aim = _AIM.search(sentence_after(text, label.start)) or not re.search(
+                r"(?i)step \d", text[: label.start]
+            )
+            if len(walk) == 1 and label.node == task.goal and as_aim:
                 continue
             certain = is_whole_label(label, text, task) and (label.known or not label.node.islower())
             return (*walk, label) if certain and not (elsewhere or _is_in_doubt(label, text)) else ()
+        if _goes_back(label, walk, text, task):
+            return (*walk, label)
         walk.append(label)
         if label.node == task.goal:
             break
