@@ -3135,6 +3135,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'searcheval/tasks/scoring.py'),
                                           'searcheval.tasks.scoring._cut_state_agrees': ( 'tasks/scoring.html#_cut_state_agrees',
                                                                                           'searcheval/tasks/scoring.py'),
+                                          'searcheval.tasks.scoring._has_strayed': ( 'tasks/scoring.html#_has_strayed',
+                                                                                     'searcheval/tasks/scoring.py'),
                                           'searcheval.tasks.scoring._judge': ('tasks/scoring.html#_judge', 'searcheval/tasks/scoring.py'),
                                           'searcheval.tasks.scoring._judge_path': ( 'tasks/scoring.html#_judge_path',
                                                                                     'searcheval/tasks/scoring.py'),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+LONGEST = "finished_run from_wheel test_sweep test_run test_model test_stopping test_reference test_bench".split()  # noqa: SIM905
 
 
 @pytest.fixture(autouse=True)
@@ -84,5 +85,6 @@ def pytest_collection_modifyitems(items):
     }
     for item, group in groups.items():
         item.add_marker(pytest.mark.xdist_group(group))
-    slow = ("finished_run", "from_wheel", "test_sweep", "test_run", "test_model", "test_reference", "test_bench")
-    items.sort(key=lambda item: slow.index(groups[item]) if groups[item] in slow else len(slow))
+        if group in LONGEST or "needs_browser" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: LONGEST.index(groups[item]) if groups[item] in LONGEST else len(LONGEST))

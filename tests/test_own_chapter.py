@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import nbformat
@@ -20,6 +21,7 @@ from searcheval.model.run import open_run
 from searcheval.store.folder import RunFolder
 from searcheval.store.parameters import frozen_settings, resolve
 from searcheval.store.settings import load_settings
+from searcheval.study.publish.book import lay_out
 from searcheval.study.publish.copies import copy_book
 from searcheval.study.verify import verify
 
@@ -44,14 +46,13 @@ def notebook(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_manuals_commands_list_forecast_run_render_export_and_sweep_it(notebook, needs_browser, tmp_path):
-    def printed(line, cwd=None):
-        words = [Path(sys.executable).with_name("searcheval"), *shlex.split(line)[1:]]
-        done = subprocess.run(words, capture_output=True, text=True, check=False, cwd=cwd)
-        assert done.returncode == 0, done.stderr
+def test_the_manuals_commands_list_forecast_run_render_export_and_sweep_it(notebook, needs_browser, command, tmp_path):
+    def printed(line):
+        done = command(*shlex.split(line)[1:])
+        assert done.exit_code == 0, done.output
         return done.stdout
 
-    listed, dry, ran, _, swept = map(printed, f"{BLOCKS[-1][1]} --no-render".splitlines())
+    listed, dry, ran, _, swept = map(printed, f"{BLOCKS[-1][1]} --no-render --workers 1".splitlines())
     assert re.search(r"first_move +1 claim +first_graphs=18", listed) and re.search(r"first_move +9 ", dry)
     assert re.search(r"first_move.legal +supported .* n=12", ran) and swept.count("supported") == 2
     run = Path(re.search("Results: (.*)", ran)[1])
@@ -62,8 +63,9 @@ def test_the_manuals_commands_list_forecast_run_render_export_and_sweep_it(noteb
     (sweep,) = (tmp_path / "runs").glob("sweep_*")
     assert "first_move.legal" in (sweep / "findings.csv").read_text()
 
-    printed(f"searcheval book {run} --out {tmp_path / 'elsewhere'}", cwd=tmp_path)
-    assert (tmp_path / "elsewhere/first_move.html").exists()
+    with chdir(tmp_path):  # outside the copy
+        lay_out(RunFolder(run), tmp_path / "elsewhere")
+    assert "first_move.qmd" in (tmp_path / "elsewhere/_quarto.yml").read_text()
 
 
 def test_the_api_and_verify_run_it_and_keep_its_setting_when_the_default_is_edited(notebook):

@@ -190,7 +190,7 @@ def _judge_steps(task: Task, steps: Sequence[Step]) -> tuple[list[StepScore], Po
     path = unbroken or tuple(walk.nodes)
     return scores, walk, path if len(path) > 1 or (steps and steps[0].next == ()) else None
 
-# %% ../../nbs/tasks/scoring.ipynb #abc73e5a
+# %% ../../nbs/tasks/scoring.ipynb #ff182ef5
 @lru_cache(maxsize=256)
 def _reachable(task: Task) -> frozenset[str]:
     return frozenset({task.start, *nx.descendants(task.graph, task.start)})
@@ -212,12 +212,17 @@ def _cut_state_agrees(step: Step, walk: Position) -> bool:
     return _state_agrees(step, walk) and (right is None or set(labels) <= right)
 
 
+def _has_strayed(task: Task, trace: Trace) -> bool:
+    "Whether the path that a cut-off text has begun is wrong already."
+    return bool(trace.begun) and not (trace.begun[0] == task.start and _walk_along(task, trace.begun).legal)
+
+
 def is_open_ended(task: Task, trace: Trace) -> bool:
     "Whether the tokens ran out on a text that could still give a path. A legal one among steps may be the path so far."
     if not trace.truncated or trace.stuck:
         return False
     if not trace.steps:
-        return not trace.answer and (not trace.begun or _walk_along(task, trace.begun).legal)
+        return not trace.answer and not _has_strayed(task, trace)
     runs_away = len(trace.steps[-1].begun[1]) > len(task.nodes)
     return not runs_away and (not trace.answer or _walk_along(task, trace.answer).legal)
 
@@ -248,10 +253,10 @@ def _prefix3(scores: Sequence[StepScore], walk: Position, censored: bool) -> boo
         return any(len(path) - 1 <= len(scores) for path in optimal_paths(walk.task))
     return None if censored else False
 
-# %% ../../nbs/tasks/scoring.ipynb #9d4f3a0b
+# %% ../../nbs/tasks/scoring.ipynb #2a4dd4fa
 def score_trace(task: Task, trace: Trace, blank: bool = False) -> Score:
     "Score a text that is already parsed. `blank` says that it held nothing at all."
-    strayed = trace.begun if trace.begun and not _walk_along(task, trace.begun).legal else ()
+    strayed = trace.begun if _has_strayed(task, trace) else ()
     if trace.steps or not (trace.answer or strayed):
         scores, walk, walked = _judge_steps(task, trace.steps)
     else:
@@ -288,7 +293,7 @@ def score_trace(task: Task, trace: Trace, blank: bool = False) -> Score:
         open_ended=open_ended,
     )
 
-# %% ../../nbs/tasks/scoring.ipynb #9ce8b049
+# %% ../../nbs/tasks/scoring.ipynb #0bddea2d
 def score(task: Task, text: str, truncated: bool = False) -> Score:
     "Score what a model wrote. `truncated` says that generation was stopped by the token limit."
     return score_trace(task, parse(text, task, truncated), blank=not text.strip())
