@@ -2,17 +2,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 # The model that the notebooks are tested on.
 TEST_MODEL ?= control
 
-.PHONY: book test install quarto sync format lint notebooks
+.PHONY: book check test install quarto sync format lint notebooks
 
 book: install quarto
 	$(BIN)/searcheval run $(ARGS)
 
 test: install
 	$(MAKE) -j2 quarto lint notebooks
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
+	$(PYTEST)
+
+# For use while editing. Offline, so that a test that needs a download cannot slip in.
+check: sync
+	$(MAKE) lint
+	HF_HUB_OFFLINE=1 $(PYTEST) -q -m "not slow"
 
 install: .venv/.installed
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -5,6 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+
+sys.modules.setdefault("rfc3987_syntax", None)  # as the command does: it takes seconds to import
+gc.set_threshold(20_000)  # torch and transformers make each collection slow
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 LONGEST = "finished_run from_wheel test_sweep test_run test_model test_stopping test_reference test_bench".split()  # noqa: SIM905

@@ -145,6 +145,7 @@ def supported(estimate):
     return judge({"ablation.targeted": estimate}).verdict[0] == "supported"
 
 
+@pytest.mark.slow
 def test_one_more_random_set_seldom_passes_though_it_does_over_graphs_alone():
     rng = np.random.default_rng(0)
     studies = [changes(planted_rows(rng, extra=0, spread=0.15), "valid") for _ in range(60)]
@@ -197,6 +198,7 @@ def test_attribution_matches_a_gradient_through_plain_transformers(run, network,
     assert all(weight.grad is None for weight in network.parameters())
 
 
+@pytest.mark.slow
 def test_the_ranking_by_effect_agrees_with_zeroing_every_head_of_the_control_model():
     run = open_run("control", profile="smoke")
     every = tuple(np.ndindex(6, 8))

@@ -27,6 +27,7 @@ CASES = list(zip(PARTS[::3], PARTS[1::3], PARTS[2::3], strict=True))
 
 
 @pytest.mark.parametrize(("graph", "stated", "text"), CASES, ids=range(len(CASES)))
+@pytest.mark.slow
 def test_the_stated_path_is_read(graph, stated, text):
     task, text = GRAPHS[graph], text[:-1]
     names = dict(zip(NUMBERS.nodes, task.nodes, strict=True))
@@ -82,6 +83,7 @@ def test_the_chance_of_a_legal_prefix_allows_for_a_heavy_short_cut():
     assert label_prefix_chance(task) == sum(walks) / 9
 
 
+@pytest.mark.slow
 def test_no_cut_of_a_right_answer_is_off_course():
     for graph, _, text in CASES:
         if score(task := GRAPHS[graph], text).optimal:

@@ -201,6 +201,7 @@ def test_tables_of_one_topology(replays):
     )
 
 
+@pytest.mark.slow
 def test_planted_effects_are_found_and_confounds_are_not():
     settings = load_settings(profile="paper", phrasings=1, resamples=1000)
     assert set(judge(simulate(np.random.default_rng(0), True, settings)[0]).verdict) == {"supported"}

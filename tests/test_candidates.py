@@ -38,6 +38,7 @@ def total(task, path):
 
 @quick
 @given(tasks(), st.integers(0, 9))
+@pytest.mark.slow
 def test_every_candidate_is_what_its_kind_says(task, seed):
     walks = nx.all_simple_paths(task.graph, task.start, set(task.nodes))
     legal = {tuple(path): total(task, path) for path in walks if task.is_finished(path)}

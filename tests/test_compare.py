@@ -55,6 +55,7 @@ def verdicts(root):
         (0.3, 0.3, "supported", ["inconclusive", "inconclusive", "supported"]),
     ],
 )
+@pytest.mark.slow
 def test_planted_gaps(tmp_path, large, tuned, other, expected):
     probed(tmp_path, "a/Fam-1B", 0.3, middle="contradicted")  # only a family's largest model speaks for it
     probed(tmp_path, "a/Fam-7B", large)

@@ -85,6 +85,7 @@ def test_the_quick_forward_pass_is_the_saved_model():
     torch.testing.assert_close(control_network.quick_logits(student, tokens), expected)
 
 
+@pytest.mark.slow
 def test_a_killed_and_resumed_training_equals_an_unbroken_one(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "TEST_SIZES", {("line", 5): (3, 3)})
     unbroken = training.train(tmp_path / "unbroken", TINY)
@@ -115,6 +116,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
         training.train(tmp_path, TINY)
 
 
+@pytest.mark.slow
 def test_the_shipped_model_has_the_default_recipe_and_can_search():
     card = json.loads((SHIPPED / "card.json").read_text())
     assert vars(control_network.Recipe()).items() <= card["recipe"].items()

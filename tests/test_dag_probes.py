@@ -69,6 +69,7 @@ def test_shuffled_labels_score_at_chance(splits):
         assert min(found.p_above, found.p_below) > 0.005 and abs(found.value - found.null) < 0.15, metric
 
 
+@pytest.mark.slow
 def test_a_layers_probes_depend_on_no_other_layer_nor_on_test_or_scale(splits, monkeypatch):
     states = planted_states(splits, whole_proof, [0.1, 3, 1])
     together = train_probes(states, splits.train, splits.dev, 15)
@@ -161,6 +162,7 @@ def test_verbatim_means_a_whole_sentence(theory, expected):
     assert verbatim_depths(proof).tolist() == expected
 
 
+@pytest.mark.slow
 def test_a_trivial_baseline_that_wins_is_reported(splits):
     scores = method_scores({"probe": noisy_readings(splits, np.array([[30.0]]))})
     claim = judge({"dag.depth": against_baselines(scores, "depth", 1000)}).iloc[0]

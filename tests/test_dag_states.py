@@ -47,6 +47,7 @@ def plain_state(network, tokenizer, before, statement):
 
 
 @pytest.mark.parametrize(("style", "kind"), [("bytes", "llama"), ("pieces", "llama"), ("pieces", "phi3")])
+@pytest.mark.slow
 def test_shared_states_match_one_statement_at_a_time(style, kind):
     tokenizer = make_tokenizer(style)
     network = make_network(kind, tokenizer)
@@ -77,6 +78,7 @@ def test_states_that_spill_to_disk_are_the_same_and_leave_no_file(tiny_model, mo
     assert isinstance(spilt, np.memmap) and (spilt == held).all() and set(run.store.folder.rglob("*")) == files
 
 
+@pytest.mark.slow
 def test_probes_are_trained_once_and_again_when_anything_changes(tiny_model, monkeypatch):
     run = open_run(tiny_model, profile="smoke", settings=SIZES)
     splits = run_splits(run)
@@ -110,6 +112,7 @@ def studied(tiny_folder, tmp_path_factory):
     return home, run, run.study("dags/probes", probes_study)
 
 
+@pytest.mark.slow
 def test_claims_about_several_models_say_that_a_run_has_one(studied):
     claims = studied[2]["claims"].set_index("id").loc[["dag.scale", "dag.recipe", "dag.families"]]
     assert (claims.verdict == "not measurable").all() and claims.reason.str.endswith("a run has one model").all()

@@ -158,6 +158,7 @@ FREE = pd.DataFrame(
 
 
 @pytest.mark.parametrize(("name", "n"), list(product(MODELS, (4, 100))))
+@pytest.mark.slow
 def test_the_summary_is_plain_and_opens_with_the_pattern(name, n):
     signs = signs_of(MODELS[name][0], n)
     parts = (

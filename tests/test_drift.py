@@ -107,6 +107,7 @@ def test_a_dev_threshold_has_its_quantile():
 
 
 @pytest.mark.parametrize("shift", [-2, 2])
+@pytest.mark.slow
 def test_a_threshold_that_cannot_vary_gives_way_to_the_dev_median(planted, shift):
     tracks, dev, rows = planted
     tables = drift_tables(*(replace(t, cosine=t.cosine + shift) for t in (tracks, dev)), rows, RESAMPLES)
@@ -170,6 +171,7 @@ def test_the_literal_form_is_fooled_by_the_confounds_and_ours_is_not(settings):
 
 
 @pytest.mark.parametrize(("error", "reason"), [(NONE, "no trace has an error"), (1.0, "at step 1")])
+@pytest.mark.slow
 def test_nothing_to_time_is_not_measurable(planted, error, reason):
     tracks, dev, rows = planted
     tracks = replace(tracks, trials=tracks.trials.assign(error_step=error))

@@ -145,6 +145,7 @@ def close(found, expected):
     return (found - expected).abs().max() < 2e-4
 
 
+@pytest.mark.slow
 def test_each_edit_matches_transformers_in_one_batch_with_and_without_the_cache(pair):
     model, plain = pair
     edits = all_edits(model)
@@ -160,6 +161,7 @@ def test_each_edit_matches_transformers_in_one_batch_with_and_without_the_cache(
                 assert close(model.engine.whole_pass(IDS, (edits[name],)).log_softmax(-1), expected), name
 
 
+@pytest.mark.slow
 def test_edited_decoding_writes_what_transformers_would(pair):
     model, plain = pair
     context = model.tokenizer.append_ids(model.tokenizer.encode(""), IDS[1:FROM])

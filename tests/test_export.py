@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import nbformat
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,6 +20,7 @@ from searcheval.views.figures import blank_figure
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.text(st.sampled_from('=+-@ \t\r\n",a1\\&%{}_$#'), min_size=1))
+@pytest.mark.slow
 def test_text_stays_one_cell_of_text(text):
     table = pd.DataFrame({"text": [text], "score": [-1.5]})
     _, (cell, score) = csv.reader(StringIO(as_csv(table), newline=""))
@@ -42,6 +44,7 @@ def test_latex_by_hand():
     ]
 
 
+@pytest.mark.slow
 def test_a_run_exports(command, needs_browser, tmp_path):
     folder = RunFolder(tmp_path / "run")
     folder.open({}, {"identity": ""})

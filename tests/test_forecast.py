@@ -9,6 +9,7 @@ from searcheval.study.chapters import select_chapters, time_left
 from searcheval.study.dry_run import forecast
 
 
+@pytest.mark.slow
 def test_trials_tokens_and_disk_are_within_a_factor_of_two(finished_run):
     done = inventory(Store(finished_run[0].parent / "store")).query("tokens > 0")
     written = sum(file.stat().st_size for file in finished_run[0].parent.rglob("*") if file.is_file())
@@ -18,6 +19,7 @@ def test_trials_tokens_and_disk_are_within_a_factor_of_two(finished_run):
     assert 0.5 < expected["bytes"] / written < 2
 
 
+@pytest.mark.slow
 def test_a_dry_run_loads_no_weights_and_leaves_nothing(command, tmp_path):
     done = command("run", "--model", "gpt2", "--dtype", "bfloat16", "--profile", "smoke", "--dry-run")
     assert done.exit_code == 0 and "Loading" not in done.stderr and not list(tmp_path.iterdir())

@@ -404,6 +404,7 @@ def random_graph(rng, labels):
 
 @pytest.mark.parametrize("form", [*WHOLE, *LISTS])
 @pytest.mark.parametrize("labels", [LABELS, [str(number) for number in range(12)]], ids=["odd", "numbers"])
+@pytest.mark.slow
 def test_what_other_libraries_write_reads_back(tmp_path, form, labels):
     for seed in range(8):
         graph, path = random_graph(Random(seed), labels), tmp_path / "graph.txt"
@@ -444,6 +445,7 @@ def test_a_root_with_no_staff_is_a_lone_node(read):
     assert (set(found.nodes), found.edges) == ({"Ann", "Bob", "Zed"}, (("Bob", "Ann", 1),))
 
 
+@pytest.mark.slow
 def test_damaged_files_raise_nothing_but_input_errors(read):
     rng, outcomes = Random(0), []
     for _ in range(600):
@@ -458,6 +460,7 @@ def test_damaged_files_raise_nothing_but_input_errors(read):
     assert 0 < sum(outcomes) < len(outcomes)
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_edges_are_read_and_the_limit_holds_in_every_format(read, tmp_path, monkeypatch):
     assert len(read("".join(f"n{i},n{i + 1}\n" for i in range(100_000))).edges) == 100_000
     monkeypatch.setattr(graph_listing, "MAX_EDGES", 20)

@@ -156,6 +156,7 @@ def test_a_study_takes_the_weight_says_what_it_read_and_records_only_what_is_set
         folder.check_settings(settings.recorded())
 
 
+@pytest.mark.slow
 def test_the_commands_take_the_options(tmp_path):
     (path := tmp_path / "trips.csv").write_text(TRIPS)
     shown = CliRunner().invoke(app, ["graph", str(path), "--weight", "none", "--format", "edgelist", "--json"])

@@ -68,6 +68,7 @@ def verdicts(claims):
     return dict(zip(claims.id.str.partition(".")[2], claims.verdict, strict=True))
 
 
+@pytest.mark.slow
 def test_a_model_that_is_right_scores_full_marks_in_both_readings(tokenizer):
     tables = scripted_study(tokenizer, lambda ballot: f"{CHOICE_CUE} {right(ballot) + 1}.")
     own = tables["choices"].query("edges and reading != 'best stated total'")
@@ -81,6 +82,7 @@ def test_a_model_that_is_right_scores_full_marks_in_both_readings(tokenizer):
     assert tables["accuracy"].query("condition == 'alone'").estimate.eq(0).all()
 
 
+@pytest.mark.slow
 def test_a_model_that_always_says_path_1_shows_as_position_bias(tokenizer):
     tables = scripted_study(tokenizer, lambda ballot: f"{CHOICE_CUE} 1.")
     assert "supported" not in verdicts(tables["claims"]).values()
@@ -88,6 +90,7 @@ def test_a_model_that_always_says_path_1_shows_as_position_bias(tokenizer):
     assert tables["claims"].set_index("id").estimate["hybrid.distractor"] == 0.5
 
 
+@pytest.mark.slow
 def test_a_model_that_names_no_path_still_gets_verdicts_and_none_supported(tokenizer):
     tables = scripted_study(tokenizer, lambda ballot: "I cannot say.")
     assert tables["choices"].query("reading == 'text'")[["optimal", "legal", "value_error"]].isna().all(axis=None)

@@ -3,10 +3,12 @@
 import nbformat
 import papermill
 import psutil
+import pytest
 
 from searcheval.study.kernel import shared_kernel
 
 
+@pytest.mark.slow
 def test_a_notebook_sees_none_of_the_last_ones_variables(tmp_path):
     source = "import os; print(os.getpid(), 'left' in globals(), len(In)); left = 1"
     kernelspec = {"name": "python3", "language": "python", "display_name": "Python 3"}

@@ -188,6 +188,7 @@ def test_a_stopped_run_resumes_where_it_was(server, tmp_path):
 
 @pytest.mark.parametrize("status", [400, 413, 422])
 @pytest.mark.parametrize("name", ["generated-train-0", "generated-dev-0"])
+@pytest.mark.slow
 def test_one_refused_problem_is_counted_and_blocks_no_run(server, tmp_path, status, name):
     question, answer = generated_problem(name, 0, 2).question, server.otherwise
     server.otherwise = lambda asked: (status, "no") if question in asked["messages"][0]["content"] else answer(asked)

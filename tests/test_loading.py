@@ -50,6 +50,7 @@ def test_hub_refusals(monkeypatch, error, advice):
         load_model("owner/name", "v9")
 
 
+@pytest.mark.slow
 def test_a_hub_model_records_its_commit_and_loads_as_float32():
     model = load_model("openai-community/gpt2", "main", device="cpu")
     assert len(model.revision) == 40 and model.dtype == torch.float32
@@ -123,6 +124,7 @@ def test_a_prompt_past_the_context(tmp_path):
         trials(run, "base")
 
 
+@pytest.mark.slow
 def test_an_answer_stops_at_the_end_of_the_context(tmp_path):
     run = open_run(save_model(tmp_path / "short", "gpt2", n_positions=600), profile="smoke", settings="token_factor=50")
     (attempt,) = attempts(run, "free", trials(run, "base")[:1])
@@ -143,6 +145,7 @@ def test_an_untrained_twin_is_seeded_and_differs(tiny_model):
     assert len({model.identity() for model in (tiny_model, tiny_model.untrained(1), tiny_model.untrained(2))}) == 3
 
 
+@pytest.mark.slow
 def test_a_hub_model_is_opened_again_only_when_its_commit_or_a_setting_changes(monkeypatch):
     opened = []
     monkeypatch.setattr("searcheval.model.run._latest", {})

@@ -120,6 +120,7 @@ def test_the_prompts_are_those_of_a_run(tmp_path):
         assert record["input"] == build_prompt(trial.task, trial.phrasing, run.settings.shots).text
 
 
+@pytest.mark.slow
 def test_the_commands(tmp_path):
     (graph := tmp_path / "g.txt").write_text("".join(f"n{i} n{i + 1} 2\n" for i in range(9)))
     printed = CliRunner().invoke(app, ["tasks", "--graph", str(graph), "--suite", "long", "--count", "3"]).stdout

@@ -27,11 +27,13 @@ def test_an_edit_of_your_own():
     assert {len(row) for row in found["chosen"]} == {3}
 
 
+@pytest.mark.slow
 def test_a_false_neighbour():
     found = example("edits.md", "map_editor")["found"].set_index("condition")
     assert list(found["names"]) == [0, 1, 0] and found["frontier"]["untreated"] == found["neighbours"]["untreated"]
 
 
+@pytest.mark.slow
 def test_the_api():
     found = example("api.md", "diagnose(")
     assert found["report"].summary.startswith("The walk.") and "behaviour.prefix" in set(found["claims"].id)

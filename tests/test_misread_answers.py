@@ -75,6 +75,7 @@ def test_another_kind_of_question_is_refused(question):
 @pytest.mark.parametrize(
     ("size", "objective"), [(11, "shortest"), (14, "shortest"), (300, "shortest"), (300, "reward")]
 )
+@pytest.mark.slow
 def test_too_many_paths_are_refused_quickly(size, objective):
     edges = [[u, v, 0] for u, v in combinations(range(size), 2)]
     record = {"edges": edges, "start": 0, "goal": 1, "text": "0, 1", "objective": objective, "rewards": [1] * size}

@@ -52,6 +52,7 @@ def scripted_run(script, settings="", **options):
     return run
 
 
+@pytest.mark.slow
 def test_a_model_that_is_right_scores_full_marks_in_every_mode():
     tables = scripted_run(correct).study("behaviour", behaviour_study)
     assert set(tables["traces"].outcome) == {"optimal"} and set(tables["traces"]["mode"]) == {"free", "guided"}
@@ -63,6 +64,7 @@ def test_a_model_that_is_right_scores_full_marks_in_every_mode():
     assert verdicts["behaviour.errors_state"] == verdicts["behaviour.validity_falls"] == "not measurable"
 
 
+@pytest.mark.slow
 def test_a_model_that_stays_put_at_step_3_is_caught_there():
     def stays(trial):
         return correct(trial).replace(f"Next: {trial.walk.path[3]}\n", f"Next: {trial.walk.path[2]}\n")
@@ -74,6 +76,7 @@ def test_a_model_that_stays_put_at_step_3_is_caught_there():
 
 
 @pytest.mark.parametrize("text", ["", "I cannot say.", "la " * 900])
+@pytest.mark.slow
 def test_a_model_with_no_readable_step_gives_verdicts_and_no_nan_in_a_sentence(text):
     tables = scripted_run(lambda trial: text).study("behaviour", behaviour_study)
     assert len(tables["claims"]) == 7

@@ -68,6 +68,7 @@ def test_the_manuals_commands_list_forecast_run_render_export_and_sweep_it(noteb
     assert "first_move.qmd" in (tmp_path / "elsewhere/_quarto.yml").read_text()
 
 
+@pytest.mark.slow
 def test_the_api_and_verify_run_it_and_keep_its_setting_when_the_default_is_edited(notebook):
     report = diagnose("control", "first_move", profile="smoke")
     assert report.claims[["id", "n"]].to_numpy().tolist() == [["first_move.legal", 9]]
@@ -87,6 +88,7 @@ def test_it_joins_the_runs_there_are_and_another_value_gets_another_folder(noteb
     assert resolve("control")[1].path == usual[1].path != other[1].path
 
 
+@pytest.mark.slow
 def test_a_precondition_of_ones_own_holds_the_verdict_back(notebook):
     write_example(notebook, '"above", "a guess")', '"above", "a guess", needs=("it is awake",))')
     claim = diagnose("control", "first_move", profile="smoke").claims.iloc[0]
@@ -112,6 +114,7 @@ def test_a_precondition_of_ones_own_holds_the_verdict_back(notebook):
         ("cost=[first_move_cost]", 'draws_on=["behavior"]', "draws_on.*first_move.ipynb.*behavior"),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_declaration_is_named(notebook, old, new, message):
     write_example(notebook, old, new)
     with pytest.raises(InputError, match=message):
@@ -130,6 +133,7 @@ def test_a_notebook_with_no_parameters_tag_is_refused(notebook, command):
         command("run", "--model", "control", "--chapters", "first_move")
 
 
+@pytest.mark.slow
 def test_new_tables_drop_the_old_pages_and_an_edited_default_keeps_the_old_tables(notebook):
     run = diagnose("control", "first_move", profile="smoke").path
     (run / "notebooks").mkdir()
@@ -178,6 +182,7 @@ def test_copies_of_a_notebook_give_way_to_it_and_a_deleted_chapter_keeps_its_cla
     assert "regimes" not in chapters() and "regimes.prefix" in all_claims()
 
 
+@pytest.mark.slow
 def test_with_no_cost_the_dry_run_says_so(notebook, command):
     write_example(notebook, "cost=[first_move_cost],", "")
     printed = command("run", "--model", "control", "--chapters", "first_move,behaviour", "--dry-run").stdout
@@ -191,6 +196,7 @@ def test_a_copy_made_by_an_earlier_release_is_told_how_to_upgrade(notebook, comm
         command("run", "--dry-run")
 
 
+@pytest.mark.slow
 def test_listing_chapters_imports_no_torch():
     code = "import sys, searcheval.store.settings as s; s.load_settings(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

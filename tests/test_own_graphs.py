@@ -94,6 +94,7 @@ def best_moves(tasks):
         (nx.complete_graph([f"{noun} {n}" for noun in ("Room", "Node") for n in "12AB"]), False),
     ],
 )
+@pytest.mark.slow
 def test_dev_shares_no_move_with_the_test(settings_of, graph, own_labels):
     settings = settings_of(graph)
     base, long, dev = (suite_tasks(settings, suite, 40).values() for suite in SUITES)
@@ -109,6 +110,7 @@ def test_dev_shares_no_move_with_other_questions_on_its_graph(tmp_path):
     assert dev and not best_moves(dev) & best_moves(long)
 
 
+@pytest.mark.slow
 def test_pages_on_one_graph_count_start_goal_pairs(tmp_path):
     (tmp_path / "roads.csv").write_text("source,target\n" + "".join(f"Room {n},Room {n + 1}\n" for n in range(1, 10)))
     given = {"model": "control", "profile": "smoke", "settings": "graphs=3; long_graphs=3; dev_graphs=1"}
@@ -209,6 +211,7 @@ def test_odd_labels_stay_whole_through_every_mode(tiny_model):
 @pytest.mark.parametrize(
     "edges", [[("A", "B", 1), ("C", "D", 1)], [(*ODD[i : i + 2], 2.5) for i in range(4)] + [("007", "NA", 9)]]
 )
+@pytest.mark.slow
 def test_every_study_runs_on_a_tiny_directed_graph(tiny_model, study, edges):
     graph = nx.DiGraph((u, v, {"weight": weight}) for u, v, weight in edges)
     sizes = {"graphs": 2, "long_graphs": 3, "resamples": 100}
@@ -248,6 +251,7 @@ def ladder(n, length, rng):
 """
 
 
+@pytest.mark.slow
 def test_a_family_written_in_a_chapter_runs_through_papermill(tmp_path):
     notebook = nbformat.read(book_root() / "nbs" / "traversal" / "drift.ipynb", 4)
     notebook.cells.insert(1, nbformat.v4.new_code_cell(LADDER))

@@ -49,6 +49,7 @@ def test_models_are_kept_apart(study):
 
 
 @pytest.mark.parametrize(("named", "graphs"), [(False, 1), (True, 12)])
+@pytest.mark.slow
 def test_answers_on_one_graph_count_once(study, named, graphs):
     tables = study(record(0, goal=2 + n % 2, graph_id=n if named else None) for n in range(12))
     assert tables["claims"].set_index("id").n["behaviour.prefix"] == graphs

@@ -214,6 +214,7 @@ def test_no_answer_is_guessed(text):
     assert parse(text, NUMBERS).answer is None
 
 
+@pytest.mark.slow
 def test_no_cut_shows_a_field_that_the_whole_text_does_not():
     for text in (RIGHT, FORMATS["bold"], FORMATS["json"], FORMATS["one line"], FORMATS["table"], FORMATS["bullets"]):
         whole = fields(text)
@@ -296,6 +297,7 @@ def test_real_answers(logged):
     assert [parse(answer.text, answer.task).answer for answer in logged] == stated
 
 
+@pytest.mark.slow
 def test_cutting_a_real_answer_invents_no_path(logged):
     rng = Random(0)
     for line, answer in enumerate(logged):

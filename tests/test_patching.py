@@ -139,6 +139,7 @@ def test_the_twins_states_carry_the_whole_swap_at_the_first_and_last_layers(run,
         assert np.allclose(found["shifts"], [[whole, 0, 0, 0], [0, 0, 0, whole]], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_picking_failed_steps_is_fooled_by_noise_and_our_form_is_not():
     def supported(effect, form):
         rng = np.random.default_rng([0, effect])
@@ -158,6 +159,7 @@ def test_a_patch_that_only_does_less_harm_than_noise_is_no_gain():
 
 
 @pytest.mark.parametrize("moves", [1, 5])
+@pytest.mark.slow
 def test_a_users_graph_with_odd_labels_runs_and_short_paths_are_not_measurable(run, monkeypatch, moves):
     nodes = ("New York, NY", "<b>x</b>", "Zoë", "1", "10", "None such", "far")
     edges = tuple((u, v, 2.5) for u, v in nx.utils.pairwise(nodes))

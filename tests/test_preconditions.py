@@ -103,6 +103,7 @@ def test_a_surplus_of_recall_must_beat_that_of_shuffled_labels():
     assert (same.verdict[0], round(same.null[0], 2), more.verdict[0]) == ("inconclusive", 0.24, "supported")
 
 
+@pytest.mark.slow
 def test_an_untrained_network_has_no_map_and_no_verdict_on_how_it_walks(tmp_path):
     torch.manual_seed(0)
     config = transformers.AutoConfig.from_pretrained(CONTROL_FOLDER)

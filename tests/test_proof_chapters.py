@@ -70,6 +70,7 @@ def test_the_adjusted_difference_matches_a_regression_with_clustered_errors():
     assert [found.low, found.high] == pytest.approx(fitted.conf_int().loc["right"].tolist(), abs=0.01)
 
 
+@pytest.mark.slow
 def test_confounds_and_shared_theories_give_few_false_alarms():
     rng = np.random.default_rng(1)
     found = [adjusted_slope(simulated(rng, 16), "right", "depth", 300) for _ in range(150)]

@@ -239,6 +239,7 @@ def test_the_papers_example_has_six_nodes_seven_edges_and_depth_five():
 
 @public
 @pytest.mark.parametrize("split", ["train", "dev", "test"])
+@pytest.mark.slow
 def test_derived_answers_match_proofwriter(split, tmp_path):
     records = json.loads((DATA / f"owa-depth5-{split}.json").read_bytes())
     labels = {record["id"]: record.pop("answer") for record in records}
@@ -253,6 +254,7 @@ def lines(name):
 
 
 @public
+@pytest.mark.slow
 def test_derived_depths_and_answers_match_ruletaker():
     asked = [question for record in lines("ruletaker-depth5-dev.jsonl") for question in record["questions"]]
     wanted = {q["id"]: (q["meta"]["QDep"], q["label"]) for q in asked if q["meta"]["strategy"].endswith("proof")}
@@ -265,6 +267,7 @@ def test_derived_depths_and_answers_match_ruletaker():
 @pytest.mark.parametrize(
     "name", ["owa-birds-electricity-meta-test", "ruletaker-birds-electricity-meta-test", "ruletaker-natlang-meta-dev"]
 )
+@pytest.mark.slow
 def test_every_gold_proof_loads_at_its_stated_depth(name):
     records = lines(f"{name}.jsonl")
     asked = {f"{record['id']}_{key}": q for record in records for key, q in record["questions"].items()}

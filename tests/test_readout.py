@@ -35,6 +35,7 @@ def plainly(run, text):
         return ids[0], run.model.load()(ids, output_hidden_states=True)
 
 
+@pytest.mark.slow
 def test_a_fork_to_frontier_is_the_scratchpad_of_a_walk_that_came_there(run):
     replay = next(replays_at(run, "frontier"))
     trial, prompt = replay.attempt.trial, replay.attempt.tokens.text[: replay.attempt.start]
@@ -123,6 +124,7 @@ def test_a_one_way_edge_has_no_reverse():
     assert every == written == 1 and np.isnan(backwards)
 
 
+@pytest.mark.slow
 def test_labels_that_recur_in_a_graph_of_ones_own_are_no_map(tiny_folder):
     tables = readout_tables(
         open_run(tiny_folder, profile="smoke", graph=nx.relabel_nodes(nx.cycle_graph(9), "p{}".format))
@@ -140,6 +142,7 @@ def test_the_control_model_holds_its_map_at_frontier_and_follows_an_edit(finishe
     assert names[EDITED] > 0.5 and names[RANDOM] < 0.1 and follows_edit(tables)
 
 
+@pytest.mark.slow
 def test_dev_graphs_choose_frontier_for_the_control_model():
     run = open_run("control", profile="smoke", settings="dev_graphs=8")
     (site, layer), late = geometry.best_place(run), attempts(run, "replay", trials(run, "long"))

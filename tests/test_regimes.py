@@ -103,6 +103,7 @@ def astray(task, prompt, said=""):
     return re.sub(r'(Next: |"next": ")\w+ \w+', r"\1Room 77", right(task, prompt, said))
 
 
+@pytest.mark.slow
 def test_a_model_that_is_right_solves_every_graph_in_every_regime(speaking):
     run, _ = speaking(lambda *given: right(*given) + "And now some remarks.\n" * ("Check" not in given[2]))
     tables = run.study("regimes", regimes_study)
@@ -132,12 +133,14 @@ def test_without_the_early_stop_a_right_answer_counts_after_wrong_steps(speaking
 
 
 @pytest.mark.parametrize(("settings", "context"), [("token_factor=0.05", 4096), ("", 420)])
+@pytest.mark.slow
 def test_a_right_model_with_no_room_is_censored_and_never_failed(speaking, settings, context):
     run, of = speaking(right, settings, of=FORK, context=context)
     marked = ask_in(run, standard_regimes(run.settings), of)
     assert "out of tokens" in set(marked.outcome) <= {"out of tokens", "best path"} and not marked.solved.eq(0).any()
 
 
+@pytest.mark.slow
 def test_a_silent_model_gets_sentences_and_verdicts(speaking):
     run, _ = speaking(lambda *given: "")
     tables = run.study("regimes", regimes_study)
@@ -174,6 +177,7 @@ def test_samples_differ_from_each_other_and_not_with_their_batch(tiny_model, tmp
     assert texts[0] == texts[1] and len(set(texts[0])) == 6
 
 
+@pytest.mark.slow
 def test_the_manuals_regimes_run_as_written(speaking, monkeypatch):
     run, _ = speaking(lambda task, *_: f"Path: {', '.join(optimal_paths(task)[0])}")
     monkeypatch.setattr("searcheval.model.run.open_run", lambda: run)
@@ -243,6 +247,7 @@ def test_a_searchs_first_error(old, new, error, step):
 
 
 @pytest.mark.parametrize("rule", ["walk", *ORDERS])
+@pytest.mark.slow
 def test_no_cut_of_a_correct_trace_is_a_failure(rule):
     task = SUITE[1]
     best = optimal_paths(task)[0]

@@ -37,6 +37,7 @@ from searcheval.traversal.trials import attempts, make_trial, trials
 _, VISITED, BOTH, _ = AIDS
 
 
+@pytest.mark.slow
 def test_a_model_that_is_right_needs_no_remedy():
     run = scripted_run(correct, "dev_graphs=1")
     run.model.engine.scripts |= type(run.model.engine)(run.model, [(t, correct(t)) for t in trials(run, "dev")]).scripts

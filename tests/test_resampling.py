@@ -51,6 +51,7 @@ def test_difference_needs_two_separate_groups(table):
 
 
 @pytest.mark.parametrize("graphs", [10, 40])
+@pytest.mark.slow
 def test_simultaneous_intervals_all_hold_about_95_times_in_100_and_still_find_an_effect(graphs):
     rng, misses, found = np.random.default_rng(0), 0, 0
     cells = pd.MultiIndex.from_product([range(20), range(graphs)], names=["row", "graph"]).to_frame(index=False)

@@ -31,6 +31,7 @@ def largest_error(engine, network, length=60):
 @pytest.mark.parametrize(
     ("kind", "route"), [("bloom", "plain"), ("xglm", "masked"), ("mpt", "plain"), ("llama", "packed")]
 )
+@pytest.mark.slow
 def test_forks_match_transformers_in_every_dtype(tokenizer, kind, route, dtype):
     network = make_network(kind, tokenizer, initializer_range=0.1).to(dtype)
     engine = Engine(network)
@@ -71,6 +72,7 @@ def test_a_hook_on_a_late_position_acts_there(tokenizer):
 
 @pytest.mark.parametrize("route", [None, "plain"])
 @pytest.mark.parametrize("name", ["", "model.layers.0", "model.layers.0.mlp.up_proj", "lm_head"])
+@pytest.mark.slow
 def test_a_patched_forward_is_kept(tokenizer, name, route):
     network = make_network("llama", tokenizer, hidden_size=256, intermediate_size=256, initializer_range=0.05)
     part = network.get_submodule(name)

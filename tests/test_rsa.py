@@ -85,6 +85,7 @@ def test_rho_is_undefined_where_nothing_varies():
 
 
 @pytest.mark.parametrize("holds_map", [True, False])
+@pytest.mark.slow
 def test_a_planted_map_is_found_and_its_confound_is_not(run, holds_map):
     rng = np.random.default_rng(0)
     found = [rsa.planted_geometry(attempt, holds_map, rng) for attempt in attempts(run, "replay", trials(run, "long"))]

@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from searcheval.api import diagnose
 from searcheval.contents.registry import all_claims
 from searcheval.store.folder import RunFolder
 
@@ -98,15 +99,14 @@ def test_papermill_runs_an_edited_chapter_on_the_model_it_is_given(tiny_folder, 
     source = (ROOT / "nbs/traversal/rsa.ipynb").read_text()
     edited.write_text(source.replace("geometries(run, of, mode, None if", "geometries(run, of, mode, 1 if"))
     assert edited.read_text() != source
-    found = []
-    for notebook in (ROOT / "nbs/traversal/rsa.ipynb", edited):
-        done = papermill(notebook, tmp_path, model=tiny_folder, topology="tree", profile="smoke")
-        assert done.returncode == 0, done.stderr
-        shown = (tmp_path / "out.ipynb").read_text()
-        assert f"Model **`{tiny_folder}`**" in shown and "topology **tree**" in shown
-        (folder,) = tmp_path.glob("runs/*")
-        found.append(RunFolder(folder).table("rsa", "by_trial"))
-    assert set(found[0].topology) == {"tree"} and not found[0].plain.equals(found[1].plain)
+    before = diagnose(tiny_folder, "rsa", topology="tree", profile="smoke").tables("rsa")["by_trial"]
+    done = papermill(edited, tmp_path, model=tiny_folder, topology="tree", profile="smoke")
+    assert done.returncode == 0, done.stderr
+    shown = (tmp_path / "out.ipynb").read_text()
+    assert f"Model **`{tiny_folder}`**" in shown and "topology **tree**" in shown
+    (folder,) = tmp_path.glob("runs/*")
+    after = RunFolder(folder).table("rsa", "by_trial")
+    assert set(before.topology) == set(after.topology) == {"tree"} and not before.plain.equals(after.plain)
 
 
 def test_a_misspelt_parameter_fails_the_run(tmp_path):

@@ -50,6 +50,7 @@ def test_enumerate_sees_what_is_appended_meanwhile():
     assert run_program(source).printed == in_cpython(source)
 
 
+@pytest.mark.slow
 def test_a_fenced_loop_is_a_program():
     assert marked("```python\nwhile True: pass\n```").outcome == "limit hit"
 
@@ -123,6 +124,7 @@ FAILURES = {
 
 
 @pytest.mark.parametrize(("status", "index"), [(s, i) for s, sources in FAILURES.items() for i in range(len(sources))])
+@pytest.mark.slow
 def test_each_failure_is_put_down_to_its_cause(status, index):
     ran = run_program(FAILURES[status][index], Limits(seconds=0.2 if status == "limit" else 3))
     assert ran.status == status and ran.detail and len(ran.printed) <= Limits().output
@@ -209,6 +211,7 @@ def test_a_program_is_whole_only_once_something_calls_it():
     assert program_is_whole(function + "main()\n```\n") and program_is_whole(function + "```\n```python\nmain()\n```\n")
 
 
+@pytest.mark.slow
 def test_it_works_inside_a_jupyter_kernel():
     lines = [
         "from searcheval.tasks.sandbox import Limits, run_program",

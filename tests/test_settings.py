@@ -75,6 +75,7 @@ def test_the_files_revision_is_not_applied_to_another_model(own_file):
 
 @pytest.mark.parametrize("model", ["gpt2", "control"])
 @pytest.mark.parametrize("profile", ["smoke", "quick", "paper"])
+@pytest.mark.slow
 def test_giving_a_setting_its_own_value_changes_nothing(model, profile):
     usual = load_settings(model=model, profile=profile)
     for key in vars(usual).keys() - {"template"}:

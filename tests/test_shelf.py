@@ -49,6 +49,7 @@ def model(network, tokenizer):
 
 @pytest.mark.parametrize("room", [0, 48, 200, 5000])
 @pytest.mark.parametrize("kind, route", [("llama", None), ("llama", "masked"), ("gpt2", None), ("gemma2", None)])
+@pytest.mark.slow
 def test_any_history_of_overlapping_contexts_gives_the_plain_answers(tokenizer, kind, route, room):
     network, random, shelf = make_network(kind, tokenizer), Random(room), Shelf(room)
     model, seen = wrap_model(network, tokenizer), [ids_of(0, 90)]

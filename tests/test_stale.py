@@ -90,6 +90,7 @@ class Scale:
 
 @pytest.mark.parametrize("wrapped", [True, False])
 @pytest.mark.parametrize("way", ["everywhere", "class", "function"])
+@pytest.mark.slow
 def test_code_that_changes_every_network(network, tokenizer, tiny_folder, store, monkeypatch, request, way, wrapped):
     model, scale = wrap_model(network, tokenizer) if wrapped else load_model(tiny_folder), Scale()
     first = served(model, network, store)
@@ -148,6 +149,7 @@ def test_a_network_that_was_asked_for_its_states_keeps_its_results(network, toke
 
 @pytest.mark.parametrize("measured", [True, False])
 @pytest.mark.parametrize("what", ["weight", "attribute", "buffer"])
+@pytest.mark.slow
 def test_a_network_that_is_changed_in_place(network, tokenizer, store, what, measured):
     model = wrap_model(network, tokenizer)
     served(model, network, store) if measured else model.engine
@@ -228,6 +230,7 @@ def test_another_version_of_a_library_is_another_key(tiny_model, store, monkeypa
     assert len(store.files()) == 2 and tiny_model.identity() == identity  # so a run can still be verified
 
 
+@pytest.mark.slow
 def test_keys_are_the_same_in_every_process():
     code = (
         "from searcheval.dags.measures.fitting import _train; from searcheval.model import measures, models, modes;"

@@ -51,6 +51,7 @@ def test_no_success_is_not_worse_than_a_tiny_chance():
     assert estimate_rate(table([0] * 40), "x", 0.002).p_below > 0.9
 
 
+@pytest.mark.slow
 def test_intervals_cover_with_a_dozen_graphs_of_dependent_steps():
     rng, graphs = np.random.default_rng(0), np.repeat(np.arange(12), 8)
     draws = (

@@ -73,6 +73,7 @@ def test_a_steered_step_matches_one_written_by_hand_and_a_zero_vector_changes_no
     assert output.attentions[1][0, :, query, keys].sum(-1).mean() == pytest.approx(steered["on_path"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_vector_is_that_of_the_relations_chapter_and_test_graphs_play_no_part_in_any_choice(model):
     run = smoke(model, "edit_graphs=1;long_graphs=1;steered_steps=1")
     found, layers = path_vector(run), next(observations(run, "replay", "dev")).layers
@@ -90,6 +91,7 @@ def test_with_no_vector_the_claims_are_not_measurable_and_say_why(model):
     assert not re.search(r"\bnan\b", steering.steering_finding(tables))
 
 
+@pytest.mark.slow
 def test_the_best_of_five_scales_on_test_gains_from_noise_and_a_scale_from_dev_does_not():
     rng, five, ours, papers = np.random.default_rng(0), scales(5), [], []
     for _ in range(20):

@@ -79,6 +79,7 @@ def test_an_exponential_graph_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize(("nodes", "objective"), [(300, "reward"), (600, "reward"), (300, "shortest")])
+@pytest.mark.slow
 def test_the_denser_a_graph_the_fewer_paths_are_tried_before_it_is_refused(nodes, objective):
     labels = tuple(map(str, range(nodes)))
     clique = Task(labels, tuple((u, v, 0) for u, v in combinations(labels, 2)), "0", "1", objective, (1,) * nodes)

@@ -24,6 +24,7 @@ def named(name):
 
 
 @pytest.mark.parametrize("name", BYTE_LEVEL)
+@pytest.mark.slow
 def test_spans_become_the_tokens_of_the_label(name):
     labels = ("1", "10", "Zoë", "New York, NY", "東京", "<b>x</b>")
     task = Task(labels, tuple((u, v, 1) for u, v in zip(labels, labels[1:], strict=False)), "1", "東京")

@@ -32,6 +32,7 @@ def edit(path, word):
 
 
 @pytest.mark.parametrize("side", ["nbs/errors.ipynb", "twins/errors.py"])
+@pytest.mark.slow
 def test_an_edit_on_either_side_reaches_the_other_and_the_package(project, side):
     edit(project / side, "pick from")
     assert tool(project, "twins").returncode == 0
@@ -41,6 +42,7 @@ def test_an_edit_on_either_side_reaches_the_other_and_the_package(project, side)
     )
 
 
+@pytest.mark.slow
 def test_syncing_stops_when_both_sides_have_changed(project):
     edit(project / "nbs/errors.ipynb", "pick from")
     edit(project / "twins/errors.py", "take one of")
@@ -49,6 +51,7 @@ def test_syncing_stops_when_both_sides_have_changed(project):
     assert "take one of" in (project / "twins/errors.py").read_text()
 
 
+@pytest.mark.slow
 def test_an_export_that_is_out_of_step_fails(project):
     assert tool(project, "exported").returncode == 0
     edit(project / "searcheval/errors.py", "pick from")

@@ -86,6 +86,7 @@ def filled(tmp_path):
     return store
 
 
+@pytest.mark.slow
 def test_list(filled):
     rows = {row["model"]: row for row in json.loads(call("searcheval", "store", "list", "--json").stdout)}
     assert [rows["x"][key] for key in ("results", "tokens", "minutes", "days_unused")] == [2, 20, 0.2, 0]
@@ -104,11 +105,13 @@ def test_list(filled):
         (["--model", "x", "--older-than", "7"], ".new a2 a3 b1"),
     ],
 )
+@pytest.mark.slow
 def test_prune(filled, options, left):
     assert call("searcheval", "store", "prune", *options).returncode == 0
     assert sorted(path.stem for path in filled.folder.glob("??/*")) == left.split()
 
 
+@pytest.mark.slow
 def test_a_wrong_model_or_folder_prunes_nothing(filled, tmp_path):
     assert list(prunable(filled, model="y")) == list(prunable(filled))
     assert refused(call("searcheval", "store", "prune", "--store", tmp_path), "not a store")
@@ -125,6 +128,7 @@ def failures(folder, chapters, **options):
     return {check.name for check in verify(folder, only=chapters, **options) if not check.passed}
 
 
+@pytest.mark.slow
 def test_a_whole_run_verifies(copied_run, command):
     before = (copied_run.path / "manifest.json").read_bytes()
     done = command("verify", copied_run.path, "--sample", "60", "--seed", "0")
@@ -134,6 +138,7 @@ def test_a_whole_run_verifies(copied_run, command):
     assert (copied_run.path / "manifest.json").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_run_from_before_chapters_kept_their_examples_verifies_and_keeps_its_pages(copied_run, command):
     manifest = copied_run.manifest
     kept = manifest["chapters"]["drift"]
@@ -149,6 +154,7 @@ def test_a_run_from_before_chapters_kept_their_examples_verifies_and_keeps_its_p
         assert executed_notebook(drawn, "index").exists()
 
 
+@pytest.mark.slow
 def test_rsa_verifies_from_an_empty_store_in_other_batches(tmp_path, monkeypatch):
     # At the label, most swaps move the control model's layer 1 only by rounding, which differs from batch to batch.
     monkeypatch.setattr("searcheval.traversal.measures.geometry.SITES", ("label",))
@@ -158,6 +164,7 @@ def test_rsa_verifies_from_an_empty_store_in_other_batches(tmp_path, monkeypatch
     assert not failures(run.folder, None, sample=0, given={"store": tmp_path / "empty", "batch_size": 1})
 
 
+@pytest.mark.slow
 def test_verify_says_when_an_earlier_method_made_the_tables(tmp_path):
     run = open_run("control", profile="smoke", out=tmp_path / "run", settings="graphs=2; long_graphs=2")
     tables = behaviour.CHAPTER.carry_out(run)
@@ -169,6 +176,7 @@ def test_verify_says_when_an_earlier_method_made_the_tables(tmp_path):
     assert "traces changed; an earlier release" in failed.detail
 
 
+@pytest.mark.slow
 def test_verify_finds_a_changed_table_claim_or_result(copied_run, tmp_path):
     store, claims = Store(tmp_path / "store"), copied_run.path / "claims.csv"
     for path in inventory(store).query("what == 'replayed steps'").path:

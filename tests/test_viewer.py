@@ -64,6 +64,7 @@ def test_a_trace_with_nothing_to_read_is_still_shown(run, text):
 
 
 @pytest.mark.parametrize("kind", EDITS)
+@pytest.mark.slow
 def test_an_edit_acts_from_its_step_on_and_not_at_strength_zero(run, kind):
     def drift(strength):
         layers = experiment(run, nth_trial(run, 0), Treatment(kind, (0, 1), strength, step=3))["layers"]
@@ -83,6 +84,7 @@ def test_hiding_the_graph_stops_the_control_model(run):
 
 
 @pytest.mark.parametrize(("graph", "said"), [("tree", "Untreated, the outcome is"), ("no.csv", "That cannot be run")])
+@pytest.mark.slow
 def test_the_playground_runs_at_the_press_of_its_button(graph, said, monkeypatch):
     shown = []
     monkeypatch.setattr("searcheval.views.prose.display", lambda what, **_: shown.append(what.data))

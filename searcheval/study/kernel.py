@@ -16,7 +16,7 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import ensure_event_loop, run_sync
 
-# %% ../../nbs/study/kernel.ipynb #e48f42ac
+# %% ../../nbs/study/kernel.ipynb #e03358d7
 class Kernel(AsyncKernelManager):
     "A kernel in this very Python. The user's kernel named python3 may belong to another environment."
 
@@ -29,6 +29,7 @@ class Kernel(AsyncKernelManager):
     @property
     def kernel_spec(self) -> KernelSpec:
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
+        command += ["--IPKernelApp.exec_lines=__import__('sys').modules['rfc3987_syntax'] = None"]  # as in `main`
         return KernelSpec(argv=command, env=self._variables, language="python", display_name="Python 3")
 
     def client(self, **options: Any) -> Any:

@@ -226,15 +226,15 @@ def is_open_ended(task: Task, trace: Trace) -> bool:
     runs_away = len(trace.steps[-1].begun[1]) > len(task.nodes)
     return not runs_away and (not trace.answer or _walk_along(task, trace.answer).legal)
 
-# %% ../../nbs/tasks/scoring.ipynb #641470fc
+# %% ../../nbs/tasks/scoring.ipynb #0ffd1c24
 def _closing_error(trace: Trace, walk: Position, censored: bool, blank: bool) -> str | None:
     "The error, if any, that follows steps which had none."
     if trace.denies:
         return "premature_stop" if optimal_paths(walk.task) else None
-    if not trace.steps and not trace.answer:
-        return None if censored else "premature_stop" if blank else "serialization"
     if walk.nodes[0] != walk.task.start:
         return "state_corruption" if walk.here in walk.task.graph else "hallucinated_edge"
+    if not trace.steps and not trace.answer:
+        return None if censored else "premature_stop" if blank else "serialization"
     if trace.steps and trace.steps[-1].cut and not walk.finished and not _cut_state_agrees(trace.steps[-1], walk):
         return "state_corruption"
     if not walk.finished and walk.frontier and not censored:

@@ -6,7 +6,7 @@
 __all__ = ['app', 'run', 'check', 'score_command', 'tasks', 'graph', 'proofs', 'train_control_command', 'install_quarto_command',
            'main']
 
-# %% ../../../nbs/study/cli/app.ipynb #02b4d951
+# %% ../../../nbs/study/cli/app.ipynb #6c8a0ac3
 import json
 import os
 import re
@@ -15,7 +15,7 @@ import textwrap
 from contextlib import suppress
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -24,7 +24,7 @@ from . import options
 from .reader_commands import reader_commands
 from .scale_commands import commands, resumable, show_checks
 
-# %% ../../../nbs/study/cli/app.ipynb #0ffb3702
+# %% ../../../nbs/study/cli/app.ipynb #872bba28
 app = typer.Typer(
     help="Find out where a language model's multi-step reasoning breaks.",
     no_args_is_help=True,
@@ -33,7 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-# %% ../../../nbs/study/cli/app.ipynb #c12ea9d1
+# %% ../../../nbs/study/cli/app.ipynb #afbe1fb5
 @app.command()
 @options.settings("set", *options.GRAPH, "traces", "tasks", "data", "device", "dtype")
 def run(
@@ -72,7 +72,7 @@ def run(
         if render:
             offer_book(folder.path)
 
-# %% ../../../nbs/study/cli/app.ipynb #c2653f97
+# %% ../../../nbs/study/cli/app.ipynb #3a1398aa
 @app.command()
 @options.settings("set", "device", "dtype")
 def check(*, model: options.Model = None, revision: options.Revision = None, given: options.Given) -> None:
@@ -99,7 +99,7 @@ def score_command(
     for record in score_file(file, tasks):
         print(json.dumps(record))
 
-# %% ../../../nbs/study/cli/app.ipynb #8b26d5ad
+# %% ../../../nbs/study/cli/app.ipynb #d811e336
 @app.command()
 @options.settings("set", *options.GRAPH)
 def tasks(
@@ -143,7 +143,7 @@ def proofs(
 
     print_proofs(file, world)
 
-# %% ../../../nbs/study/cli/app.ipynb #61f9da08
+# %% ../../../nbs/study/cli/app.ipynb #550ce6d4
 @app.command("train-control")
 def train_control_command(
     folder: Annotated[Path, typer.Argument(help="Where the model goes. Run again with the same folder to resume.")],
@@ -168,7 +168,7 @@ def install_quarto_command() -> None:
 app.add_typer(reader_commands)
 app.add_typer(commands)
 
-# %% ../../../nbs/study/cli/app.ipynb #ab843071
+# %% ../../../nbs/study/cli/app.ipynb #4fdf9c30
 def _complaint(error: Exception) -> str:
     "One line on an error that the user can mend. Empty for a fault in SearchEval."
     text = re.sub(r"\[Errno \d+\] ", "", " ".join(str(error).splitlines()))
@@ -179,6 +179,8 @@ def _complaint(error: Exception) -> str:
 
 
 def main() -> None:
+    # jsonschema would spend seconds building this grammar of addresses, which no notebook has.
+    sys.modules.setdefault("rfc3987_syntax", cast(Any, None))
     if isinstance(sys.stdout, TextIOWrapper):  # a label need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
