@@ -41,6 +41,7 @@ def test_the_api():
     assert len(example("api.md", "reports(")["verdicts"]) == 74
 
 
+@pytest.mark.slow
 def test_the_api_takes_short_names_and_names_what_is_wrong():
     assert load_model("gpt2").name == "openai-community/gpt2"
     with pytest.raises(InputError, match="topolgy.*topology"):

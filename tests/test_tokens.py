@@ -47,6 +47,7 @@ def test_exactly_one_bos(chat):
     assert ids[0] == 1 and ids.count(1) == 1
 
 
+@pytest.mark.slow
 def test_no_bos_where_the_model_wants_none():
     assert named("openai-community/gpt2").encode("Step").ids == (8600,)
 
@@ -54,12 +55,14 @@ def test_no_bos_where_the_model_wants_none():
 @pytest.mark.parametrize("name", [*BYTE_LEVEL, "pieces"])
 @quick
 @given(st.lists(PIECES, min_size=1, max_size=30), st.lists(PIECES, min_size=1, max_size=6))
+@pytest.mark.slow
 def test_extending_equals_tokenizing_the_whole(name, head, tail):
     tokenizer, head, tail = named(name), "".join(head), "".join(tail)
     assert tokenizer.extend(tokenizer.encode(head), tail).ids == tokenizer.encode(head + tail).ids
 
 
 @pytest.mark.parametrize("name", BYTE_LEVEL)
+@pytest.mark.slow
 def test_written_ids_get_the_spans_of_their_text(name):
     tokenizer, text = named(name), "Next: Zoë, 東京 🙂\nEnd"
     whole = tokenizer.encode("Step 1\n" + text)
