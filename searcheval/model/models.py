@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #c03b9f99
+# %% ../../nbs/model/models.ipynb #fb16ebab
 import copy
 import hashlib
 import json
@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +31,9 @@ from .engine.routes import Engine
 from .tokens import Tokenizer
 from .weights import check_fits, memory, pick_device, pick_dtype
 from ..store.fingerprint import Unkeyable, fingerprint, library_version
+from ..store.organisms import model_folder, shipped_folder
 
-# %% ../../nbs/model/models.ipynb #e03ee7a2
+# %% ../../nbs/model/models.ipynb #f419001d
 @dataclass
 class _Architecture:
     "What is known of a model without its weights."
@@ -83,7 +83,7 @@ class _Architecture:
             return set(map(type, self.skeleton().modules()))
         return set()
 
-# %% ../../nbs/model/models.ipynb #043072fc
+# %% ../../nbs/model/models.ipynb #3fc847e8
 _LIBRARIES = ("numpy", "scipy", "tokenizers", "torch", "transformer_lens", "transformers")
 
 
@@ -186,7 +186,7 @@ def _stop_ids(tokenizer: Any, *configs: Any) -> frozenset[int]:
     found = [getattr(source, "eos_token_id", None) for source in (tokenizer, *configs)]
     return frozenset(token for ids in found if ids is not None for token in (ids if isinstance(ids, list) else [ids]))
 
-# %% ../../nbs/model/models.ipynb #d5f1f9af
+# %% ../../nbs/model/models.ipynb #cf23922b
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
@@ -260,9 +260,9 @@ def _read_weights(source: str, config: Any, dtype: torch.dtype, device: torch.de
         raise InputError(f"cannot load the model {source}: its weights lack {missing[0]} and {len(missing) - 1} more")
     return network.to(device)
 
-# %% ../../nbs/model/models.ipynb #14cab632
+# %% ../../nbs/model/models.ipynb #c1f25d4d
 CONTROL = "control"
-CONTROL_FOLDER = Path(str(files("searcheval.model") / CONTROL))
+CONTROL_FOLDER = shipped_folder(CONTROL)
 
 
 def load_model(
@@ -275,10 +275,10 @@ def load_model(
     thinking: bool = False,
     trust_remote_code: bool = False,
 ) -> Model:
-    "The model with that hub name, or in that folder, or the package's own `control`."
+    "The model with that hub name, or in that folder, or one of the package's own organisms."
     transformers.logging.disable_progress_bar()
     name, revision = str(name), revision or None
-    folder = CONTROL_FOLDER if name == CONTROL else Path(name).expanduser()
+    folder = model_folder(name)
     local = bool(name) and folder.is_dir()
     if local and revision:
         raise InputError(f"{name} is a folder, which has no revisions; leave the revision out")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'FrozenRun', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #2247fe15
+# %% ../../nbs/model/run.ipynb #23a3eb82
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,21 +17,22 @@ import networkx as nx
 from ..contents.registry import known_chapters
 from ..errors import InputError
 from .measures import Job, Measure, model_key, stored
-from .models import CONTROL, CONTROL_FOLDER, Model, is_current, load_model
+from .models import Model, is_current, load_model
 from ..stats.preconditions import gate
 from ..store.fingerprint import Unkeyable, fingerprint
 from ..store.folder import RunFolder, Tables
+from ..store.organisms import trained_for
 from ..store.parameters import Overrides, frozen_settings, resolve
 from ..store.results import About, Result, Store
-from ..store.settings import Settings, parse_assignments, trained_for
+from ..store.settings import Settings, parse_assignments
 from ..store.suites import graph_note
 from ..tasks.own_graph import OWN_GRAPH
 from ..tasks.prompts import TEMPLATE
 
-# %% ../../nbs/model/run.ipynb #34bc564a
+# %% ../../nbs/model/run.ipynb #9fe46c09
 def outside_training(settings: Settings, own_prompts: bool = False) -> str:
     "What the control model was not trained for, among the things that `settings` ask of it. Empty for other models."
-    known = trained_for(CONTROL_FOLDER if settings.model == CONTROL else settings.model)
+    known = trained_for(settings.model)
     if not known or settings.traces:
         return ""
     new = [f"the objective {name}" for name in settings.objectives if name not in known["objectives"]]
@@ -41,15 +42,16 @@ def outside_training(settings: Settings, own_prompts: bool = False) -> str:
     new += [f"the topology {name}" for name in settings.topologies if name not in (*known["topologies"], OWN_GRAPH)]
     return f"the control model was not trained for {' or '.join(new)}" if new else ""
 
-# %% ../../nbs/model/run.ipynb #20cd0570
+# %% ../../nbs/model/run.ipynb #abf5314c
 @dataclass(frozen=True)
 class Run:
-    "Make one with `open_run`."
+    "Make one with `open_run`. With a `rung`, the ladder stands in for its long and dev suites."
 
     settings: Settings
     model: Model
     store: Store
     folder: RunFolder
+    rung: int = 0
 
     def measure(self, measure: Measure[Job], jobs: Sequence[Job], label: str = "") -> Iterator[Result]:
         "The result of `measure` for each job, from the store or else from the model."
@@ -82,7 +84,7 @@ class Run:
         self.folder.save(chapter, tables, time.perf_counter() - started, str(self.model.device), own)
         return self.folder.tables(chapter)
 
-# %% ../../nbs/model/run.ipynb #2147db6f
+# %% ../../nbs/model/run.ipynb #fe822e28
 class _NoModel:
     "Stands where the model would, in a run that has none."
 
@@ -124,7 +126,7 @@ def _frozen(folder: RunFolder) -> Run:
     absent = _NoModel(folder.manifest["model"], f"{folder.path} is a frozen run: it has tables, and no model")
     return FrozenRun(frozen_settings(folder), cast(Model, absent), cast(Store, absent), folder)
 
-# %% ../../nbs/model/run.ipynb #6213a9ee
+# %% ../../nbs/model/run.ipynb #a8e9be74
 _LOADED_WITH = ("device", "dtype", "chat_template", "thinking", "trust_remote_code")
 _latest: dict[object, Model] = {}  # one model, by what it is and by what was asked for
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Member', 'reference_folder', 'find_runs', 'by_size', 'tables_of', 'stacked']
 
-# %% ../../nbs/study/collection.ipynb #3922ae48
+# %% ../../nbs/study/collection.ipynb #742daeb6
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,9 +18,9 @@ import pandas as pd
 from ..contents.registry import shipped_root
 from ..errors import InputError
 from ..store.folder import RunFolder
-from ..store.settings import trained_for
+from ..store.organisms import trained_for
 
-# %% ../../nbs/study/collection.ipynb #bc97f9e4
+# %% ../../nbs/study/collection.ipynb #8b4d1dd3
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([mb])")
 _SIZE_WORDS = {"tiny", "mini", "small", "medium", "large", "xl"}
 _TUNED = {"instruct", "it", "chat"}
@@ -56,7 +56,7 @@ class Member:
 
     @property
     def pretrained(self) -> bool:
-        return not (self.model == "control" or trained_for(self.model)) and not self.manifest["model"].get("traces")
+        return not trained_for(self.model) and not self.manifest["model"].get("traces")
 
     @property
     def _words(self) -> list[str]:
@@ -78,7 +78,7 @@ class Member:
         named = [float(size[1]) * 1000 ** (2 + (size[2] == "b")) for size in map(_SIZE.fullmatch, self._words) if size]
         return self.manifest["model"].get("parameters") or int(max(named, default=0))
 
-# %% ../../nbs/study/collection.ipynb #192e75bc
+# %% ../../nbs/study/collection.ipynb #f91876e9
 def reference_folder() -> Path:
     return shipped_root() / "reference"
 
@@ -99,7 +99,7 @@ def _precedence(member: Member) -> tuple[int, ...]:
     profile = {"paper": 0, "quick": 2, "smoke": 3}.get(member.profile, 1)
     return not member.pretrained, profile, -len(member.manifest["chapters"]), -member.parameters
 
-# %% ../../nbs/study/collection.ipynb #1fba9d00
+# %% ../../nbs/study/collection.ipynb #73d347e3
 def find_runs(path: Path | str | None = None) -> list[Member]:
     """The runs in `path`, by default the reference study's.
 

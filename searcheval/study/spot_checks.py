@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['spot_check']
 
-# %% ../../nbs/study/spot_checks.ipynb #f192dc4b
+# %% ../../nbs/study/spot_checks.ipynb #be3580df
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,9 +21,16 @@ from ..model.check import Check
 from ..model.run import Run
 from ..store.folder import RunFolder
 from ..store.results import Store
-from .verify import check_claims, check_identity, recorded_model, recorded_settings, same_table
+from searcheval.study.verify import (
+    as_studied,
+    check_claims,
+    check_identity,
+    recorded_model,
+    recorded_settings,
+    same_table,
+)
 
-# %% ../../nbs/study/spot_checks.ipynb #c88e56a1
+# %% ../../nbs/study/spot_checks.ipynb #e62d6f1e
 _COUNTS = ("graphs", "long_graphs", "edit_graphs")
 
 
@@ -38,7 +45,7 @@ def _check_rows(title: str, found: pd.DataFrame, whole: pd.DataFrame, keys: Sequ
     detail = f"{', '.join(wrong)} changed" if wrong else f"{len(found)} of {len(whole)} rows agree"
     return Check(f"rows of {title}", bool(len(found)) and not wrong, detail)
 
-# %% ../../nbs/study/spot_checks.ipynb #10116c83
+# %% ../../nbs/study/spot_checks.ipynb #06ed2de9
 def spot_check(
     folder: RunFolder, graphs: int = 1, only: Sequence[str] | None = None, given: Mapping[str, object] | None = None
 ) -> Iterator[Check]:
@@ -61,6 +68,6 @@ def spot_check(
     with TemporaryDirectory() as scratch:
         run = Run(settings, model, Store(Path(scratch) / "store"), RunFolder(Path(scratch) / "run"))
         for chapter in names:
-            found = with_code(chapters()[chapter]).carry_out(run)
+            found = with_code(chapters()[chapter]).carry_out(as_studied(run, folder, chapter))
             for name, keys in rows[chapter].items():
                 yield _check_rows(f"{chapter}.{name}", found[name], folder.table(chapter, name), keys)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'first_by_effect', 'ablation_finding', 'ablation_cost']
 
-# %% ../../nbs/traversal/ablation.ipynb #fd22a557
+# %% ../../nbs/traversal/ablation.ipynb #204554ee
 import pandas as pd
 
 from ..contents.chapter import TRAVERSAL, Chapter, Setting
@@ -24,7 +24,7 @@ from .reports.ablation_evidence import RANKED
 from .reports.ablation_tables import ablation_study
 from ..views.prose import count, number, pick, with_interval
 
-# %% ../../nbs/traversal/ablation.ipynb #e4c86f11
+# %% ../../nbs/traversal/ablation.ipynb #083d0998
 def _floor(level: pd.Series, subject: str) -> str:
     "A warning, if the untreated score is not shown to beat chance."
     if not level["n"] or not level["floor"]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'attention_finding', 'attention_cost']
 
-# %% ../../nbs/traversal/attention.ipynb #aa0392bd
+# %% ../../nbs/traversal/attention.ipynb #236d2381
 from ..contents.chapter import TRAVERSAL, Chapter, Planted
 from ..contents.claims import GUIDED, PROVEN_TO_SUPPORT, REPLAY, Claim
 from ..contents.costs import Sizes, Stage
@@ -23,7 +23,7 @@ from .planted.attention import PLANTED, simulate
 from .reports.attention_tables import attention_study
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/traversal/attention.ipynb #bd46a0a2
+# %% ../../nbs/traversal/attention.ipynb #00808955
 def attention_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     state, entropy = (pick(tables["claims"], id=f"attention.{name}") for name in ("state_falls", "entropy"))

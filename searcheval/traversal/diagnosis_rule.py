@@ -4,21 +4,22 @@
 
 # %% auto #0
 __all__ = ['YES', 'NO', 'UNTOLD', 'SKILL', 'MOST', 'SIGNS', 'Signs', 'PROCEDURAL', 'HEURISTIC', 'GAP', 'NO_COMPETENCE',
-           'UNDECIDED', 'MAP', 'ALGORITHM', 'CONTROL', 'NOWHERE', 'MAP_INSIDE', 'SEARCH_INSIDE', 'Sign', 'read_signs',
-           'Diagnosis', 'diagnose', 'diagnose_signs', 'gap_ruling']
+           'UNDECIDED', 'MAP', 'ALGORITHM', 'CONTROL', 'NOWHERE', 'STATE', 'FORMAT', 'LOCI', 'MAP_INSIDE',
+           'SEARCH_INSIDE', 'Sign', 'read_signs', 'Diagnosis', 'diagnose', 'diagnose_signs', 'gap_ruling']
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #bc4f73e3
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #7cdb24b6
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import nan
 
 import pandas as pd
 
+from ..errors import one_of
 from ..stats.estimates import Estimate
 from ..stats.preconditions import gate
 from ..stats.verdicts import CONTRADICTED, INCONCLUSIVE, MIN_GRAPHS, NOT_MEASURABLE, SUPPORTED, Ruling, judge
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #3955f0e7
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #4c878dba
 YES, NO, UNTOLD = "yes", "no", "not told"
 SKILL, MOST = 0.25, 0.5
 
@@ -41,19 +42,11 @@ SIGNS = {
     "records": Sign("most of its right answers have a flawless scratchpad", "behaviour", most=True),
     "starts": Sign("it opens with three legal moves", "behaviour"),
     "reads": Sign("it makes legal early moves after a correct scratchpad", "behaviour"),
-    "lasts": Sign("it makes legal late moves after a correct scratchpad", "behaviour"),
-    "chooses": Sign("it takes a best move where the way forks", "behaviour"),
     "judges": Sign("it picks a best path from a list", "hybrid"),
-    "rejects": Sign("it avoids listed paths that use a missing edge", "hybrid"),
     "geometry": Sign("the similarity of its node states follows the graph", "rsa", percent=False),
     "adjacency": Sign("a probe reads each node's neighbours within a step", "rsa", percent=False),
     "attends": Sign("it attends to frontier nodes more than to other unvisited ones", "criteria"),
-    "decays": Sign("its moves get worse from early steps to late ones", "behaviour", "behaviour.validity_falls"),
-    "lapses": Sign("its attention to state falls beyond dilution", "attention", "attention.state_falls"),
-    "drifts": Sign("its state drifts before the first error", "drift", "drift.precedence"),
-    "patching": Sign("patching in early attention repairs late moves", "patching", "patching.own"),
     "ablation": Sign("its moves need the heads that attend to state", "ablation", "ablation.targeted"),
-    "steering": Sign("adding the path vector repairs moves", "steering", "steering.valid"),
 }
 # fmt: on
 
@@ -87,26 +80,24 @@ def read_signs(evidence: Signs, unconfirmed: Collection[str] = (), facts: pd.Dat
             rows.append(_level_row(name, found, name in unconfirmed))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #064aa926
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #1ccc815e
 PROCEDURAL, HEURISTIC, GAP = "procedural execution", "heuristic", "competence-execution gap"
 NO_COMPETENCE, UNDECIDED = "no competence", "undecided"
 MAP, ALGORITHM, CONTROL, NOWHERE = "the map", "the algorithm", "control", "nowhere"
+STATE, FORMAT = "its state", "the format"
+LOCI = {"map": MAP, "choice": ALGORITHM, "control": CONTROL, "state": STATE, "format": FORMAT}  # by the budget's cause
 MAP_INSIDE = ("geometry", "adjacency")
 SEARCH_INSIDE = (*MAP_INSIDE, "attends", "ablation")
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    "`loci` holds each of the map, the algorithm and control that the evidence points at."
+    "`locus` is where the errors come from."
 
     pattern: str
-    loci: tuple[str, ...]
+    locus: str
     yes: frozenset[str]
     no: frozenset[str]
-
-    @property
-    def locus(self) -> str:
-        return NOWHERE if "solves" in self.yes else self.loci[0] if len(self.loci) == 1 else UNDECIDED
 
 
 def _pattern(yes: frozenset[str], no: frozenset[str]) -> str:
@@ -119,42 +110,28 @@ def _pattern(yes: frozenset[str], no: frozenset[str]) -> str:
         return GAP
     return NO_COMPETENCE if {"solves", "starts", "reads", "judges"} <= no else UNDECIDED
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #0e4ed743
-def _has_map(yes: frozenset[str]) -> bool:
-    return bool(yes & {"starts", "reads", "lasts", "rejects", *MAP_INSIDE})
-
-
-def _loses_control(yes: frozenset[str]) -> bool:
-    return bool(yes & {"patching", "steering"} or ("decays" in yes and yes & {"lapses", "drifts"}))
-
-
-def diagnose(answers: Mapping[str, str]) -> Diagnosis:
-    "From the answer to each sign. A sign that is missing is not told."
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #9153aaa3
+def diagnose(answers: Mapping[str, str], cause: str | None = None) -> Diagnosis:
+    "From the answer to each sign, and the budget's main cause if it has one. A sign that is missing is not told."
     if strange := [name for name, answer in answers.items() if name not in SIGNS or answer not in (YES, NO, UNTOLD)]:
         raise ValueError(f"{strange[0]!r} must be one of SIGNS, with the answer {YES!r}, {NO!r} or {UNTOLD!r}")
     yes, no = (frozenset(name for name in answers if answers[name] == side) for side in (YES, NO))
-    pointed = {
-        MAP: {"reads", "rejects"} <= no and not _has_map(yes),
-        ALGORITHM: {"reads", "lasts"} <= yes and "chooses" in no,
-        CONTROL: bool(yes & {"starts", "reads"}) and _loses_control(yes),  # it cannot lose what it never had
-    }
-    loci = tuple(name for name, holds in pointed.items() if holds and "solves" in no)
-    return Diagnosis(_pattern(yes, no), loci, yes, no)
+    locus = LOCI[one_of("cause", cause, LOCI)] if cause else NOWHERE if "solves" in yes else UNDECIDED
+    return Diagnosis(_pattern(yes, no), locus, yes, no)
 
 
-def diagnose_signs(signs: pd.DataFrame) -> Diagnosis:
+def diagnose_signs(signs: pd.DataFrame, cause: str | None = None) -> Diagnosis:
     "From the table of `read_signs`."
-    return diagnose(dict(zip(signs["sign"], signs["answer"], strict=True)))
+    return diagnose(dict(zip(signs["sign"], signs["answer"], strict=True)), cause)
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #89f7da4a
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #9eac48ff
 def gap_ruling(found: Diagnosis, graphs: int) -> Ruling:
     "`graphs` is the number behind the sign `solves`."
     conditions = {
         "it fails most graphs": "solves" in found.no,
         "its first moves beat chance": bool(found.yes & {"starts", "reads"}),
         "it judges paths well": "judges" in found.yes,
-        "it has the map": _has_map(found.yes),
-        "it loses control": _loses_control(found.yes),
+        "its errors come from control": found.locus == CONTROL,
     }
     share, missing = sum(conditions.values()) / len(conditions), [name for name, met in conditions.items() if not met]
     estimate = Estimate(share, n=graphs)
@@ -171,5 +148,4 @@ def gap_ruling(found: Diagnosis, graphs: int) -> Ruling:
     }
     if shown := [name for name, holds in against.items() if holds]:
         return Ruling(CONTRADICTED, "; ".join(shown), estimate)
-    reason = f"not shown that {', or that '.join(missing)}" if missing else "the evidence points at the algorithm too"
-    return Ruling(INCONCLUSIVE, reason, estimate)
+    return Ruling(INCONCLUSIVE, f"not shown that {', or that '.join(missing)}", estimate)

@@ -7,7 +7,7 @@ __all__ = ['CHAPTER', 'drift_example', 'estimate_row', 'sweep_row', 'read_trials
            'variant_sweep', 'crossing_rates', 'regression_tables', 'without_size', 'drift_claims', 'drift_tables',
            'late_crossings', 'drift_study', 'drift_finding']
 
-# %% ../../nbs/traversal/drift.ipynb #a0f62cdc
+# %% ../../nbs/traversal/drift.ipynb #4f48928c
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -44,12 +44,16 @@ from searcheval.traversal.measures.drift_timing import (
 from .measures.error_onset import aucs, before_the_choice, coefficients, onset_evidence, onset_rows
 from .measures.observations import Observation, observations
 from .planted.drift import PLANTED, simulate
+from .repairs.edge import at_edge, graphs_used
 from ..views.prose import count, number, pick, with_interval
 
-# %% ../../nbs/traversal/drift.ipynb #07805001
+# %% ../../nbs/traversal/drift.ipynb #d6bd881a
+_TIME_TO_DRIFT = 6  # moves
+
+
 def drift_example(run: Run) -> Tables:
     "The first guided trace, and the cosine of each of its steps with each reference."
-    first = next(observations(run, "guided"))
+    first = next(observations(at_edge(run, _TIME_TO_DRIFT), "guided"))
     one, attempt = track(first), first.attempt
     steps = int(one.trials["steps"].iloc[0])
     cosines = {name: one.curves(name)[0, :steps].astype(float) for name in REFERENCES}
@@ -70,7 +74,7 @@ def sweep_row(trials: pd.DataFrame, of: Curves, threshold: float, resamples: int
     found = estimate_row(precedence(pairings(trials, crossing), resamples))
     return {"threshold": threshold, **found} | {name: int(marks.sum()) for name, marks in when.items()}
 
-# %% ../../nbs/traversal/drift.ipynb #6ce94183
+# %% ../../nbs/traversal/drift.ipynb #c016c019
 def read_trials(found: Iterable[Observation]) -> tuple[Tracks, pd.DataFrame]:
     "The tracks and the regression's rows, in one pass."
     tracks, rows = zip(*((track(observation), onset_rows(observation)) for observation in found), strict=True)
@@ -85,7 +89,7 @@ def drift_by_step(tracks: Tracks) -> pd.DataFrame:
     stage = np.select(stages, ["before the first error", "from the first error on"], "traces with no error")
     return rows.assign(stage=stage, **{name: tracks.curves(name)[trial, index] for name in REFERENCES})
 
-# %% ../../nbs/traversal/drift.ipynb #1eafd002
+# %% ../../nbs/traversal/drift.ipynb #7ae9df31
 def threshold_sweep(tracks: Tracks, dev: Tracks, resamples: int) -> pd.DataFrame:
     levels = [("paper", f"cosine {value:g}", value) for value in PAPER_THRESHOLDS]
     levels += [("dev", f"dev quantile {share:g}", dev_threshold(dev.curves(), share)) for share in QUANTILES]
@@ -122,7 +126,7 @@ def crossing_rates(tracks: Tracks, levels: Mapping[str, float], resamples: int) 
     ).reset_index(drop=True)
     return summarize(rows[rows["steps"] > 0], ["level", "outcome"], "crosses", resamples=resamples, rate=True)
 
-# %% ../../nbs/traversal/drift.ipynb #757fd1ef
+# %% ../../nbs/traversal/drift.ipynb #0553f7fa
 def regression_tables(rows: pd.DataFrame, resamples: int) -> Tables:
     forms = (("before the choice", before_the_choice(rows), False), ("literal", rows[rows["query"] == "next"], True))
     betas, areas = [], []
@@ -156,7 +160,7 @@ def drift_claims(tracks: Tracks, dev: Tracks, rows: pd.DataFrame, resamples: int
             claims = without_size(claims, claim)
     return {"claims": claims, "literal_claims": literal}
 
-# %% ../../nbs/traversal/drift.ipynb #c79f552c
+# %% ../../nbs/traversal/drift.ipynb #2052f3ac
 def drift_tables(tracks: Tracks, dev: Tracks, rows: pd.DataFrame, resamples: int) -> Tables:
     steps, threshold = drift_by_step(tracks), headline_level(dev.curves())[1]
     level = "cosine 0.6" if varies(dev.curves(), PAPER_THRESHOLD) else "dev quantile 0.5"
@@ -184,9 +188,10 @@ def late_crossings(by_trial: pd.DataFrame) -> Fact:
 
 def drift_study(run: Run) -> Tables:
     "All the tables of this chapter."
+    example, run = drift_example(run), at_edge(run, _TIME_TO_DRIFT)
     dev = join_tracks([track(observation) for observation in observations(run, "replay", "dev")])
     tracks, rows = read_trials(observations(run, "guided", "long"))
-    tables = drift_tables(tracks, dev, rows, run.settings.resamples) | drift_example(run)
+    tables = drift_tables(tracks, dev, rows, run.settings.resamples) | example | graphs_used(run)
     return tables | {"preconditions": fact_table([moves_when_guided(run), late_crossings(tables["by_trial"])])}
 
 # %% ../../nbs/traversal/drift.ipynb #a5fa5896

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAPPED', 'CHAPTER', 'patching_evidence', 'mended_and_spoiled', 'patching_study', 'patching_finding', 'patching_cost']
 
-# %% ../../nbs/traversal/patching.ipynb #1fd73f84
+# %% ../../nbs/traversal/patching.ipynb #52a8c180
 from functools import partial
 
 import pandas as pd
@@ -47,6 +47,7 @@ from searcheval.traversal.interventions.treatments import (
 from .measures.competence import moves_in_replay
 from .measures.costs import replay_cost, statistics_cost, treated
 from .planted.patching import PLANTED, simulate
+from .repairs.edge import LONG_PATH, at_edge, graphs_used
 from .trials import Trial, treated_trials
 from ..views.prose import number, pick, with_interval
 
@@ -71,7 +72,7 @@ def mended_and_spoiled(steps: pd.DataFrame) -> pd.DataFrame:
     flips = paired.assign(kind=paired["before"].map({False: "mended", True: "spoiled"}), flip=paired["change"].abs())
     return summarize(flips.sort_values("kind", kind="stable"), ["kind", "condition"], "flip", rate=True)
 
-# %% ../../nbs/traversal/patching.ipynb #c93147cb
+# %% ../../nbs/traversal/patching.ipynb #f5dc5fdf
 def _job(run: Run, trial: Trial, bands: list[range]) -> Patching:
     patches = [(form, paper_blocks(run.model.layers)) for form in FORMS]
     patches += [(form, band) for form in MAPPED for band in bands]
@@ -81,7 +82,7 @@ def _job(run: Run, trial: Trial, bands: list[range]) -> Patching:
 
 def patching_study(run: Run) -> Tables:
     "All the tables of this chapter."
-    settings, resamples = run.settings, run.settings.resamples
+    run, settings, resamples = at_edge(run, LONG_PATH), run.settings, run.settings.resamples
     every = treated_trials(run, "long", settings.edit_graphs)
     of, bands = [t for t in every if late_steps(t.walk)], depth_bands(run.model.layers, settings.map_layers)
     on_map = list(dict.fromkeys(trial.graph for trial in of or every))[: settings.map_graphs]
@@ -97,6 +98,7 @@ def patching_study(run: Run) -> Tables:
     if not of:
         claims["reason"] = f"no path has a step {LATE[0]} to patch; " + claims["reason"]
     return {
+        **graphs_used(run),
         "steps": steps,
         "changes": change_table(steps, [], resamples),
         "by_topology": change_table(steps, ["topology"], resamples),

@@ -6,7 +6,7 @@
 __all__ = ['FORCING', 'SMALLEST_EFFECT', 'Comparisons', 'FLOORS', 'CHAPTER', 'compare_aids', 'outcomes', 'forced_table',
            'remedies_study', 'remedies_finding', 'remedies_cost']
 
-# %% ../../nbs/traversal/remedies.ipynb #1d89ca50
+# %% ../../nbs/traversal/remedies.ipynb #ed8dc01b
 from collections.abc import Sequence
 from math import ceil, isnan, nan
 from typing import Any
@@ -36,6 +36,7 @@ from searcheval.traversal.interventions.external_aids import (
     walk_scores,
 )
 from .measures.costs import statistics_cost, treated
+from .repairs.edge import LONG_PATH, at_edge, graphs_used
 from .trials import Trial, treated_trials
 from ..views.figures import edge_table
 from ..views.prose import count, number, pick
@@ -142,7 +143,7 @@ def _forcing_tables(run: Run, of: Sequence[Trial]) -> tuple[Tables, Comparisons]
     change, versus = (estimate_change(paired, state, control, resamples) for control in (None, other))
     return tables, {FORCING: (change, versus)}
 
-# %% ../../nbs/traversal/remedies.ipynb #d9f1b299
+# %% ../../nbs/traversal/remedies.ipynb #c5df54ff
 def _example(trial: Trial, walks: Result) -> pd.DataFrame:
     return pd.DataFrame(
         {"graph": trial.graph, "condition": name, "path": ", ".join(walk["path"]), "ending": walk["ending"]}
@@ -153,7 +154,8 @@ def _example(trial: Trial, walks: Result) -> pd.DataFrame:
 
 def remedies_study(run: Run) -> Tables:
     "All the tables of this chapter."
-    of, resamples = treated_trials(run, "long", run.settings.remedy_graphs), run.settings.resamples
+    edge, late, resamples = at_edge(run), at_edge(run, LONG_PATH), run.settings.resamples
+    of, long = (treated_trials(own, "long", run.settings.remedy_graphs) for own in (edge, late))
     walked = list(zip(of, run.measure(aided_walks, [trial.walk for trial in of], "aided walks"), strict=True))
     walks = pd.DataFrame(row for trial, found in walked for row in _walk_rows(trial, found))
     moves = [row for trial, found in walked for row in _loop_rows(trial, found[CLOSED_LOOP])]
@@ -163,8 +165,9 @@ def remedies_study(run: Run) -> Tables:
         for score in ("progress", "optimal")
         for rows in (walks.assign(topology="all"), walks)
     ]
-    forcing, comparisons = _forcing_tables(run, of)
+    forcing, comparisons = _forcing_tables(late, long)
     return {
+        **graphs_used(edge),
         "walks": walks,
         "levels": pd.concat(levels, ignore_index=True),
         "rejections": summarize(loop, ["condition"], "rejected", "chance", resamples),

@@ -6,7 +6,7 @@
 __all__ = ['NO_VECTOR', 'CHAPTER', 'steering_evidence', 'steered_steps', 'steering_study', 'steering_finding', 'in_points',
            'steering_cost']
 
-# %% ../../nbs/traversal/steering.ipynb #71bdf225
+# %% ../../nbs/traversal/steering.ipynb #ed0d5be9
 from collections.abc import Sequence
 from functools import partial
 
@@ -53,10 +53,11 @@ from searcheval.traversal.measures.costs import (
     treated,
 )
 from .planted.steering import PLANTED, simulate
+from .repairs.edge import at_edge, graphs_used
 from .trials import Trial, treated_trials
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/traversal/steering.ipynb #1307614c
+# %% ../../nbs/traversal/steering.ipynb #9b25e7e1
 NO_VECTOR = "there is no path vector: it takes an inner layer, and a dev graph with unnamed nodes on and off the path"
 _FIELDS = {"repeats": bool, "on_path": float, "off_path": float}
 
@@ -75,7 +76,7 @@ def steering_evidence(
         "steering.attention": estimate_change(changes(steps, "on_path"), name, None, resamples),
     }
 
-# %% ../../nbs/traversal/steering.ipynb #fe15e2fe
+# %% ../../nbs/traversal/steering.ipynb #0551c393
 def _job(run: Run, trial: Trial, found: PathVector, chosen: float | None) -> Steering:
     "Every scale and, once one is chosen, the controls at that scale."
     settings, vector = run.settings, found.vector
@@ -94,7 +95,7 @@ def steered_steps(run: Run, of: Sequence[Trial], found: PathVector | None, chose
     label = "choosing the scale" if chosen is None else "steering"
     return step_table(of, run.measure(steered_trial, [_job(run, t, found, chosen) for t in of], label), **_FIELDS)
 
-# %% ../../nbs/traversal/steering.ipynb #89b084c7
+# %% ../../nbs/traversal/steering.ipynb #ccbd1fdc
 def _sweep(steps: pd.DataFrame, among: Sequence[float], resamples: int) -> pd.DataFrame:
     repeats = change_summary(steps, "repeats", [], resamples, rate=True).assign(measure="repeats")
     table = pd.concat([change_table(steps, [], resamples), repeats], ignore_index=True)
@@ -109,7 +110,7 @@ def _attention(steps: pd.DataFrame, resamples: int) -> pd.DataFrame:
 
 def steering_study(run: Run) -> Tables:
     "All the tables of this chapter."
-    settings, resamples = run.settings, run.settings.resamples
+    run, settings, resamples = at_edge(run), run.settings, run.settings.resamples
     found, among = path_vector(run), scales(settings.steering_scales)
     of = treated_trials(run, "long", settings.edit_graphs)
     dev = steered_steps(run, treated_trials(run, "dev"), found)
@@ -119,6 +120,7 @@ def steering_study(run: Run) -> Tables:
     vectors = [(v.layer, v.site, v.accuracy, np.linalg.norm(v.vector) / v.state_norm) for v in filter(None, [found])]
     choice = pd.DataFrame(vectors, columns=["layer", "site", "accuracy", "relative_length"])
     return {
+        **graphs_used(run),
         "steps": steps,
         "choice": choice.assign(scale=chosen, best_on_test=best_scale(steps, among)),
         "dev_changes": _sweep(dev, among, resamples),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Trial', 'make_trial', 'tasks_of', 'trials', 'treated_trials', 'Attempt', 'attempts', 'replayed_steps']
 
-# %% ../../nbs/traversal/trials.ipynb #42995353
+# %% ../../nbs/traversal/trials.ipynb #be63f81a
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +27,7 @@ from ..model.run import Run
 from ..model.tokens import Tokens
 from ..store.results import Result
 from ..store.suites import suite_tasks
+from ..tasks.ladder import rung_tasks
 from ..tasks.parsing.parser import Trace, parse
 from ..tasks.planner import optimal_paths
 from ..tasks.prompts import Mention, build_prompt, write_scratchpad
@@ -34,7 +35,7 @@ from ..tasks.scoring import Score, score_trace
 from ..tasks.suites import band, phrasings_of
 from ..tasks.task import Task
 
-# %% ../../nbs/traversal/trials.ipynb #9c9e5b9d
+# %% ../../nbs/traversal/trials.ipynb #680dda9e
 @dataclass(frozen=True)
 class Trial:
     graph: str
@@ -62,10 +63,14 @@ def make_trial(run: Run, graph: str, task: Task, phrasing: int = 0) -> Trial:
     budget = round(settings.token_factor * correct) + settings.thinking_tokens * model.tokenizer.thinking
     return Trial(graph, phrasing, Walk(task, prompt, path, min(budget, model.context - used)))
 
-# %% ../../nbs/traversal/trials.ipynb #fec9fbb2
+# %% ../../nbs/traversal/trials.ipynb #0d4a6399
 def tasks_of(run: Run, suite: str, count: int | None = None) -> dict[str, Task]:
     "At most `count` tasks of the suite `base`, `long` or `dev`, by id. An id gives the same task whatever the count."
-    return suite_tasks(run.settings, suite, count)
+    settings = run.settings
+    if run.rung and suite in ("long", "dev"):
+        usual = settings.long_graphs if suite == "long" else settings.dev_graphs
+        return rung_tasks(run.rung, usual if count is None else count, suite, settings.seed)
+    return suite_tasks(settings, suite, count)
 
 
 def trials(run: Run, suite: str, count: int | None = None) -> list[Trial]:
@@ -82,7 +87,7 @@ def treated_trials(run: Run, suite: str, count: int | None = None) -> list[Trial
     fewer = replace(run.settings, phrasings=min(run.settings.phrasings, run.settings.treated_phrasings))
     return trials(replace(run, settings=fewer), suite, count)
 
-# %% ../../nbs/traversal/trials.ipynb #ced6e1b8
+# %% ../../nbs/traversal/trials.ipynb #503f1f6f
 @dataclass(frozen=True)
 class Attempt:
     "`tokens` is the whole context, and the answer starts at its character `start`."

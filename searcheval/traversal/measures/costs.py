@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['answer_factor', 'treated', 'statistics_cost', 'free_cost', 'guided_cost', 'replay_cost', 'dev_observation_cost',
-           'observation_cost', 'dev_frontier_cost', 'frontier_cost', 'map_cost']
+           'observation_cost', 'dev_frontier_cost', 'frontier_cost', 'map_cost', 'edge_cost', 'autopsy_cost',
+           'inside_cost']
 
 # %% ../../../nbs/traversal/measures/costs.ipynb #32d0c99e
 from ...contents.costs import Sizes, Stage
@@ -36,7 +37,7 @@ def guided_cost(given: Settings, sizes: Sizes) -> list[Stage]:
 def replay_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     return [Stage(given.long_graphs * given.phrasings, sizes.long.whole + sizes.long.moves * sizes.long.choice)]
 
-# %% ../../../nbs/traversal/measures/costs.ipynb #e607753d
+# %% ../../../nbs/traversal/measures/costs.ipynb #ce026c23
 def _observed(given: Settings, sizes: Sizes, graphs: int) -> Stage:
     kept = min(given.probe_layers, sizes.layers + 1) * sizes.width + 10 * sizes.layers * sizes.heads
     return Stage(
@@ -84,3 +85,16 @@ def map_cost(given: Settings, sizes: Sizes) -> list[Stage]:
         Stage(12 * treated(given, given.dev_graphs), long.opened, numbers=states),
         Stage(treated(given, both), long.opened + 0.6 * long.nodes * long.choice, numbers=states),
     ]
+
+# %% ../../../nbs/traversal/measures/costs.ipynb #6597caf0
+def edge_cost(given: Settings, sizes: Sizes) -> list[Stage]:
+    return [Stage(0 if given.graph else given.edge_graphs, 0.5 * sizes.base.whole, True)]
+
+
+def autopsy_cost(given: Settings, sizes: Sizes) -> list[Stage]:
+    return [Stage(4 * given.autopsy_errors, 2 * sizes.base.whole, True)]
+
+
+def inside_cost(given: Settings, sizes: Sizes) -> list[Stage]:
+    states = 2 * sizes.long.moves * min(given.probe_layers, sizes.layers + 1) * sizes.width
+    return [Stage(6 * given.inside_graphs, 1.4 * sizes.long.whole, numbers=states)]

@@ -7,7 +7,7 @@ __all__ = ['RANKED_MEAN', 'RANDOM_MEAN', 'RANKED_EVERYWHERE', 'RANDOM_EVERYWHERE
            'Design', 'ablation_design', 'ablation_rows', 'spaced_blocks', 'ranking_agreement', 'reads_visited',
            'ablation_study']
 
-# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #265c4762
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #f1f85578
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -48,6 +48,7 @@ from ..measures.competence import moves_in_replay
 from ..measures.criteria_measures import Reading, VisitedProbe, layout, read_criteria, visited_site
 from ..measures.node_states import forks_of
 from ..measures.observations import LAST_STEP, kept_layers, observations, replays_at
+from ..repairs.edge import at_edge, graphs_used
 from searcheval.traversal.reports.ablation_evidence import (
     RANDOM,
     RANKED,
@@ -263,9 +264,10 @@ def _by_number(rows: pd.DataFrame, value: str, resamples: int) -> pd.DataFrame:
 def reads_visited(rows: pd.DataFrame, resamples: int) -> Fact:
     return beats_chance(READS_VISITED, estimate_mean(rows[rows["condition"] == UNTREATED], "probe", 0.5, resamples))
 
-# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #2680375b
+# %% ../../../nbs/traversal/reports/ablation_tables.ipynb #3b8e60d6
 def ablation_study(run: Run) -> Tables:
     "All the tables of the chapter."
+    run = at_edge(run)
     settings, design = run.settings, ablation_design(run)
     resamples, few = settings.resamples, treated_trials(run, "long", settings.map_graphs)
     rows, variants, text = ablation_rows(run, design), _variant_rows(run, design, few), _text_rows(run, design)
@@ -280,6 +282,7 @@ def ablation_study(run: Run) -> Tables:
     ranked = rows[rows["condition"].isin((RANKED, UNTREATED))]
     guess = float(np.log(run.model.config.get_text_config().vocab_size))
     return {
+        **graphs_used(run),
         "design": pd.DataFrame([sizes | {"probe_site": design.site, "guess_loss": guess}]),
         "by_step": rows[["graph", "phrasing", "topology", "step", "condition", "number", "chance", *_MEASURES]],
         "untreated": pd.concat(levels),

@@ -6,7 +6,7 @@
 __all__ = ['SINK', 'MASS_FORMS', 'NODE_FORMS', 'labelled', 'class_series', 'entropy_series', 'dilution_series', 'node_series',
            'GraphMeans', 'attention_tables', 'attention_example', 'attention_study']
 
-# %% ../../../nbs/traversal/reports/attention_tables.ipynb #8f71ff43
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #ba66e154
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import product
@@ -44,6 +44,7 @@ from searcheval.traversal.measures.attention_orders import (
 from ..measures.attention_path import path_tables
 from ..measures.competence import moves_in_replay, moves_when_guided
 from ..measures.observations import QUERIES, Observation, observations
+from ..repairs.edge import at_edge, graphs_used
 from searcheval.traversal.reports.attention_evidence import (
     attention_evidence,
     attention_row,
@@ -68,7 +69,7 @@ def _over(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 def _defined_mean(values: np.ndarray, axis: int) -> np.ndarray:
     return _over(np.nansum(values, axis), np.isfinite(values).sum(axis))
 
-# %% ../../../nbs/traversal/reports/attention_tables.ipynb #e34885ca
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #8e9f1d6a
 SINK = ("kept", "left out")
 MASS_FORMS = ("mass", "mass over share")
 
@@ -134,7 +135,7 @@ def node_series(observation: Observation) -> dict[str, pd.Series]:
         "even_attention": labelled(even, order=ORDERS, step=steps),
     }
 
-# %% ../../../nbs/traversal/reports/attention_tables.ipynb #d06e651e
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #67d76092
 class GraphMeans:
     "The mean of a series for each graph. A series may lack entries, such as the late steps of a short path."
 
@@ -160,7 +161,7 @@ class GraphMeans:
             rows.append((known.mean() if len(known) else np.nan, *mean_interval(known, resamples), np.nan, len(known)))
         return pd.DataFrame(rows, self.index, ["estimate", "low", "high", "null", "n"]).reset_index()
 
-# %% ../../../nbs/traversal/reports/attention_tables.ipynb #f00edee6
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #ecef1bb9
 def _by_head(observation: Observation) -> np.ndarray:
     entropies = np.stack([observation.entropy, observation.entropy_without_sink], axis=-1)
     return np.concatenate([class_mass(observation), entropies], axis=-1)
@@ -201,7 +202,7 @@ def attention_tables(replays: Iterable[Observation], guided: Iterable[Observatio
         "claims": judge(attention_evidence(by_trial, by_trace, resamples)),
     }
 
-# %% ../../../nbs/traversal/reports/attention_tables.ipynb #16d21c21
+# %% ../../../nbs/traversal/reports/attention_tables.ipynb #91d1be27
 def attention_example(run: Run) -> Tables:
     "The first replay's attention on each class at each step, where Next is predicted, over all blocks and heads."
     first = next(observations(run, "replay"))
@@ -213,9 +214,11 @@ def attention_example(run: Run) -> Tables:
 
 
 def attention_study(run: Run) -> Tables:
-    found = attention_tables(observations(run, "replay"), observations(run, "guided"), run.settings.resamples)
-    facts = fact_table([moves_in_replay(run), moves_when_guided(run)])
+    edge = at_edge(run, 6)  # the onset of error is measured from step 3 on
+    found = attention_tables(observations(run, "replay"), observations(edge, "guided"), run.settings.resamples)
+    facts = fact_table([moves_in_replay(run), moves_when_guided(edge)])
     return found | {
+        **graphs_used(edge),
         **attention_example(run),
         **path_tables(observations(run, "replay"), run.settings.resamples),
         "keywords": keyword_table(run),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['diagnosis_headline', 'failures', 'grounds', 'unknowns', 'diagnosis_paragraphs']
 
-# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #e8ff5ff5
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #f7d801c8
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,11 +13,9 @@ import pandas as pd
 
 from ...stats.verdicts import CONTRADICTED, MIN_GRAPHS, NOT_MEASURABLE
 from searcheval.traversal.diagnosis_rule import (
-    ALGORITHM,
-    CONTROL,
     GAP,
     HEURISTIC,
-    MAP,
+    LOCI,
     MAP_INSIDE,
     NO,
     NO_COMPETENCE,
@@ -31,10 +29,11 @@ from searcheval.traversal.diagnosis_rule import (
     diagnose_signs,
 )
 from ..measures.failure_modes import ASTRAY, MODES
+from ..repairs.budget import CAUSES
 from .criteria_grading import ALL
 from ...views.prose import count, number
 
-# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #c31ed1bc
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #71c2e530
 _PATTERNS = {
     PROCEDURAL: "Procedural execution. The model solves most of these graphs, by steps that it gets right, and there "
     "are signs of the search inside it.",
@@ -45,12 +44,7 @@ _PATTERNS = {
     NO_COMPETENCE: "No competence. The model fails most of these graphs, and gets less than a quarter of the "
     "way from chance to a perfect score even on its first moves, and when it only has to pick a path from a list.",
 }
-_LOCI = {
-    MAP: "the map: the model makes little use of the edges even after a correct scratchpad, or to reject a path",
-    ALGORITHM: "the algorithm: its moves are legal well above chance, early and late, but it has little skill "
-    "where the way forks",
-    CONTROL: "control: it shows that it has the edges, and does not keep acting on them",
-}
+_LOCI = {locus: CAUSES[cause] for cause, locus in LOCI.items()}
 
 
 def _listed(parts: Sequence[str], last: str = "and") -> str:
@@ -69,11 +63,11 @@ def diagnosis_headline(found: Diagnosis) -> str:
         text = "Undecided. These graphs do not settle whether the model solves most of them."
     if found.locus == NOWHERE:
         return text
-    if not found.loci:
+    if found.locus == UNDECIDED:
         return f"{text} Whether the fault lies in the map, the algorithm or control could not be told."
-    return " ".join([text, *(f"The evidence points at {_LOCI[locus]}." for locus in found.loci)])
+    return f"{text} Repairing its errors points at {found.locus}: {_LOCI[found.locus]}."
 
-# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #f4a76306
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #b40cb443
 def _tally(values: pd.Series) -> str:
     return _listed([f"{name.replace('_', ' ')} in {n}" for name, n in values.value_counts().items()])
 
@@ -100,7 +94,7 @@ def failures(free: pd.DataFrame) -> str:
     text += f" Where it went wrong, the first error is {_tally(erred['error'])}." if len(erred) else ""
     return f"{text} Simulation collapse fits {modes[0]}, retrieval dominance {modes[1]}, and neither fits {modes[2]}."
 
-# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #859b8b6c
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #f2ecd2f7
 def _with_score(row: Mapping[str, Any]) -> str:
     sign = SIGNS[row["sign"]]
     value, low, high, null = (number(row[name], sign.percent) for name in ("estimate", "low", "high", "null"))
@@ -126,7 +120,7 @@ def grounds(signs: pd.DataFrame) -> str:
         sentences.append(f"{'They' if yes else 'The data'} rule out {no}.")
     return " ".join(sentences) or "No sign was clear enough to rest anything on."
 
-# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #5a3d1d44
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #b70a5028
 def _statements(names: Iterable[str]) -> str:
     return "; ".join(f"whether {SIGNS[name].statement}" for name in names)
 
@@ -148,7 +142,7 @@ def unknowns(signs: pd.DataFrame, found: Diagnosis) -> str:
         sentences.append("No choice among a planner's paths could be put to this model on these graphs.")
     return " ".join(sentences) or "Every sign that the rule reads was told."
 
-# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #6e568665
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #dd961ce2
 def _topology(name: str, signs: pd.DataFrame) -> str:
     found, solved = diagnose_signs(signs), signs[signs["sign"] == "solves"].iloc[0]
     if not solved["n"]:
@@ -156,12 +150,18 @@ def _topology(name: str, signs: pd.DataFrame) -> str:
     start = f"On {name} graphs it solves {number(solved['estimate'], True)} ({count(solved['n'], 'graph')})"
     if solved["n"] < MIN_GRAPHS:
         return f"{start}."
-    place = f", and the evidence points at {_listed(found.loci)}" if found.loci else ""
-    return f"{start}: the pattern is {found.pattern}{place}."
+    return f"{start}: the pattern is {found.pattern}."
 
 
-def diagnosis_paragraphs(signs: pd.DataFrame, free: pd.DataFrame, limit: str = "", of_map: str = "") -> pd.DataFrame:
-    """A row for each paragraph, the headline first. `of_map` is the readout's finding.
+def diagnosis_paragraphs(
+    signs: pd.DataFrame,
+    free: pd.DataFrame,
+    limit: str = "",
+    of_map: str = "",
+    cause: str | None = None,
+    of_budget: str = "",
+) -> pd.DataFrame:
+    """A row for each paragraph, the headline first. `of_map` is the readout's finding, and `of_budget` the autopsy's.
 
     `limit` says why no diagnosis may be given, if none may.
     """
@@ -169,13 +169,14 @@ def diagnosis_paragraphs(signs: pd.DataFrame, free: pd.DataFrame, limit: str = "
         texts = [f"Undecided, since {limit}.", failures(free)]
         return pd.DataFrame({"part": ["Diagnosis", "Where it fails"], "text": texts})
     overall = signs[signs["topology"] == ALL]
-    found, each = diagnose_signs(overall), signs[signs["topology"] != ALL]
+    found, each = diagnose_signs(overall, cause), signs[signs["topology"] != ALL]
     by_topology = [_topology(str(name), own) for name, own in each.groupby("topology", sort=False)]
     if (each[each["sign"] == "solves"]["n"] < MIN_GRAPHS).any():
         by_topology.append(f"A topology needs {MIN_GRAPHS} graphs for its own diagnosis.")
     parts = {
         "Diagnosis": diagnosis_headline(found),
         "Where it fails": failures(free),
+        "Why": of_budget,
         "The map": of_map,
         "By topology": " ".join(by_topology),
         "The evidence": grounds(_relevant(overall, found)),
