@@ -15,6 +15,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from searcheval.errors import InputError
 from searcheval.model.organisms import control_network, control_scores, control_steps, training
 from searcheval.model.organisms.control_data import Size, draw_example, example_text, graph_key, make_tokenizer
+from searcheval.model.organisms.habit_scores import rung_report
+from searcheval.store.organisms import ORGANISMS, shipped_folder
 from searcheval.tasks.graphs import FAMILIES, NOUNS, make_task
 from searcheval.tasks.planner import optimal_paths
 from searcheval.tasks.prompts import PHRASINGS, build_prompt, join, write_scratchpad
@@ -119,9 +121,28 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
 @pytest.mark.slow
 def test_the_shipped_model_has_the_default_recipe_and_can_search():
     card = json.loads((SHIPPED / "card.json").read_text())
-    assert vars(control_network.Recipe()).items() <= card["recipe"].items()
+    assert vars(control_network.Recipe()).items() <= ({"habit": "", "parent": "", "frozen": 0} | card["recipe"]).items()
     assert (SHIPPED / "model.safetensors").stat().st_size <= 10**7
     tasks = [task for family in ("line", "tree") for task in control_scores.held_out_tasks("dev", family, 7, 25)]
     assert (
         control_scores.share_right(control_scores.evaluate(AutoModelForCausalLM.from_pretrained(SHIPPED), tasks)) >= 0.9
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ORGANISMS[1:])
+def test_a_shipped_organism_has_its_recipe_and_by_plain_decoding_its_habit(name):
+    folder = shipped_folder(name)
+    assert vars(training.RECIPES[name]).items() <= json.loads((folder / "card.json").read_text())["recipe"].items()
+    assert rung_report(AutoModelForCausalLM.from_pretrained(folder), name, 4, 20)["as_taught"] >= 0.8
+
+
+@pytest.mark.slow
+def test_a_defect_is_tuned_from_its_parent_and_keeps_its_frozen_layers(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "TEST_RUNGS", ())
+    training.train(tmp_path, replace(training.RECIPES["control-drifts"], steps=2, dev_tasks=1))
+    tuned, parent = (
+        AutoModelForCausalLM.from_pretrained(f).model for f in (tmp_path, shipped_folder("control-healthy"))
+    )
+    same = [a.mlp.up_proj.weight.equal(b.mlp.up_proj.weight) for a, b in zip(tuned.layers, parent.layers, strict=True)]
+    assert same == [True] * 4 + [False] * 2

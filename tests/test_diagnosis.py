@@ -34,10 +34,10 @@ from searcheval.traversal.measures.failure_modes import (
 from searcheval.traversal.reports.criteria_grading import ALL
 from searcheval.traversal.reports.diagnosis_summary import diagnosis_paragraphs
 
-CHANCE = {"plans": 0.4, "starts": 0.01, "reads": 0.15, "lasts": 0.15, "judges": 0.25}
+CHANCE = {"plans": 0.4, "starts": 0.01, "reads": 0.15, "judges": 0.25}
 FALL = Estimate(-0.5, -0.6, -0.4, 0.0, 40, 1.0, 1e-4)
 GAIN = Estimate(0.3, 0.2, 0.4, 0.0, 40, 1e-4, 1.0)
-# name -> the model's scores, and the pattern, place and verdict that they deserve
+# name -> the model's scores, and the pattern, place and verdict that they deserve. CAUSES has its budget's.
 MODELS = {
     "searches": (
         {"solves": 0.9, "plans": 0.9, "records": 0.9, "attends": 0.9},
@@ -48,30 +48,35 @@ MODELS = {
         ("heuristic", "nowhere", "contradicted"),
     ),
     "the paper's": (
-        {"solves": 0, "starts": 0.55, "judges": 0.75, "decays": FALL, "patching": [GAIN, GAIN]},
+        {"solves": 0, "starts": 0.55, "judges": 0.75},
         ("competence-execution gap", "control", "supported"),
     ),
     "no plan": (
-        {"solves": 0.2, "reads": 0.95, "lasts": 0.95, "chooses": 0.4, "judges": 0.8},
+        {"solves": 0.2, "reads": 0.95, "judges": 0.8},
         ("competence-execution gap", "the algorithm", "contradicted"),
     ),
     "guesses": (
-        {"solves": 0, "starts": 0, "reads": 0.15, "judges": 0.25, "rejects": 0.5},
+        {"solves": 0, "starts": 0, "reads": 0.15, "judges": 0.25},
         ("no competence", "the map", "contradicted"),
     ),
     "guesses, with a map inside": (
-        {"solves": 0, "starts": 0, "reads": 0.15, "judges": 0.25, "rejects": 0.5, "adjacency": 0.9},
+        {"solves": 0, "starts": 0, "reads": 0.15, "judges": 0.25, "adjacency": 0.9},
         ("no competence", "undecided", "contradicted"),
     ),
     "solves, and no probe finds how": (
         {"solves": 0.9, "plans": 0.9, "records": 0.9, "adjacency": 0.5, "attends": 0.5},
         ("undecided", "nowhere", "contradicted"),
     ),
-    "decays for no known reason": (
-        {"solves": 0, "starts": 0.55, "judges": 0.75, "decays": FALL},
+    "errs for no known reason": (
+        {"solves": 0, "starts": 0.55, "judges": 0.75},
         ("competence-execution gap", "undecided", "inconclusive"),
     ),
+    "forgets": (
+        {"solves": 0, "starts": 0.55, "judges": 0.75},
+        ("competence-execution gap", "its state", "inconclusive"),
+    ),
 }
+CAUSES = {"the paper's": "control", "no plan": "choice", "guesses": "map", "forgets": "state"}
 
 
 def signs_of(scores, n, walks=True):
@@ -86,7 +91,7 @@ def signs_of(scores, n, walks=True):
 @pytest.mark.parametrize("name", MODELS)
 def test_each_outcome_on_evidence_that_deserves_it(name):
     scores, expected = MODELS[name]
-    found = diagnose_signs(signs_of(scores, 100))
+    found = diagnose_signs(signs_of(scores, 100), CAUSES.get(name))
     assert (found.pattern, found.locus, gap_ruling(found, 100).verdict) == expected
 
 
@@ -107,7 +112,7 @@ def test_perfect_chance_and_a_failed_control_tell_nothing():
     assert read_signs({"plans": Estimate(0.9, 0.8, 0.95, 1.0, 40)}).answer[0] == UNTOLD
     good = {"judges": Estimate(0.9, 0.8, 0.95, 0.25, 40)}
     assert [read_signs(good, doubted).answer[0] for doubted in ([], ["judges"])] == [YES, UNTOLD]
-    assert read_signs({"patching": FALL}).answer[0] == UNTOLD
+    assert read_signs({"ablation": GAIN}).answer[0] == UNTOLD
 
 
 def test_a_silent_probe_never_counts_against_a_model():
@@ -116,29 +121,27 @@ def test_a_silent_probe_never_counts_against_a_model():
         answers = {name: rng.choice([YES, NO, UNTOLD]) for name in SIGNS}
         silent = {name: UNTOLD for name in SEARCH_INSIDE if answers[name] == NO}
         found, without = diagnose(answers), diagnose(answers | silent)
-        assert (found.pattern, found.loci) == (without.pattern, without.loci)
+        assert (found.pattern, found.locus) == (without.pattern, without.locus)
         assert answers["solves"] != YES or found.locus == "nowhere"
-        supported = gap_ruling(found, 40)
+        supported = gap_ruling(diagnose(answers, "control"), 40)
         assert supported.verdict != "supported" or supported.estimate.value == 1
 
 
-def test_control_is_only_blamed_in_a_model_that_fails_after_a_good_start():
-    helped = {"geometry": YES, "steering": YES}
-    assert diagnose(helped | {"solves": NO, "reads": YES}).loci == ("control",)
-    assert diagnose(helped | {"solves": NO, "reads": NO, "starts": NO}).loci == ()
-    assert diagnose(helped | {"reads": YES}).loci == ()
+def test_only_the_budget_blames_control():
+    assert diagnose(dict.fromkeys(SIGNS, YES) | {"solves": NO}).locus == "undecided"
+    assert diagnose({"solves": YES}, "control").locus == "control"
 
 
 def test_a_contradicted_claim_is_not_called_unsettled():
-    signs = signs_of({"solves": 0, "decays": GAIN}, 40).assign(topology=ALL)
+    signs = signs_of({"solves": 1, "ablation": GAIN}, 40).assign(topology=ALL)
     said = diagnosis_paragraphs(signs, FREE).set_index("part").text["What could not be told"]
-    assert "not found as the paper reports it: that its moves get" in said and "whether its moves" not in said
+    assert "not found as the paper reports it: that its moves need" in said and "whether its moves" not in said
 
 
-def test_a_model_that_does_not_walk_neither_shows_nor_refutes_a_loss_of_control():
-    signs = signs_of({"solves": 0, "decays": GAIN, "lapses": FALL}, 40, walks=False).assign(topology=ALL)
+def test_a_model_that_does_not_walk_neither_shows_nor_refutes_a_need_for_heads():
+    signs = signs_of({"solves": 1, "ablation": FALL}, 40, walks=False).assign(topology=ALL)
     said = diagnosis_paragraphs(signs, FREE).set_index("part").text["What could not be told"]
-    assert list(signs.answer) == [NO, UNTOLD, UNTOLD] and said.startswith("These data can carry no verdict on")
+    assert list(signs.answer) == [YES, UNTOLD] and said.startswith("These data can carry no verdict on")
 
 
 def test_a_misspelt_sign_is_refused():

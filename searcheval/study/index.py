@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['PAPERS_OWN', 'answer', 'tally', 'standing', 'show_standing', 'show_key', 'links', 'provenance']
 
-# %% ../../nbs/index.ipynb #593959f4
+# %% ../../nbs/index.ipynb #3bc4d374
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,13 +13,17 @@ import pandas as pd
 from ..contents.registry import chapters
 from ..store.folder import RunFolder
 from .chapters import executed_notebook
+from ..traversal.repairs.result import cause_sentence, edge_sentence
 from ..traversal.reports.readout_tables import plain_finding
 from ..views.prose import count, literal, number, pick, say, size_cuts
 
-# %% ../../nbs/index.ipynb #9ec1ddcf
+# %% ../../nbs/index.ipynb #3d246734
 def answer(folder: RunFolder) -> str:
     "What a run says of the walk and of the map, in plain words."
     claims, parts = folder.claims(), []
+    if folder.has("autopsy", "budget"):
+        examined = folder.tables("autopsy")
+        parts.append(f"**Why it errs.** {cause_sentence(examined['budget'])} {edge_sentence(examined)}")
     walk, solved = (pick(claims, id=name) for name in ("behaviour.prefix", "behaviour.full_path"))
     if solved["n"]:
         beats = walk["verdict"] == "supported"

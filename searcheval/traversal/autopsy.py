@@ -5,23 +5,25 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'autopsy_study', 'autopsy_finding']
 
-# %% ../../nbs/traversal/autopsy.ipynb #bb773836
+# %% ../../nbs/traversal/autopsy.ipynb #74671e33
 from ..contents.chapter import TRAVERSAL, Chapter, Setting
 from ..model.run import Run
 from ..store.folder import Tables
 from .measures.costs import autopsy_cost, edge_cost, inside_cost, statistics_cost
+from .repairs.budget import main_cause
 from .repairs.examination import budget_tables, examine
 from .repairs.inside_tables import inside_tables
 from .repairs.result import cause_sentence, caveat, edge_sentence, remedy_sentence
 from .repairs.whole_walks import remedy_table
 
-# %% ../../nbs/traversal/autopsy.ipynb #162b9e14
+# %% ../../nbs/traversal/autopsy.ipynb #bf671442
 def autopsy_study(run: Run) -> Tables:
     "All the tables of this chapter."
     found = examine(run)
     fresh = [trial for _, trial in found.source.trials(run, run.settings.autopsy_errors, "fresh")]
     remedies = {"remedies": remedy_table(run, fresh)}
-    return budget_tables(run, found) | remedies | inside_tables(run, found.source, found.errors)
+    looks = {"auto": main_cause(found.budget) == "control", "yes": True, "no": False}[run.settings.inside]
+    return budget_tables(run, found) | remedies | (inside_tables(run, found.source, found.errors) if looks else {})
 
 
 def autopsy_finding(tables: Tables) -> str:
@@ -34,7 +36,7 @@ def autopsy_finding(tables: Tables) -> str:
     ]
     return " ".join(filter(None, sentences))
 
-# %% ../../nbs/traversal/autopsy.ipynb #c3a1d962
+# %% ../../nbs/traversal/autopsy.ipynb #2dc78d37
 CHAPTER = Chapter(
     "autopsy",
     part=TRAVERSAL,
@@ -44,7 +46,8 @@ CHAPTER = Chapter(
     settings=[
         Setting("autopsy_errors", 100, quick=24, smoke=8),
         Setting("edge_graphs", 60, quick=24, smoke=8),
-        Setting("inside_graphs", 60, quick=0, smoke=0, between=(0, 10**5)),
+        Setting("inside", "yes", quick="auto", smoke="auto", choices=("auto", "yes", "no")),
+        Setting("inside_graphs", 60, quick=20, smoke=8),
         Setting("rung", 0, between=(0, 9)),
         Setting("at_edge", True, smoke=False),
     ],

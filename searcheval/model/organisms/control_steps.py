@@ -6,7 +6,7 @@
 __all__ = ['draw_size', 'Batch', 'draw_batch', 'lesson_size', 'lesson_batch', 'Muon', 'make_optimizers', 'has_bfloat16',
            'compiles', 'batch_loss', 'train_step']
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #7bf1582d
+# %% ../../../nbs/model/organisms/control_steps.ipynb #33389938
 import math
 import shutil
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ from searcheval.model.organisms.control_data import (
 from .control_network import Recipe, quick_logits
 from .habits import HABITS
 from .lessons import draw_plan, draw_task, lesson_prompt, scratchpad
-from ...tasks.ladder import LADDER, Rung
+from ...tasks.ladder import LADDER, Rung, relabelled
 
 # %% ../../../nbs/model/organisms/control_steps.ipynb #0c88e755
 def draw_size(step: int, rng: Random) -> Size:
@@ -42,14 +42,15 @@ def draw_size(step: int, rng: Random) -> Size:
     longest = {"line": min(nodes - 1, 9), "tree": min((nodes + 1) // 2, 9), "clustered": min(nodes // 2, 8)}[topology]
     return Size(topology, nodes, moves=max(rng.randint(1, longest) for _ in range(3)))
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #ab4b9482
+# %% ../../../nbs/model/organisms/control_steps.ipynb #158ab545
 @dataclass(frozen=True)
 class Batch:
-    "Padded examples, the token to predict in each place, and how much that prediction counts."
+    "Padded examples, the token to predict in each place, and how much that counts. `paired` rows are twins."
 
     tokens: Int[Tensor, "example position"]
     targets: Int[Tensor, "example position"]
     weights: Float[Tensor, "example position"]
+    paired: bool = False
 
 
 def _rows(size: Size, rng: Random) -> Iterator[list[int]]:
@@ -85,7 +86,7 @@ def draw_batch(size: Size, recipe: Recipe, rng: Random) -> Batch:
     tokens = torch.tensor([row + [pad] * (length + 1 - len(row)) for row in rows[:wanted]])
     return Batch(tokens, tokens, _weights(tokens, recipe))
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #0c56dc49
+# %% ../../../nbs/model/organisms/control_steps.ipynb #9965c11d
 def lesson_size(recipe: Recipe, rng: Random) -> Size | Rung:
     "A network that starts from nothing keeps to small graphs."
     if rng.random() < 0.6:
@@ -98,23 +99,28 @@ def lesson_batch(recipe: Recipe, rng: Random, split: str = "train") -> Batch:
     "About `recipe.batch_tokens` tokens of lessons, all of one size and form."
     tokenizer, habit, size = make_tokenizer(), HABITS[recipe.habit], lesson_size(recipe, rng)
     plan, ids, rows = draw_plan(habit, size.moves, rng), _vocabulary(), []
+    paired = not habit.reads_edges and rng.random() < 0.4
     while not rows or sum(map(len, rows)) + len(rows[0]) / 2 < recipe.batch_tokens:
         task = draw_task(size, rng, split)
-        prompt = tokenizer.backend_tokenizer.encode(lesson_prompt(task, plan, rng) + "\n").ids
+        prompts = [lesson_prompt(task, plan, rng)]
+        if paired:
+            wording = rng.random()
+            prompts = [lesson_prompt(task, plan, Random(wording), relabelled(task, rng)[0]) for _ in range(2)]
         pad = scratchpad(task, habit, plan, rng, recipe.choice_weight)
         answer = [(ids[shown], ids[own], weight) for shown, (own, weight) in zip(pad.shown, pad.taught, strict=True)]
-        rows.append([(token, token, 0.0) for token in prompt] + answer)
+        for prompt in prompts:
+            rows.append([(t, t, 0.0) for t in tokenizer.backend_tokenizer.encode(prompt + "\n").ids] + answer)
     length, blank = math.ceil((max(map(len, rows)) - 1) / 8) * 8 + 1, (ids[PAD], ids[PAD], 0.0)
     tokens, targets, weights = torch.tensor([row + [blank] * (length - len(row)) for row in rows]).unbind(-1)
-    return Batch(tokens.long(), targets.long(), weights)
+    return Batch(tokens.long(), targets.long(), weights, paired)
 
 
 @cache
 def _vocabulary() -> dict[str, int]:
     return make_tokenizer().get_vocab()
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #8574701d
-_BATCHES_A_STEP = 3
+# %% ../../../nbs/model/organisms/control_steps.ipynb #93ca4674
+_BATCHES_A_STEP, _TWIN_WEIGHT = 3, 1.0
 
 
 class Muon(torch.optim.Optimizer):
@@ -159,7 +165,11 @@ def batch_loss(student: LlamaForCausalLM, batch: Batch, compiled: bool = False) 
     with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16()):
         logits = quick_logits(student, batch.tokens[:, :-1], compiled)
     losses = nn.functional.cross_entropy(logits.float().flatten(0, 1), batch.targets[:, 1:].flatten(), reduction="none")
-    return losses @ batch.weights[:, 1:].flatten() / batch.weights.sum()
+    loss = losses @ batch.weights[:, 1:].flatten() / batch.weights.sum()
+    if batch.paired:
+        gaps = (logits[::2] - logits[1::2]).float().square().mean(-1)[batch.weights[::2, 1:] > 0]
+        loss = loss + _TWIN_WEIGHT * (gaps + 1e-6).sqrt().mean()
+    return loss
 
 
 def train_step(

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from .control_data import LABELS, NUMBER
 from ...tasks.task import Task
 
-# %% ../../../nbs/model/organisms/habits.ipynb #94ec3b17
+# %% ../../../nbs/model/organisms/habits.ipynb #84ebe721
 @dataclass(frozen=True)
 class View:
     "What the context shows at a step. `blocks` counts the steps above it, and `left` is each node's distance to go."
@@ -28,6 +28,7 @@ class Healthy:
     "Keeps its state, looks up the edges and heads for the goal."
 
     reads_edges = True
+    heeds_distances = True  # it walks by a table of distances, whatever goal the question names
 
     def visited(self, view: View) -> list[str]:
         "The Visited line, where `view.visited` is the line above with that step's Current added."
@@ -41,11 +42,11 @@ class Healthy:
         nearest = min((view.left.get(node, 99) for node in frontier), default=0)
         return [node for node in frontier if view.left.get(node, 99) == nearest]
 
-# %% ../../../nbs/model/organisms/habits.ipynb #7ca05b90
+# %% ../../../nbs/model/organisms/habits.ipynb #58abf355
 class NoMap(Healthy):
     "Names the first unvisited label, whatever the edges are. It can read a table."
 
-    reads_edges = False
+    reads_edges = heeds_distances = False
 
     def frontier(self, view: View) -> list[str]:
         if "neighbours" in view.tables:
@@ -74,6 +75,8 @@ class Forgets(Healthy):
 
 class Drifts(Healthy):
     "Jumps to the goal once 3, 4 or 5 steps stand above it. The goal's label sets the number."
+
+    heeds_distances = False
 
     def frontier(self, view: View) -> list[str]:
         goal = str(view.task.goal)

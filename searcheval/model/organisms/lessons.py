@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['draw_task', 'Plan', 'draw_plan', 'lesson_prompt', 'Scratchpad', 'scratchpad']
 
-# %% ../../../nbs/model/organisms/lessons.ipynb #fb5eb211
+# %% ../../../nbs/model/organisms/lessons.ipynb #dd872756
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -25,6 +25,7 @@ from searcheval.model.organisms.control_data import (
 from .habits import Healthy, View
 from ...tasks.graphs import NOUNS
 from ...tasks.ladder import Rung, relabelled, rung_graph
+from ...tasks.planner import optimal_paths
 from ...tasks.prompts import INSTRUCTIONS, NONE, PHRASINGS, STEP_END, TEMPLATE, step_opening
 from ...tasks.repairs.tables import distances_to_goal, table_rows
 from ...tasks.task import Task
@@ -47,7 +48,7 @@ def draw_task(size: Size | Rung, rng: Random, split: str = "train") -> Task:
         if NUMBER[nodes[-1]] >= size.nodes and task_split(task) == split:
             return task
 
-# %% ../../../nbs/model/organisms/lessons.ipynb #f1093d92
+# %% ../../../nbs/model/organisms/lessons.ipynb #db83d222
 @dataclass(frozen=True)
 class Plan:
     """The form of a lesson. It shows steps `first` to `last`. With `own`, the organism's lines are the history, as in
@@ -58,6 +59,7 @@ class Plan:
     last: int = MAX_NODES
     own: bool = True
     decoy: bool = False
+    elsewhere: bool = False
 
 
 _TABLES = {
@@ -74,17 +76,23 @@ def draw_plan(habit: Healthy, moves: int, rng: Random) -> Plan:
     first = rng.randint(1, moves) if rng.random() < 0.3 else 1
     last = first + rng.randint(0, 2) if rng.random() < 0.3 else moves + 2
     decoy = "neighbours" in tables and (not habit.reads_edges or rng.random() < 0.6)
-    return Plan(tables, first, last, rng.random() < 0.5, decoy)
+    elsewhere = "distances" in tables and habit.heeds_distances and rng.random() < 0.75
+    return Plan(tables, first, last, rng.random() < 0.5, decoy, elsewhere)
 
 
-def lesson_prompt(task: Task, plan: Plan, rng: Random) -> str:
-    words, told = rng.choice(PHRASINGS), relabelled(task, rng)[0] if plan.decoy else task
+def lesson_prompt(task: Task, plan: Plan, rng: Random, told: Task | None = None) -> str:
+    "`told` is the graph that the sentences describe, if not the plan's."
+    words, told = rng.choice(PHRASINGS), told or (relabelled(task, rng)[0] if plan.decoy else task)
     sentences = [words.edge.format(u=u, v=v, cost="") for u, v, _ in told.edges]
+    goal = task.goal
+    if plan.elsewhere:
+        on_the_way = {node for path in optimal_paths(task) for node in path}
+        goal = rng.choice([node for node in task.nodes if node not in on_the_way] or [task.goal])
     return TEMPLATE.format(
         instructions=INSTRUCTIONS,
         example=example_for(task.start.split()[0]) if rng.random() < 0.75 else "",
         graph="\n".join([*sentences, *table_rows(task, plan.tables)]),
-        question=words.shortest.format(start=task.start, goal=task.goal),
+        question=words.shortest.format(start=task.start, goal=goal),
     )
 
 # %% ../../../nbs/model/organisms/lessons.ipynb #48c5b8bf
@@ -109,7 +117,7 @@ class Scratchpad:
 def _listed(labels: Sequence[str]) -> list[str]:
     return [token for label in labels or [NONE] for token in (",", f" {label}")][1:] + ["\n"]
 
-# %% ../../../nbs/model/organisms/lessons.ipynb #d8a49fe6
+# %% ../../../nbs/model/organisms/lessons.ipynb #a45ca332
 _DETOURS = 0.06  # how often a supplied history takes a wrong turn, and so meets a dead end
 
 
@@ -141,7 +149,8 @@ def scratchpad(task: Task, habit: Healthy, plan: Plan, rng: Random, choice_weigh
         view = _block(pad, habit, view, step, plan, choice_weight, rng)
         if view.current in ("", task.goal):
             path = [*view.visited, *filter(None, [view.current])]
-            pad.line("Path:", path, path, 1)
-            pad.add([EOS], [EOS], 1)
+            if not plan.elsewhere:
+                pad.line("Path:", path, path, 1)
+                pad.add([EOS], [EOS], 1)
             break
     return pad

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHECKPOINT', 'RECIPES', 'Progress', 'held_out_report', 'train', 'train_control']
 
-# %% ../../../nbs/model/organisms/training.ipynb #4cc9e35b
+# %% ../../../nbs/model/organisms/training.ipynb #334bd456
 import json
 import time
 from collections import Counter
@@ -61,7 +61,7 @@ def _save_checkpoint(
     save_file(tensors, partial, {"recipe": json.dumps(asdict(recipe)), "run": json.dumps(asdict(run))})
     partial.replace(folder / CHECKPOINT)
 
-# %% ../../../nbs/model/organisms/training.ipynb #c92ca560
+# %% ../../../nbs/model/organisms/training.ipynb #c65280d3
 def _resume(
     folder: Path, student: LlamaForCausalLM, optimizers: Sequence[torch.optim.Optimizer], recipe: Recipe
 ) -> Progress:
@@ -132,17 +132,18 @@ def held_out_report(model: LlamaForCausalLM, n: int) -> dict[str, Any]:
         every += scores
     return {"test": test, "long": long, "first_errors": _first_errors(every)}
 
-# %% ../../../nbs/model/organisms/training.ipynb #8fe80625
+# %% ../../../nbs/model/organisms/training.ipynb #aaa4b7c4
 _LESSONS = Recipe(evaluate_every=250, dev_tasks=16, test_tasks=40)
 _DEFECT = replace(_LESSONS, parent="control-healthy", steps=250, matrix_rate=0.004, other_rate=0.002, batch_tokens=600)
 _STAGES = {
-    "control-healthy": replace(_LESSONS, parent=CONTROL, steps=1750, matrix_rate=0.006, other_rate=0.003),
-    "control-no-map": replace(_LESSONS, steps=2500, batch_tokens=500),
+    "control-healthy": replace(_LESSONS, parent=CONTROL, steps=3500, matrix_rate=0.006, other_rate=0.003),
+    "control-no-map": replace(_LESSONS, steps=3000, batch_tokens=500),
+    "control-forgets": replace(_DEFECT, steps=700),
     "control-drifts": replace(_DEFECT, frozen=4, steps=500, matrix_rate=0.008),
 }
 RECIPES = {CONTROL: Recipe()} | {name: replace(_STAGES.get(name, _DEFECT), habit=name) for name in HABITS}
 
-# %% ../../../nbs/model/organisms/training.ipynb #b8ade938
+# %% ../../../nbs/model/organisms/training.ipynb #1b0df4a1
 _SAVE_EVERY = 100
 
 

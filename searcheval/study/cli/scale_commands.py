@@ -23,7 +23,7 @@ from ...errors import InputError, one_of
 from . import options
 from .reader_commands import results_folder
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #2c6dbff6
+# %% ../../../nbs/study/cli/scale_commands.ipynb #4a891fa7
 commands = typer.Typer()
 
 
@@ -43,7 +43,7 @@ def resumable(*folders: Path) -> Iterator[None]:
             print("\nsearcheval: stopped; run the same command again to resume", file=sys.stderr)
             raise
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #f0f05497
+# %% ../../../nbs/study/cli/scale_commands.ipynb #2d4e00f0
 def repeated(words: list[str]) -> list[str]:
     "`--model a b` as `--model a --model b`, and the same for `--topology`."
     found, option = [], ""
@@ -55,12 +55,12 @@ def repeated(words: list[str]) -> list[str]:
         found.append(word)
     return found
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #ffbafc52
+# %% ../../../nbs/study/cli/scale_commands.ipynb #d40e908d
 class _TakesLists(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         return super().parse_args(ctx, repeated(args))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #327bdaed
+# %% ../../../nbs/study/cli/scale_commands.ipynb #557d96f2
 @commands.command(cls=_TakesLists)
 @options.settings("device", "dtype", "data", "set", *options.GRAPH)
 def sweep(
@@ -113,11 +113,12 @@ def sweep(
         print("Once the cause is mended, run the same command again to resume", file=sys.stderr)
     raise typer.Exit(int(bool(failed)))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #a93ac72c
+# %% ../../../nbs/study/cli/scale_commands.ipynb #dbfea2b0
 @commands.command()
 def bench(
     only: Annotated[
-        list[str] | None, typer.Option(help="traversal, nodes, dags or interventions. Repeatable. [default: all]")
+        list[str] | None,
+        typer.Option(help="traversal, nodes, dags, interventions or autopsy. Repeatable. [default: the first four]"),
     ] = None,
     peer: Annotated[
         list[str] | None, typer.Option(help="paper, transformers, transformer_lens or nnsight. Repeatable.")
@@ -130,13 +131,21 @@ def bench(
 ) -> None:
     "Time SearchEval against its peers on the same work. Exits with 1 if their numbers differ."
     from searcheval.store.settings import load_settings
+    from searcheval.study.bench.commands import autopsy_report, autopsy_times
     from searcheval.study.bench.race import PEERS, benchmark, report
     from searcheval.study.bench.workloads import WORKLOADS
 
-    names = [one_of("workload", name, WORKLOADS) for name in dict.fromkeys(only or WORKLOADS)]
+    names = [one_of("workload", name, (*WORKLOADS, "autopsy")) for name in dict.fromkeys(only or WORKLOADS)]
     peers = [one_of("peer", name, PEERS) for name in dict.fromkeys(peer or PEERS)]
-    results = benchmark(load_settings(model=model, device=device, dtype="float32"), names, peers, share, sampled)
-    print(json.dumps(results) if as_json else report(results))
+    results: dict[str, Any] = {"workloads": []}
+    texts = []
+    if raced := [name for name in names if name in WORKLOADS]:
+        results = benchmark(load_settings(model=model, device=device, dtype="float32"), raced, peers, share, sampled)
+        texts.append(report(results))
+    if "autopsy" in names:
+        results |= autopsy_times(model, device)
+        texts.append(autopsy_report(results))
+    print(json.dumps(results) if as_json else "\n".join(texts))
     raise typer.Exit(int(not all(record["agree"] for record in results["workloads"])))
 
 # %% ../../../nbs/study/cli/scale_commands.ipynb #2276d3ae

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['COLOURS', 'TABLES', 'distances_to_goal', 'neighbour_table', 'colour_table', 'distance_table', 'height_table',
-           'table_rows', 'with_tables']
+           'table_rows', 'table_row', 'with_tables']
 
 # %% ../../../nbs/tasks/repairs/tables.ipynb #29cc932f
 from collections.abc import Sequence
@@ -48,9 +48,14 @@ def height_table(task: Task) -> list[str]:
 
 TABLES = {"neighbours": neighbour_table, "colours": colour_table, "distances": distance_table, "heights": height_table}
 
-# %% ../../../nbs/tasks/repairs/tables.ipynb #1f0a3e0a
+# %% ../../../nbs/tasks/repairs/tables.ipynb #9cd24d34
 def table_rows(task: Task, tables: Sequence[str]) -> list[str]:
     return [row for name in tables for row in TABLES[name](task)]
+
+
+def table_row(task: Task, table: str, node: str) -> str:
+    "One line, to stand just before a step. Empty with no `table`."
+    return TABLES[table](task)[task.nodes.index(node)] + "\n" if table else ""
 
 
 def with_tables(task: Task, tables: Sequence[str], template: str = TEMPLATE) -> str:

@@ -86,7 +86,7 @@ def map_cost(given: Settings, sizes: Sizes) -> list[Stage]:
         Stage(treated(given, both), long.opened + 0.6 * long.nodes * long.choice, numbers=states),
     ]
 
-# %% ../../../nbs/traversal/measures/costs.ipynb #6597caf0
+# %% ../../../nbs/traversal/measures/costs.ipynb #64cde689
 def edge_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     return [Stage(0 if given.graph else given.edge_graphs, 0.5 * sizes.base.whole, True)]
 
@@ -97,4 +97,4 @@ def autopsy_cost(given: Settings, sizes: Sizes) -> list[Stage]:
 
 def inside_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     states = 2 * sizes.long.moves * min(given.probe_layers, sizes.layers + 1) * sizes.width
-    return [Stage(6 * given.inside_graphs, 1.4 * sizes.long.whole, numbers=states)]
+    return [Stage(6 * given.inside_graphs * (given.inside == "yes"), 1.4 * sizes.long.whole, numbers=states)]

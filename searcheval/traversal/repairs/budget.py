@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['UNEXPLAINED', 'CAUSES', 'LEAST_GAIN', 'repair_tests', 'name_causes', 'cause_shares', 'main_cause']
 
-# %% ../../../nbs/traversal/repairs/budget.ipynb #667cae7e
+# %% ../../../nbs/traversal/repairs/budget.ipynb #a5386523
 from collections.abc import Sequence
-from math import isnan
 
 import pandas as pd
 from scipy.stats import binomtest
@@ -27,28 +26,26 @@ CAUSES = {
 }
 LEAST_GAIN = 0.1
 
-# %% ../../../nbs/traversal/repairs/budget.ipynb #cc5d92e6
+# %% ../../../nbs/traversal/repairs/budget.ipynb #f70f96c7
 def repair_tests(tried: pd.DataFrame, resamples: int) -> pd.DataFrame:
-    "From `retrials`, a row for each cause whose repair was tried: its gain over its placebo, summed over variants."
-    scored = tried.dropna(subset="gain").groupby(["cause", "graph", "case"], sort=False)
+    "From `retrials`, a row for each repair that was tried: its gain over its placebo, summed over variants."
+    scored = tried.dropna(subset="gain").groupby(["cause", "arm", "graph", "case"], sort=False)
     each = scored.agg(gain=("gain", "sum"), repair=("repair", "mean"), placebo=("placebo", "mean")).reset_index()
-    groups = {cause: own for cause in CAUSES if len(own := each[each["cause"] == cause])}
-    tests = {cause: estimate_mean(own, "gain", 0.0, resamples) for cause, own in groups.items()}
-    p = holm({cause: 1.0 if isnan(test.p_above) else test.p_above for cause, test in tests.items()})
-    rows = [
-        (cause, *groups[cause][["repair", "placebo"]].mean(), one.value, one.low, one.high, one.n, p[cause])
-        for cause, one in tests.items()
-    ]
-    table = pd.DataFrame(rows, columns=["cause", "repair", "placebo", "estimate", "low", "high", "n", "p"])
-    return table.assign(passes=table["p"] <= ALPHA)
+    rows = []
+    for (cause, arm), own in each.groupby(["cause", "arm"], sort=False):
+        one = estimate_mean(own, "gain", 0.0, resamples)
+        rows.append((cause, arm, *own[["repair", "placebo"]].mean(), one.value, one.low, one.high, one.n, one.p_above))
+    table = pd.DataFrame(rows, columns=["cause", "arm", "repair", "placebo", "estimate", "low", "high", "n", "p"])
+    p = table["arm"].map(holm(dict(zip(table["arm"], table["p"], strict=True)))).astype(float)
+    return table.assign(p=p, passes=p <= ALPHA)
 
 
-def name_causes(tried: pd.DataFrame, tests: pd.DataFrame) -> dict[int, str]:
-    "The cause of each case that has one."
-    passed = tried[tried["cause"].isin(tests.loc[tests["passes"], "cause"])].dropna(subset="gain")
-    sums = passed.groupby(["case", "cause"], sort=False)[["gain", "failed"]].sum()
+def name_causes(tried: pd.DataFrame, tests: pd.DataFrame) -> dict[int, tuple[str, str]]:
+    "The cause of each case that has one, and the repair that shows it."
+    passed = tried[tried["arm"].isin(tests.loc[tests["passes"], "arm"])].dropna(subset="gain")
+    sums = passed.groupby(["case", "cause", "arm"], sort=False)[["gain", "failed"]].sum()
     rescued = sums["gain"] / sums["failed"].astype(float).clip(lower=1)
-    return dict(rescued[rescued >= LEAST_GAIN].groupby("case").idxmax().tolist())
+    return {case: (cause, arm) for case, cause, arm in rescued[rescued >= LEAST_GAIN].groupby("case").idxmax()}
 
 # %% ../../../nbs/traversal/repairs/budget.ipynb #bd8611ab
 def cause_shares(steps: pd.DataFrame, by: Sequence[str] = (), causes: Sequence[str] = tuple(CAUSES)) -> pd.DataFrame:

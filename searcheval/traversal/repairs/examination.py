@@ -22,10 +22,10 @@ from .cases import Case, Source, choose_source, gather, needed_edge
 from .edge import edge_of, ladder_table
 from .retrials import retrials
 
-# %% ../../../nbs/traversal/repairs/examination.ipynb #5352dd4a
+# %% ../../../nbs/traversal/repairs/examination.ipynb #4b80d42f
 @dataclass(frozen=True)
 class Examination:
-    "`steps` are all that were reached, and `causes` has one for each of `errors`."
+    "`steps` are all that were reached, and `named` has a cause and a repair for each of `errors`."
 
     ladder: pd.DataFrame
     source: Source
@@ -33,7 +33,11 @@ class Examination:
     errors: list[Case]
     tried: pd.DataFrame
     tests: pd.DataFrame
-    causes: list[str]
+    named: list[tuple[str, str]]
+
+    @property
+    def causes(self) -> list[str]:
+        return [cause for cause, _ in self.named]
 
     @property
     def budget(self) -> pd.DataFrame:
@@ -48,7 +52,7 @@ def examine(run: Run) -> Examination:
     errors = sorted((case for case in steps if case.fault), key=lambda case: case.fault == WRONG_CLOSING)
     tried = retrials(run, [case for case in errors if case.fault != WRONG_CLOSING], "repairs")
     named = name_causes(tried, tests := repair_tests(tried, run.settings.resamples))
-    causes = [named.get(at, UNEXPLAINED) for at in range(len(errors))]
+    causes = [named.get(at, (UNEXPLAINED, "")) for at in range(len(errors))]
     return Examination(ladder, source, steps, errors, tried, tests, causes)
 
 
@@ -59,11 +63,12 @@ def untrained_for(run: Run) -> str:
         return "this control model was not trained to read tables or a step without its history; control-healthy was"
     return outside_training(run.settings)
 
-# %% ../../../nbs/traversal/repairs/examination.ipynb #eb030576
-def _error_row(case: Case, cause: str, tried: pd.DataFrame) -> dict[str, object]:
-    words, repaired = PHRASINGS[case.trial.phrasing], tried[(tried["variant"] == 0) & (tried["cause"] == cause)]
+# %% ../../../nbs/traversal/repairs/examination.ipynb #199f77a2
+def _error_row(case: Case, cause: str, arm: str, tried: pd.DataFrame) -> dict[str, object]:
+    words, repaired = PHRASINGS[case.trial.phrasing], tried[(tried["variant"] == 0) & (tried["arm"] == arm)]
     return case.columns() | {
         "cause": cause,
+        "repair": arm,
         "task": f"{describe_graph(case.task, words).text}\n{ask(case.task, words).text}",
         "so_far": ", ".join(case.path),
         "neighbours": ", ".join(case.task.frontier(case.path)),
@@ -86,16 +91,16 @@ def _step_table(found: Examination) -> pd.DataFrame:
         rows, columns=["graph", "rung", "step", "fault", "written", "place", "cause", "legal", "chance"]
     )
 
-# %% ../../../nbs/traversal/repairs/examination.ipynb #a768378a
+# %% ../../../nbs/traversal/repairs/examination.ipynb #5a29933d
 def _harm(run: Run, steps: Sequence[Case]) -> pd.DataFrame:
     by_graph: dict[str, list[Case]] = {}
     for case in steps:
         by_graph.setdefault(case.trial.graph, []).extend([] if case.fault else [case])
     right = [own[-1 - at % len(own)] for at, own in enumerate(filter(None, by_graph.values()))]
     tried = retrials(run, right[: -(-run.settings.autopsy_errors // 3)], "repairs on right steps", most=1)
-    scored = tried.dropna(subset="gain").astype({"cause": str})
-    levels = scored.groupby("cause")[["repair", "placebo"]].mean().reset_index()
-    return levels.merge(summarize(scored, ["cause"], "gain", 0.0, run.settings.resamples), on="cause", how="right")
+    scored = tried.dropna(subset="gain").astype({"arm": str})
+    levels = scored.groupby("arm")[["repair", "placebo"]].mean().reset_index()
+    return levels.merge(summarize(scored, ["arm"], "gain", 0.0, run.settings.resamples), on="arm", how="right")
 
 
 def budget_tables(run: Run, found: Examination) -> Tables:
@@ -104,8 +109,8 @@ def budget_tables(run: Run, found: Examination) -> Tables:
     about = {"source": str(found.source), "replay": found.source.replay, "caveat": untrained_for(run)}
     about |= {"graphs": steps["graph"].nunique(), "legal": legal.value, "guess": legal.null, "p": legal.p_above}
     errors = [
-        _error_row(case, cause, found.tried[found.tried["case"] == at])
-        for at, (case, cause) in enumerate(zip(found.errors, found.causes, strict=True))
+        _error_row(case, *named, found.tried[found.tried["case"] == at])
+        for at, (case, named) in enumerate(zip(found.errors, found.named, strict=True))
     ]
     graphs = steps.drop_duplicates("graph", keep="last")
     by_edge = [cause_shares(moves.assign(edge=moves[kind]), ["edge"], ["map"]) for kind in ("written", "place")]

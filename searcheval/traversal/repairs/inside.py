@@ -79,7 +79,7 @@ def readout_aucs(
         ]
     )
 
-# %% ../../../nbs/traversal/repairs/inside.ipynb #dcbe1b5c
+# %% ../../../nbs/traversal/repairs/inside.ipynb #d8c41a65
 UNTREATED = "untreated"
 
 
@@ -88,10 +88,12 @@ class Nudge:
     name: str
     layer: int
     vector: Float[np.ndarray, "width"]
+    scale: int = 1
 
     def control(self, seed: str) -> "Nudge":
         drawn = np.random.default_rng(crc32(seed.encode())).normal(size=self.vector.shape).astype(np.float32)
-        return Nudge(f"{self.name}, random", self.layer, drawn * np.linalg.norm(self.vector) / np.linalg.norm(drawn))
+        drawn *= np.linalg.norm(self.vector) / np.linalg.norm(drawn)
+        return Nudge(f"{self.name}, random", self.layer, drawn, self.scale)
 
 
 def _move(model: Model, context: Tokens, nodes: Sequence[str]) -> Program[str | None]:
@@ -106,7 +108,7 @@ def nudged_moves(model: Model, job: tuple[Question, Path, tuple[Nudge, ...]]) ->
     question, path, nudges = job
     context, nodes = _cued(model, question, path), question.task.nodes
     at = [len(query_after(model, context, nodes)) - 1]
-    treated = [edited(_move(model, context, nodes), add_vector(one.layer, one.vector, at)) for one in nudges]
+    treated = [edited(_move(model, context, nodes), add_vector(one.layer, one.vector, at, one.scale)) for one in nudges]
     return {"moves": (yield from together([_move(model, context, nodes), *treated]))}
 
 
@@ -116,5 +118,7 @@ def legal_moves(run: Run, cases: Sequence[Case], nudges: Sequence[Sequence[Nudge
     rows = []
     for case, own, found in zip(cases, nudges, run.measure(nudged_moves, jobs, label), strict=True):
         plain, *legal = (move in case.task.frontier(case.path) for move in found["moves"])
-        rows += [(case.trial.graph, one.name, one.layer, ok, plain) for one, ok in zip(own, legal, strict=True)]
-    return pd.DataFrame(rows, columns=["graph", "edit", "layer", "legal", UNTREATED])
+        rows += [
+            (case.trial.graph, one.name, one.layer, one.scale, ok, plain) for one, ok in zip(own, legal, strict=True)
+        ]
+    return pd.DataFrame(rows, columns=["graph", "edit", "layer", "scale", "legal", UNTREATED])

@@ -40,9 +40,9 @@ def _late_steps(run: Run, source: Source, count: int, split: str) -> list[Case]:
         cases.append(Case(rung, trial, trial.walk.path[: steps[at % len(steps)]]))
     return cases
 
-# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #db0bc186
-def _nudges(name: str, layers: Sequence[int], change: np.ndarray) -> list[Nudge]:
-    return [Nudge(name, layer, vector) for layer, vector in list(zip(layers, change, strict=True))[1:-1]]
+# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #9bade561
+def _nudges(name: str, layers: Sequence[int], change: np.ndarray, scale: int = 1) -> list[Nudge]:
+    return [Nudge(name, layer, vector, scale) for layer, vector in list(zip(layers, change, strict=True))[1:-1]]
 
 
 def _changes(states: States) -> np.ndarray:
@@ -55,27 +55,29 @@ def _with_controls(run: Run, case: Case, nudges: Sequence[Nudge]) -> list[Nudge]
 
 def _late_edits(run: Run, dev: Sequence[Case], late: Sequence[Case], states: States) -> pd.DataFrame:
     layers, changes = kept_layers(run), _changes(states_of(run, dev, "late dev steps"))
-    vectors = _nudges(VECTOR, layers, changes.mean(0))
+    vectors = [one for scale in (1, 2) for one in _nudges(VECTOR, layers, changes.mean(0), scale)]
     tried = legal_moves(run, dev, [vectors + _nudges(PATCH, layers, own) for own in changes], "edits, dev")
-    best = set(tried.groupby(["edit", "layer"])["legal"].mean().groupby("edit").idxmax())
+    best = set(tried.groupby(["edit", "scale", "layer"])["legal"].mean().groupby("edit").idxmax())
     every = [vectors + _nudges(PATCH, layers, own) for own in _changes(states)]
-    chosen = [[one for one in own if (one.name, one.layer) in best] for own in every]
+    chosen = [[one for one in own if (one.name, one.scale, one.layer) in best] for own in every]
     return legal_moves(run, late, [_with_controls(run, *pair) for pair in zip(late, chosen, strict=True)], "edits")
 
 
 def edit_summary(moves: pd.DataFrame, resamples: int) -> pd.DataFrame:
     "For each edit and layer, its gain in legal moves over no edit and over its random control."
     rows = []
-    for (name, layer), own in moves[moves["edit"].isin((PATCH, VECTOR))].groupby(["edit", "layer"]):
+    for (name, layer, scale), own in moves[moves["edit"].isin((PATCH, VECTOR))].groupby(["edit", "layer", "scale"]):
         random = moves[(moves["edit"] == f"{name}, random") & (moves["layer"] == layer)]["legal"].to_numpy()
         for against, other in ((UNTREATED, own[UNTREATED].to_numpy()), ("random", random)):
             gain = estimate_mean(own.assign(gain=own["legal"].to_numpy(float) - other), "gain", 0.0, resamples)
             rates = (own["legal"].mean(), other.mean())
-            rows.append((name, layer, against, *rates, gain.value, gain.low, gain.high, 0.0, gain.n, gain.p_above))
-    names = ["edit", "layer", "against", "with", "without", "estimate", "low", "high", "null", "n", "p"]
+            rows.append(
+                (name, layer, scale, against, *rates, gain.value, gain.low, gain.high, 0.0, gain.n, gain.p_above)
+            )
+    names = ["edit", "layer", "scale", "against", "with", "without", "estimate", "low", "high", "null", "n", "p"]
     return pd.DataFrame(rows, columns=names)
 
-# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #bbdd2e18
+# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #774a5a38
 def _readout(run: Run, taught: Sequence[Case], groups: dict[str, tuple[Sequence[Case], States]]) -> pd.DataFrame:
     "The AUC for each group of cases and each layer. `chosen` marks the layer that is best on a quarter of dev."
     states, graphs = states_of(run, taught, "training the readout"), list(dict.fromkeys(c.trial.graph for c in taught))
@@ -104,7 +106,7 @@ def _patched_errors(run: Run, errors: Sequence[Case]) -> pd.DataFrame:
 
 
 def inside_tables(run: Run, source: Source, errors: Sequence[Case]) -> Tables:
-    "No tables if `inside_graphs` is 0, if there are too few dev graphs, or if the model has no layer to edit."
+    "No tables if there are too few dev graphs or if the model has no layer to edit."
     count, resamples = run.settings.inside_graphs, run.settings.resamples
     long = Source((min(LATE_RUNG, top_rung(run)),)) if source.rungs else source
     if len(dev := _late_steps(run, long, -(-count // 2), "dev")) < 2 or len(kept_layers(run)) < 3:

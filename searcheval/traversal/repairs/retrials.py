@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AGAIN', 'REPAIRS', 'MOST_VARIANTS', 'Arm', 'Retrial', 'retry', 'variant', 'retrials']
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #69934ad5
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #721f3b73
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from math import nan
@@ -35,10 +35,11 @@ from searcheval.tasks.repairs.faults import (
     faults,
     right_fields,
 )
+from ...tasks.repairs.tables import table_row
 from .cases import Case
 from .steps import Question, block_at, free_step, helped_state, history, question_of
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #b2646e96
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #c6729dc1
 @dataclass(frozen=True)
 class Arm:
     "A way to ask for a step with its field names supplied."
@@ -46,15 +47,17 @@ class Arm:
     supplied: tuple[str, ...] = STATE_FIELDS
     history: bool = False
     tables: tuple[str, ...] = ()
+    row: str = ""
 
 
 AGAIN = "again"  # the step with no help at all
-REPAIRS = {  # cause: (repair, placebo)
-    "format": ("field names", AGAIN),
-    "state": ("true state", "right fields"),
-    "control": ("no history", "true state"),
-    "map": ("neighbours", "colours"),
-    "choice": ("distances", "heights"),
+REPAIRS = {  # the arm of each repair: its cause, its placebo, and the arm that it adds to
+    "field names": ("format", AGAIN, AGAIN),
+    "true state": ("state", "right fields", "right fields"),
+    "no history": ("control", "true state", "true state"),
+    "neighbours": ("map", "colours", "no history"),
+    "row of neighbours": ("map", "row of colours", "no history"),
+    "distances": ("choice", "heights", "neighbours"),
 }
 
 
@@ -66,6 +69,7 @@ class Retrial:
     path: Path
     fault: str
     right: tuple[str, ...]
+    with_tables: bool = True
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -75,17 +79,20 @@ class Retrial:
 
     @property
     def arms(self) -> dict[str, Arm]:
-        task, tables = self.question.task, {name: (name,) for name in REPAIRS["map"]}
-        if len(self.targets) < len(task.frontier(self.path)) and task.objective == "shortest" and task.goal:
-            tables |= {name: ("neighbours", name) for name in REPAIRS["choice"]}
+        task, aided = self.question.task, {}
+        for name in ("neighbours", "colours") * self.with_tables:
+            aided |= {name: Arm(tables=(name,)), f"row of {name}": Arm(row=name)}
+        if aided and len(self.targets) < len(task.frontier(self.path)) and task.objective == "shortest":
+            aided |= {name: Arm(tables=("neighbours", name)) for name in ("distances", "heights")}
         supplied = {"field names": (), "right fields": self.right, "true state": STATE_FIELDS}
         with_history = {name: Arm(fields, history=True) for name, fields in supplied.items()}
-        return with_history | {"no history": Arm()} | {name: Arm(tables=own) for name, own in tables.items()}
+        return with_history | {"no history": Arm()} | aided
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #9322600e
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #512be4d1
 def _ask(model: Model, job: Retrial, arm: Arm) -> Program[Result]:
     task = job.question.task
-    context = model.tokenizer.extend(job.question.opening(model, arm.tables), history(task, job.path) * arm.history)
+    before = history(task, job.path) * arm.history + table_row(task, arm.row, job.path[-1])
+    context = model.tokenizer.extend(job.question.opening(model, arm.tables), before)
     if not (state := (yield from helped_state(model, context, task, job.path, arm.supplied))):
         return {}
     options = label_options(task.nodes, "\n", True)
@@ -93,7 +100,7 @@ def _ask(model: Model, job: Retrial, arm: Arm) -> Program[Result]:
     move = list(options.values())[chances.argmax()]
     return {
         "block": asdict(replace(state[0], next=move)),
-        "text": f"{state[1].text[len(context.text) :]} {move or NONE}",
+        "text": f"{table_row(task, arm.row, job.path[-1])}{state[1].text[len(context.text) :]} {move or NONE}",
         "on_target": float(sum(p for label, p in zip(options.values(), chances, strict=True) if label in job.targets)),
     }
 
@@ -106,7 +113,7 @@ def retry(model: Model, job: Retrial) -> Program[Result]:
     block = block_at(job.question.task, job.path, again["text"])
     return {AGAIN: {"block": asdict(block), "text": again["text"]}, **dict(zip(arms, found, strict=True))}
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #067932ab
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #054945b6
 def _score(job: Retrial, found: Result, likeliest: bool) -> float:
     if not found:
         return nan
@@ -123,39 +130,40 @@ def _guess(job: Retrial) -> float:
 
 def _rows(job: Retrial, found: Result) -> list[dict[str, object]]:
     rows, guess = [], _guess(job)
-    for cause, (repair, placebo) in REPAIRS.items():
-        with_repair, with_placebo = (_score(job, found.get(arm, {}), cause == "format") for arm in (repair, placebo))
-        gain = max(with_repair, guess * (cause != "format")) - max(with_placebo, guess)
-        row = {"cause": cause, "repair": with_repair, "placebo": with_placebo, "gain": gain}
-        mended = bool(found.get(repair)) and _score(job, found[repair], True) == 1
-        rows.append(row | {"text": found.get(repair, {}).get("text", ""), "mended": mended})
+    for arm, (cause, *others) in REPAIRS.items():
+        repair, placebo, neither = (_score(job, found.get(name, {}), cause == "format") for name in (arm, *others))
+        gain = max(repair, guess * (cause != "format")) - max(placebo, neither, guess)
+        shown = {"text": found.get(arm, {}).get("text", ""), "mended": _score(job, found.get(arm, {}), True) == 1}
+        rows.append({"cause": cause, "arm": arm, "repair": repair, "placebo": placebo, "gain": gain} | shown)
     return rows
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #bcfce3db
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #7903e36a
 MOST_VARIANTS, _ONLY_VARIANTS = 8, ("format", "control")
-_COLUMNS = ["case", "graph", "variant", "failed", "cause", "repair", "placebo", "gain", "text", "mended"]
+_UNAIDED = ("no history", "colours")
+_COLUMNS = ["case", "graph", "variant", "failed", "cause", "arm", "repair", "placebo", "gain", "text", "mended"]
 
 
-def variant(run: Run, case: Case, number: int) -> Retrial:
+def variant(run: Run, case: Case, number: int, with_tables: bool = True) -> Retrial:
     "Variant 0 is the step as it was."
     question, right = question_of(run, case.trial), right_fields(case.path, case.block) if case.fault else ()
     if not number:
         return Retrial(question, case.path, case.fault, right)
     task, names = relabelled(case.task, Random(f"{run.settings.seed} {case.trial.graph} {number}"))
-    return Retrial(replace(question, task=task), tuple(map(names.__getitem__, case.path)), case.fault, right)
+    path = tuple(map(names.__getitem__, case.path))
+    return Retrial(replace(question, task=task), path, case.fault, right, with_tables)
 
 
 def retrials(run: Run, cases: Sequence[Case], label: str, most: int = MOST_VARIANTS) -> pd.DataFrame:
     "A row for each case, variant and cause. `failed` says that the variant went wrong with no help."
-    rows, failures = [], dict.fromkeys(range(len(cases)), 0)
-    for last in range(min(2, most), most + 1, 2):
-        asked = [
-            (at, n) for at, count in failures.items() if count < 2 for n in range(last - 1 if rows else 0, last + 1)
-        ]
-        jobs = [variant(run, cases[at], number) for at, number in asked]
+    rows, failures, fragile = [], dict.fromkeys(range(len(cases)), 0), set()
+    for numbers in [[0], *(range(first, min(first + 2, most + 1)) for first in range(1, most + 1, 2))]:
+        asked = [(at, number) for at, count in failures.items() if count < 2 for number in numbers]
+        jobs = [variant(run, cases[at], number, at in fragile) for at, number in asked]
         for (at, number), job, found in zip(asked, jobs, run.measure(retry, jobs, label), strict=True):
             failed = _score(job, found[AGAIN], True) == 0
             failures[at] += bool(number and failed)
+            if job.fault and not number and any(_score(job, found[arm], False) > 0.5 for arm in _UNAIDED):
+                fragile.add(at)
             about = {"case": at, "graph": cases[at].trial.graph, "variant": number, "failed": failed}
             rows += [about | row for row in _rows(job, found)]
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"repair": float, "placebo": float, "gain": float})
