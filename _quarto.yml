@@ -9,6 +9,7 @@ book:
   search: false # it needs a web server, and the book must work from a folder
   page-navigation: true
   appendices: # only in the reference study's book
+    - docs/autopsy.md
     - docs/verdicts.md
     - docs/reference.md
     - docs/settings.md

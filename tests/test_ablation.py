@@ -33,7 +33,6 @@ from searcheval.traversal.reports.ablation_evidence import (
     ranked_change,
 )
 from searcheval.traversal.reports.ablation_tables import FixedProbe, reads_visited
-from searcheval.traversal.reports.diagnosis_signs import fork_choice
 from searcheval.traversal.trials import attempts, trials
 
 HEADS = ((1,), (2,))
@@ -129,16 +128,6 @@ def test_the_probe_falls_when_the_signal_goes_and_not_when_states_shift(run):
     assert probe.accuracies(trial, 3, intact + 10) == {"probe": 1, "probe_threshold": 0.5}
     assert probe.accuracies(trial, 3, 0 * intact)["probe"] == 0.5
     assert probe.accuracies(trial, 1, intact) == {}
-
-
-def test_only_a_legal_move_at_a_fork_is_a_choice(run):
-    trial = trials(run, "long", 1)[0]
-    path, frontier = trial.walk.path, trial.task.frontier
-    step = next(step for step in range(1, len(path)) if len(frontier(path[:step])) > 1)
-    astray = next(node for node in frontier(path[:step]) if node != path[step])
-    assert fork_choice(trial, step, path[step]) == {"best": 1, "chance_best": 1 / len(frontier(path[:step]))}
-    assert fork_choice(trial, step, astray)["best"] == 0
-    assert np.isnan(fork_choice(trial, step, path[0])["best"])
 
 
 def supported(estimate):

@@ -165,9 +165,9 @@ def test_a_page_lists_the_changed_sizes_that_the_run_used(released_quick):
     manifest = released_quick.manifest
     shared = "edit_graphs 10 (for 8), map_graphs 3 (for 2)"
     assert size_cuts(manifest | {"chapters": {"rsa": {}}}) == shared
-    listed = {name: size_cuts(manifest | {"chapters": {name: {}}}) for name in ("remedies", "regimes", "diagnosis")}
+    listed = {name: size_cuts(manifest | {"chapters": {name: {}}}) for name in ("remedies", "regimes", "steering")}
     assert {name: set(text.split(", ")) - set(shared.split(", ")) for name, text in listed.items()} == {
         "remedies": {"forced_steps 2 (for 1)"},
         "regimes": {"complex_graphs 0 (for 4)", "program_budgets 4 (for 2)"},
-        "diagnosis": {"steered_steps 3 (for 2)"},
+        "steering": {"steered_steps 3 (for 2)"},
     }

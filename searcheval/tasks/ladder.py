@@ -41,10 +41,10 @@ LADDER = (
     Rung("more nodes again", 32, 8, depth=2, loops=3),
 )
 
-# %% ../../nbs/tasks/ladder.ipynb #3a0d1df9
+# %% ../../nbs/tasks/ladder.ipynb #cd92a866
 def rung_graph(rung: Rung, rng: Random) -> nx.Graph:
     "A graph on the numbers, whose only shortest path from 0 to `rung.moves` counts upwards."
-    graph, beside = nx.path_graph(rung.moves + 1), {}
+    graph, beside = nx.path_graph(rung.moves + 1), dict[int, int]()
     while (size := len(graph)) < rung.nodes:
         root, branch = rng.randrange(rung.moves), range(size, min(size + rung.depth, rung.nodes))
         nx.add_path(graph, [root, *branch])

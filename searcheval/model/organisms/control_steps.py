@@ -86,7 +86,7 @@ def draw_batch(size: Size, recipe: Recipe, rng: Random) -> Batch:
     tokens = torch.tensor([row + [pad] * (length + 1 - len(row)) for row in rows[:wanted]])
     return Batch(tokens, tokens, _weights(tokens, recipe))
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #9965c11d
+# %% ../../../nbs/model/organisms/control_steps.ipynb #daae3713
 def lesson_size(recipe: Recipe, rng: Random) -> Size | Rung:
     "A network that starts from nothing keeps to small graphs."
     if rng.random() < 0.6:
@@ -98,7 +98,8 @@ def lesson_size(recipe: Recipe, rng: Random) -> Size | Rung:
 def lesson_batch(recipe: Recipe, rng: Random, split: str = "train") -> Batch:
     "About `recipe.batch_tokens` tokens of lessons, all of one size and form."
     tokenizer, habit, size = make_tokenizer(), HABITS[recipe.habit], lesson_size(recipe, rng)
-    plan, ids, rows = draw_plan(habit, size.moves, rng), _vocabulary(), []
+    plan, ids = draw_plan(habit, size.moves, rng), _vocabulary()
+    rows: list[list[tuple[int, int, float]]] = []
     paired = not habit.reads_edges and rng.random() < 0.4
     while not rows or sum(map(len, rows)) + len(rows[0]) / 2 < recipe.batch_tokens:
         task = draw_task(size, rng, split)

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['LATE_RUNG', 'LATE', 'PATCH', 'VECTOR', 'ERRORS', 'LATE_STEPS', 'FAILED_LATE', 'edit_summary', 'inside_tables']
 
-# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #2bf6b0b2
-from collections.abc import Sequence
+# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #4e5cce78
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,7 @@ def _late_steps(run: Run, source: Source, count: int, split: str) -> list[Case]:
         cases.append(Case(rung, trial, trial.walk.path[: steps[at % len(steps)]]))
     return cases
 
-# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #9bade561
+# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #7551e4e0
 def _nudges(name: str, layers: Sequence[int], change: np.ndarray, scale: int = 1) -> list[Nudge]:
     return [Nudge(name, layer, vector, scale) for layer, vector in list(zip(layers, change, strict=True))[1:-1]]
 
@@ -77,8 +77,8 @@ def edit_summary(moves: pd.DataFrame, resamples: int) -> pd.DataFrame:
     names = ["edit", "layer", "scale", "against", "with", "without", "estimate", "low", "high", "null", "n", "p"]
     return pd.DataFrame(rows, columns=names)
 
-# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #774a5a38
-def _readout(run: Run, taught: Sequence[Case], groups: dict[str, tuple[Sequence[Case], States]]) -> pd.DataFrame:
+# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #0808daf1
+def _readout(run: Run, taught: Sequence[Case], groups: Mapping[str, tuple[Sequence[Case], States]]) -> pd.DataFrame:
     "The AUC for each group of cases and each layer. `chosen` marks the layer that is best on a quarter of dev."
     states, graphs = states_of(run, taught, "training the readout"), list(dict.fromkeys(c.trial.graph for c in taught))
     held = np.isin([case.trial.graph for case in taught], graphs[::4])
@@ -98,7 +98,7 @@ def _readout(run: Run, taught: Sequence[Case], groups: dict[str, tuple[Sequence[
 
 def _patched_errors(run: Run, errors: Sequence[Case]) -> pd.DataFrame:
     cases = [case for case in errors if case.path[1:] and case.fault in (NO_MOVE, ILLEGAL)]
-    changes = _changes(states_of(run, cases, "the errors")) if cases else []
+    changes = _changes(states_of(run, cases, "the errors")) if cases else np.empty(0)
     nudges = [
         _with_controls(run, c, _nudges(PATCH, kept_layers(run), own)) for c, own in zip(cases, changes, strict=True)
     ]

@@ -58,7 +58,7 @@ def _figure(row: pd.Series) -> str:
     interval = f" ({number(row['low'])} to {number(row['high'])})" if pd.notna(row["low"]) else ""
     return f"{number(row['estimate'])}{interval}, n = {row['n']:.0f}"
 
-# %% ../../../nbs/traversal/repairs/matrix.ipynb #a9e3b3e9
+# %% ../../../nbs/traversal/repairs/matrix.ipynb #55f96e38
 def _budget_cells(run: Run, name: str, found: Autopsy) -> Iterator[Cell]:
     if name == HEALTHY:  # every defect shows on rung 4
         right = solved(run, 4, "edge")
@@ -69,7 +69,8 @@ def _budget_cells(run: Run, name: str, found: Autopsy) -> Iterator[Cell]:
     share = f"{number(found.budget[cause], True)} of {len(found.errors)} errors; control {found.budget['control']:.0%}"
     yield "failure budget", cause, found.cause or NOTHING, share.partition(";")[0] if cause == "control" else share
     best, expected = best_remedy(found.tables["remedies"]), remedies_for(cause)[0]
-    yield "best remedy", expected, *((NOTHING, "") if best is None else (best["remedy"], _figure(best)))
+    seen, gain = (NOTHING, "no gain") if best is None else (best["remedy"], _figure(best))
+    yield "best remedy", expected, seen, gain
 
 
 def _inside_cells(run: Run, name: str, found: Autopsy) -> Iterator[Cell]:

@@ -39,7 +39,7 @@ from ...tasks.repairs.tables import table_row
 from .cases import Case
 from .steps import Question, block_at, free_step, helped_state, history, question_of
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #c6729dc1
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #4bfcb83c
 @dataclass(frozen=True)
 class Arm:
     "A way to ask for a step with its field names supplied."
@@ -79,7 +79,7 @@ class Retrial:
 
     @property
     def arms(self) -> dict[str, Arm]:
-        task, aided = self.question.task, {}
+        task, aided = self.question.task, dict[str, Arm]()
         for name in ("neighbours", "colours") * self.with_tables:
             aided |= {name: Arm(tables=(name,)), f"row of {name}": Arm(row=name)}
         if aided and len(self.targets) < len(task.frontier(self.path)) and task.objective == "shortest":
@@ -113,7 +113,7 @@ def retry(model: Model, job: Retrial) -> Program[Result]:
     block = block_at(job.question.task, job.path, again["text"])
     return {AGAIN: {"block": asdict(block), "text": again["text"]}, **dict(zip(arms, found, strict=True))}
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #054945b6
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #3566a065
 def _score(job: Retrial, found: Result, likeliest: bool) -> float:
     if not found:
         return nan
@@ -132,7 +132,7 @@ def _rows(job: Retrial, found: Result) -> list[dict[str, object]]:
     rows, guess = [], _guess(job)
     for arm, (cause, *others) in REPAIRS.items():
         repair, placebo, neither = (_score(job, found.get(name, {}), cause == "format") for name in (arm, *others))
-        gain = max(repair, guess * (cause != "format")) - max(placebo, neither, guess)
+        gain = round(max(repair, guess * (cause != "format")) - max(placebo, neither, guess), 3)
         shown = {"text": found.get(arm, {}).get("text", ""), "mended": _score(job, found.get(arm, {}), True) == 1}
         rows.append({"cause": cause, "arm": arm, "repair": repair, "placebo": placebo, "gain": gain} | shown)
     return rows
