@@ -1072,6 +1072,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                       'searcheval/model/organisms/lessons.py'),
                                                     'searcheval.model.organisms.lessons.draw_task': ( 'model/organisms/lessons.html#draw_task',
                                                                                                       'searcheval/model/organisms/lessons.py'),
+                                                    'searcheval.model.organisms.lessons.drill_plan': ( 'model/organisms/lessons.html#drill_plan',
+                                                                                                       'searcheval/model/organisms/lessons.py'),
                                                     'searcheval.model.organisms.lessons.lesson_prompt': ( 'model/organisms/lessons.html#lesson_prompt',
                                                                                                           'searcheval/model/organisms/lessons.py'),
                                                     'searcheval.model.organisms.lessons.scratchpad': ( 'model/organisms/lessons.html#scratchpad',

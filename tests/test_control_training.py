@@ -121,7 +121,10 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
 @pytest.mark.slow
 def test_the_shipped_model_has_the_default_recipe_and_can_search():
     card = json.loads((SHIPPED / "card.json").read_text())
-    assert vars(control_network.Recipe()).items() <= ({"habit": "", "parent": "", "frozen": 0} | card["recipe"]).items()
+    assert (
+        vars(control_network.Recipe()).items()
+        <= ({"habit": "", "parent": "", "frozen": 0, "drill": 0} | card["recipe"]).items()
+    )
     assert (SHIPPED / "model.safetensors").stat().st_size <= 10**7
     tasks = [task for family in ("line", "tree") for task in control_scores.held_out_tasks("dev", family, 7, 25)]
     assert (

@@ -25,17 +25,19 @@ from transformers.models.llama.modeling_llama import rotate_half
 
 from .control_data import LABELS, make_tokenizer
 
-# %% ../../../nbs/model/organisms/control_network.ipynb #3f718a3b
+# %% ../../../nbs/model/organisms/control_network.ipynb #d7828149
 @dataclass(frozen=True)
 class Recipe:
     """Everything that decides the weights of one stage of training, and how many tasks they are judged on.
 
     With no `habit` it is the first stage, on correct scratchpads alone. The lowest `frozen` layers do not change.
+    The last `drill` steps dwell on tables of distances.
     """
 
     habit: str = ""
     parent: str = ""
     frozen: int = 0
+    drill: int = 0
     seed: int = 0
     steps: int = 10_000
     layers: int = 6

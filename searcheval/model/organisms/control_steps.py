@@ -6,7 +6,7 @@
 __all__ = ['draw_size', 'Batch', 'draw_batch', 'lesson_size', 'lesson_batch', 'Muon', 'make_optimizers', 'has_bfloat16',
            'compiles', 'batch_loss', 'train_step']
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #33389938
+# %% ../../../nbs/model/organisms/control_steps.ipynb #c355cf4c
 import math
 import shutil
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ from searcheval.model.organisms.control_data import (
 )
 from .control_network import Recipe, quick_logits
 from .habits import HABITS
-from .lessons import draw_plan, draw_task, lesson_prompt, scratchpad
+from .lessons import draw_plan, draw_task, drill_plan, lesson_prompt, scratchpad
 from ...tasks.ladder import LADDER, Rung, relabelled
 
 # %% ../../../nbs/model/organisms/control_steps.ipynb #0c88e755
@@ -86,7 +86,7 @@ def draw_batch(size: Size, recipe: Recipe, rng: Random) -> Batch:
     tokens = torch.tensor([row + [pad] * (length + 1 - len(row)) for row in rows[:wanted]])
     return Batch(tokens, tokens, _weights(tokens, recipe))
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #daae3713
+# %% ../../../nbs/model/organisms/control_steps.ipynb #f39f6550
 def lesson_size(recipe: Recipe, rng: Random) -> Size | Rung:
     "A network that starts from nothing keeps to small graphs."
     if rng.random() < 0.6:
@@ -95,10 +95,13 @@ def lesson_size(recipe: Recipe, rng: Random) -> Size | Rung:
     return replace(rung, nodes=min(rung.nodes, MAX_NODES - 1))  # a lesson never uses just the first n labels
 
 
-def lesson_batch(recipe: Recipe, rng: Random, split: str = "train") -> Batch:
+def lesson_batch(recipe: Recipe, rng: Random, split: str = "train", drill: bool = False) -> Batch:
     "About `recipe.batch_tokens` tokens of lessons, all of one size and form."
     tokenizer, habit, size = make_tokenizer(), HABITS[recipe.habit], lesson_size(recipe, rng)
     plan, ids = draw_plan(habit, size.moves, rng), _vocabulary()
+    if drill and rng.random() < 0.55:
+        size = Size("tree", rng.randint(7, 11), rng.randint(2, 4)) if rng.random() < 0.7 else rng.choice(LADDER[3:6])
+        plan = drill_plan(size.moves, rng)
     rows: list[list[tuple[int, int, float]]] = []
     paired = not habit.reads_edges and rng.random() < 0.4
     while not rows or sum(map(len, rows)) + len(rows[0]) / 2 < recipe.batch_tokens:
@@ -120,7 +123,7 @@ def lesson_batch(recipe: Recipe, rng: Random, split: str = "train") -> Batch:
 def _vocabulary() -> dict[str, int]:
     return make_tokenizer().get_vocab()
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #93ca4674
+# %% ../../../nbs/model/organisms/control_steps.ipynb #8f0ff0c7
 _BATCHES_A_STEP, _TWIN_WEIGHT = 3, 1.0
 
 
@@ -177,9 +180,12 @@ def train_step(
     student: LlamaForCausalLM, optimizers: Sequence[torch.optim.Optimizer], recipe: Recipe, step: int
 ) -> tuple[float, int]:
     "Take step `step` (from 0). Returns its loss and how many tokens it read."
-    rng, progress = Random(f"{recipe.seed} {step}"), step / recipe.steps
+    rng, before = Random(f"{recipe.seed} {step}"), recipe.steps - recipe.drill
+    taken, length = (step, before) if step < before else (step - before, recipe.drill)
     batches = [
-        lesson_batch(recipe, rng) if recipe.habit else draw_batch(draw_size(step, rng), recipe, rng)
+        lesson_batch(recipe, rng, drill=step >= before)
+        if recipe.habit
+        else draw_batch(draw_size(step, rng), recipe, rng)
         for _ in range(_BATCHES_A_STEP)
     ]
     total = 0.0
@@ -189,7 +195,9 @@ def train_step(
         total += loss.item()
     nn.utils.clip_grad_norm_(student.parameters(), 1.0)
     for optimizer in optimizers:
-        optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] * min((step + 1) / 30, 1, (1 - progress) / 0.4)
+        optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] * min(
+            (taken + 1) / 30, 1, (1 - taken / length) / 0.4
+        )
         optimizer.step()
         optimizer.zero_grad()
     return total, sum(int((batch.tokens != make_tokenizer().pad_token_id).sum()) for batch in batches)

@@ -132,18 +132,19 @@ def held_out_report(model: LlamaForCausalLM, n: int) -> dict[str, Any]:
         every += scores
     return {"test": test, "long": long, "first_errors": _first_errors(every)}
 
-# %% ../../../nbs/model/organisms/training.ipynb #aaa4b7c4
+# %% ../../../nbs/model/organisms/training.ipynb #fe30fd10
 _LESSONS = Recipe(evaluate_every=250, dev_tasks=16, test_tasks=40)
 _DEFECT = replace(_LESSONS, parent="control-healthy", steps=250, matrix_rate=0.004, other_rate=0.002, batch_tokens=600)
 _STAGES = {
-    "control-healthy": replace(_LESSONS, parent=CONTROL, steps=3500, matrix_rate=0.006, other_rate=0.003),
+    "control-healthy": replace(_LESSONS, parent=CONTROL, steps=4000, drill=500, matrix_rate=0.006, other_rate=0.003),
     "control-no-map": replace(_LESSONS, steps=3000, batch_tokens=500),
+    "control-no-plan": replace(_DEFECT, steps=400, drill=400),
     "control-forgets": replace(_DEFECT, steps=700),
-    "control-drifts": replace(_DEFECT, frozen=4, steps=500, matrix_rate=0.008),
+    "control-drifts": replace(_DEFECT, frozen=4, steps=900, matrix_rate=0.008),
 }
 RECIPES = {CONTROL: Recipe()} | {name: replace(_STAGES.get(name, _DEFECT), habit=name) for name in HABITS}
 
-# %% ../../../nbs/model/organisms/training.ipynb #1b0df4a1
+# %% ../../../nbs/model/organisms/training.ipynb #e467dbbf
 _SAVE_EVERY = 100
 
 
@@ -199,4 +200,5 @@ def train(folder: Path, recipe: Recipe) -> Path:
 def train_control(folder: Path, seed: int = 0, steps: int | None = None, organism: str = CONTROL) -> Path:
     "Train an organism into `folder`, which then loads like any model. Call it again to resume."
     recipe = RECIPES[one_of("organism", organism, RECIPES)]
-    return train(folder, replace(recipe, seed=seed, steps=recipe.steps if steps is None else steps))
+    steps = recipe.steps if steps is None else steps
+    return train(folder, replace(recipe, seed=seed, steps=steps, drill=recipe.drill * steps // recipe.steps))

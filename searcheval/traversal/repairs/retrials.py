@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AGAIN', 'REPAIRS', 'MOST_VARIANTS', 'Arm', 'Retrial', 'retry', 'variant', 'retrials']
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #721f3b73
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #86a2a6e4
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from math import nan
@@ -19,6 +19,7 @@ from ...model.models import Model
 from ...model.modes import label_options
 from ...model.programs import Program, together
 from ...model.run import Run
+from ...model.tokens import Tokens
 from ...store.results import Result
 from ...tasks.ladder import relabelled
 from ...tasks.planner import Path
@@ -88,11 +89,11 @@ class Retrial:
         with_history = {name: Arm(fields, history=True) for name, fields in supplied.items()}
         return with_history | {"no history": Arm()} | aided
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #512be4d1
-def _ask(model: Model, job: Retrial, arm: Arm) -> Program[Result]:
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #5d7ab3be
+def _ask(model: Model, job: Retrial, arm: Arm, opening: Tokens) -> Program[Result]:
     task = job.question.task
     before = history(task, job.path) * arm.history + table_row(task, arm.row, job.path[-1])
-    context = model.tokenizer.extend(job.question.opening(model, arm.tables), before)
+    context = model.tokenizer.extend(opening, before)
     if not (state := (yield from helped_state(model, context, task, job.path, arm.supplied))):
         return {}
     options = label_options(task.nodes, "\n", True)
@@ -108,7 +109,8 @@ def _ask(model: Model, job: Retrial, arm: Arm) -> Program[Result]:
 def retry(model: Model, job: Retrial) -> Program[Result]:
     "The measure: what is written under each arm. One that does not fit the context is empty."
     arms = job.arms
-    asked = [_ask(model, job, arm) for arm in arms.values()]
+    openings = {tables: job.question.opening(model, tables) for tables in {arm.tables for arm in arms.values()}}
+    asked = [_ask(model, job, arm, openings[arm.tables]) for arm in arms.values()]
     again, *found = yield from together([free_step(model, (job.question, job.path)), *asked])
     block = block_at(job.question.task, job.path, again["text"])
     return {AGAIN: {"block": asdict(block), "text": again["text"]}, **dict(zip(arms, found, strict=True))}
