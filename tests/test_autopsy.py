@@ -19,6 +19,7 @@ from searcheval.store.organisms import shipped_folder
 from searcheval.study.verify import verify
 from searcheval.tasks.prompts import build_prompt
 from searcheval.tasks.repairs.tables import with_tables
+from searcheval.traversal.repairs import edge
 from searcheval.traversal.repairs.budget import CAUSES, cause_shares, main_cause, name_causes, repair_tests
 from searcheval.traversal.repairs.cases import Case
 from searcheval.traversal.repairs.edge import at_edge, rung_trials, search
@@ -52,11 +53,33 @@ def test_two_causes_share_the_budget_and_neither_is_named():
     assert budget.errors.tolist() == [0, 12, 11, 0, 0, 1] and main_cause(budget) is None
 
 
+def test_to_be_surer_of_a_right_answer_rescues_nothing():
+    surer = pd.concat([tried({"control": [0.015] * 24}).assign(failed=False)] * 8)
+    once_wrong = pd.concat([surer, tried({"control": [0.0] * 24})], ignore_index=True)
+    assert repair_tests(once_wrong, 500).passes.all() and name_causes(once_wrong, repair_tests(once_wrong, 500)) == {}
+
+
+def test_a_model_that_falls_off_a_cliff_keeps_the_rung_below(monkeypatch):
+    def solved(run, rung, split):
+        right = 1 if rung == 1 else 0.04 * (rung == 2 and split == "dev")
+        return Estimate(right, p_above=float(not right))
+
+    monkeypatch.setattr(edge, "solved", solved)
+    ladder = edge.ladder_table(open_run("control", profile="smoke"))
+    assert ladder.query("graphs == 'fresh'").rung.tolist() == [2, 1] and edge.edge_of(ladder) == 1
+
+
+def test_traces_that_ran_out_of_tokens_do_not_pass_for_right_ones():
+    found = api.autopsy("control-drifts", profile="smoke", settings={"token_factor": 0.05, "rung": 3})
+    assert found.errors.empty and "tokens ran out before any fault in 48 traces" in found.as_json()["caveat"]
+    assert "tokens ran out" in str(found)
+
+
 @pytest.mark.parametrize(
-    ("shares", "edge"), [([1] * 9, 9), ([0.1] * 9, 0), ([0.4] + [0] * 8, 1), ([1, 1, 0.95] + [0] * 6, 3)]
+    ("shares", "rung"), [([1] * 9, 9), ([0.1] * 9, 0), ([0.4] + [0] * 8, 1), ([1, 1, 0.95] + [0] * 6, 3)]
 )
-def test_the_search_at_the_ends_of_the_ladder_and_at_a_cliff(shares, edge):
-    assert search(lambda rung: Estimate(shares[rung - 1], p_above=float(shares[rung - 1] < 0.3)), 9)[0] == edge
+def test_the_search_at_the_ends_of_the_ladder_and_at_a_cliff(shares, rung):
+    assert search(lambda n: Estimate(shares[n - 1], p_above=float(shares[n - 1] < 0.3)), 9)[0] == rung
 
 
 def test_a_repairs_score_is_what_plain_transformers_gives():
@@ -134,6 +157,7 @@ def test_graphs_that_the_user_chose_are_kept():
     fixed = {"rung": 4, "at_edge": True}
     assert at_edge(open_run("control", profile="smoke", settings=fixed)).rung == 4
     assert at_edge(open_run("control", profile="smoke", settings=fixed), moves=8).rung == 0
+    assert at_edge(open_run("control", profile="smoke", settings=fixed | {"rung": 3}), branches=True).rung == 0
     assert at_edge(open_run("control", profile="smoke", settings=fixed, topology="tree")).rung == 0
 
 

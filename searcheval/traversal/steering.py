@@ -95,7 +95,7 @@ def steered_steps(run: Run, of: Sequence[Trial], found: PathVector | None, chose
     label = "choosing the scale" if chosen is None else "steering"
     return step_table(of, run.measure(steered_trial, [_job(run, t, found, chosen) for t in of], label), **_FIELDS)
 
-# %% ../../nbs/traversal/steering.ipynb #ccbd1fdc
+# %% ../../nbs/traversal/steering.ipynb #9b9997db
 def _sweep(steps: pd.DataFrame, among: Sequence[float], resamples: int) -> pd.DataFrame:
     repeats = change_summary(steps, "repeats", [], resamples, rate=True).assign(measure="repeats")
     table = pd.concat([change_table(steps, [], resamples), repeats], ignore_index=True)
@@ -110,7 +110,8 @@ def _attention(steps: pd.DataFrame, resamples: int) -> pd.DataFrame:
 
 def steering_study(run: Run) -> Tables:
     "All the tables of this chapter."
-    run, settings, resamples = at_edge(run), run.settings, run.settings.resamples
+    run = at_edge(run, branches=True)  # the vector sets nodes on the path against nodes off it
+    settings, resamples = run.settings, run.settings.resamples
     found, among = path_vector(run), scales(settings.steering_scales)
     of = treated_trials(run, "long", settings.edit_graphs)
     dev = steered_steps(run, treated_trials(run, "dev"), found)

@@ -6,7 +6,7 @@
 __all__ = ['draw_size', 'Batch', 'draw_batch', 'lesson_size', 'lesson_batch', 'Muon', 'make_optimizers', 'has_bfloat16',
            'compiles', 'batch_loss', 'train_step']
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #c355cf4c
+# %% ../../../nbs/model/organisms/control_steps.ipynb #a6ecd808
 import math
 import shutil
 from collections.abc import Iterator, Sequence
@@ -29,8 +29,8 @@ from searcheval.model.organisms.control_data import (
     make_tokenizer,
 )
 from .control_network import Recipe, quick_logits
-from .habits import HABITS
 from .lessons import draw_plan, draw_task, drill_plan, lesson_prompt, scratchpad
+from .second_habits import ALL_HABITS
 from ...tasks.ladder import LADDER, Rung, relabelled
 
 # %% ../../../nbs/model/organisms/control_steps.ipynb #0c88e755
@@ -86,7 +86,7 @@ def draw_batch(size: Size, recipe: Recipe, rng: Random) -> Batch:
     tokens = torch.tensor([row + [pad] * (length + 1 - len(row)) for row in rows[:wanted]])
     return Batch(tokens, tokens, _weights(tokens, recipe))
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #f39f6550
+# %% ../../../nbs/model/organisms/control_steps.ipynb #39be5ef2
 def lesson_size(recipe: Recipe, rng: Random) -> Size | Rung:
     "A network that starts from nothing keeps to small graphs."
     if rng.random() < 0.6:
@@ -97,7 +97,7 @@ def lesson_size(recipe: Recipe, rng: Random) -> Size | Rung:
 
 def lesson_batch(recipe: Recipe, rng: Random, split: str = "train", drill: bool = False) -> Batch:
     "About `recipe.batch_tokens` tokens of lessons, all of one size and form."
-    tokenizer, habit, size = make_tokenizer(), HABITS[recipe.habit], lesson_size(recipe, rng)
+    tokenizer, habit, size = make_tokenizer(), ALL_HABITS[recipe.habit], lesson_size(recipe, rng)
     plan, ids = draw_plan(habit, size.moves, rng), _vocabulary()
     if drill and rng.random() < 0.55:
         size = Size("tree", rng.randint(7, 11), rng.randint(2, 4)) if rng.random() < 0.7 else rng.choice(LADDER[3:6])
@@ -123,7 +123,7 @@ def lesson_batch(recipe: Recipe, rng: Random, split: str = "train", drill: bool 
 def _vocabulary() -> dict[str, int]:
     return make_tokenizer().get_vocab()
 
-# %% ../../../nbs/model/organisms/control_steps.ipynb #8f0ff0c7
+# %% ../../../nbs/model/organisms/control_steps.ipynb #fe3562f4
 _BATCHES_A_STEP, _TWIN_WEIGHT = 3, 1.0
 
 

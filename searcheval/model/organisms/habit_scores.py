@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TEST_RUNGS', 'lessons_right', 'rung_report']
 
-# %% ../../../nbs/model/organisms/habit_scores.ipynb #7b867aab
+# %% ../../../nbs/model/organisms/habit_scores.ipynb #8c95b472
 from collections import Counter
 from random import Random
 from statistics import fmean
@@ -17,8 +17,8 @@ from transformers import LlamaForCausalLM
 from .control_data import make_tokenizer
 from .control_network import Recipe, quick_logits
 from .control_steps import lesson_batch
-from .habits import HABITS
 from .lessons import Plan, scratchpad
+from .second_habits import ALL_HABITS
 from ...tasks.ladder import rung_tasks
 from ...tasks.prompts import PHRASINGS, build_prompt
 from ...tasks.scoring import score
@@ -33,7 +33,7 @@ def lessons_right(model: LlamaForCausalLM, recipe: Recipe) -> float:
         right += (same | (batch.weights[:, 1:] == 0)).all(1).tolist()
     return fmean(right)
 
-# %% ../../../nbs/model/organisms/habit_scores.ipynb #9f9832d7
+# %% ../../../nbs/model/organisms/habit_scores.ipynb #4f63f0ce
 TEST_RUNGS = (1, 3, 4, 6)
 
 
@@ -41,7 +41,7 @@ def rung_report(model: LlamaForCausalLM, habit: str, rung: int, count: int) -> d
     "How `count` free traces end, and the share that are the habit's own, word for word."
     tokenizer, tasks = make_tokenizer(), list(rung_tasks(rung, count, "card").values())
     prompts = [build_prompt(task, index % len(PHRASINGS)).text + "\n" for index, task in enumerate(tasks)]
-    own = [scratchpad(task, HABITS[habit], Plan(last=10), Random(0)).shown for task in tasks]
+    own = [scratchpad(task, ALL_HABITS[habit], Plan(last=10), Random(0)).shown for task in tasks]
     inputs = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
     written = model.generate(**inputs, max_new_tokens=max(map(len, own)), do_sample=False)
     ids = written[:, inputs.input_ids.shape[1] :].tolist()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHECKPOINT', 'RECIPES', 'Progress', 'held_out_report', 'train', 'train_control']
 
-# %% ../../../nbs/model/organisms/training.ipynb #334bd456
+# %% ../../../nbs/model/organisms/training.ipynb #51f7911b
 import json
 import time
 from collections import Counter
@@ -30,7 +30,7 @@ from .control_network import Recipe, for_any_text, inherit, make_student, plain_
 from .control_scores import TEST_SIZES, evaluate, held_out_tasks, share_right
 from .control_steps import compiles, has_bfloat16, make_optimizers, train_step
 from .habit_scores import TEST_RUNGS, lessons_right, rung_report
-from .habits import HABITS
+from .second_habits import ALL_HABITS
 from ...store.organisms import shipped_folder
 from ...tasks.graphs import BUILT_IN
 from ...tasks.scoring import Score
@@ -132,17 +132,21 @@ def held_out_report(model: LlamaForCausalLM, n: int) -> dict[str, Any]:
         every += scores
     return {"test": test, "long": long, "first_errors": _first_errors(every)}
 
-# %% ../../../nbs/model/organisms/training.ipynb #fe30fd10
+# %% ../../../nbs/model/organisms/training.ipynb #2628dabb
 _LESSONS = Recipe(evaluate_every=250, dev_tasks=16, test_tasks=40)
 _DEFECT = replace(_LESSONS, parent="control-healthy", steps=250, matrix_rate=0.004, other_rate=0.002, batch_tokens=600)
 _STAGES = {
     "control-healthy": replace(_LESSONS, parent=CONTROL, steps=4000, drill=500, matrix_rate=0.006, other_rate=0.003),
     "control-no-map": replace(_LESSONS, steps=3000, batch_tokens=500),
     "control-no-plan": replace(_DEFECT, steps=400, drill=400),
+    "second-no-plan": replace(_DEFECT, steps=400, drill=400),
+    "second-no-map": replace(_DEFECT, steps=400),
+    "second-drifts": replace(_DEFECT, steps=400),
+    "blend": replace(_DEFECT, steps=700),
     "control-forgets": replace(_DEFECT, steps=700),
     "control-drifts": replace(_DEFECT, frozen=4, steps=900, matrix_rate=0.008),
 }
-RECIPES = {CONTROL: Recipe()} | {name: replace(_STAGES.get(name, _DEFECT), habit=name) for name in HABITS}
+RECIPES = {CONTROL: Recipe()} | {name: replace(_STAGES.get(name, _DEFECT), habit=name) for name in ALL_HABITS}
 
 # %% ../../../nbs/model/organisms/training.ipynb #e467dbbf
 _SAVE_EVERY = 100

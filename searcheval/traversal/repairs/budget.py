@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 from ...stats.estimates import estimate_mean, summarize
 from ...stats.verdicts import ALPHA, MIN_GRAPHS, holm
 
-# %% ../../../nbs/traversal/repairs/budget.ipynb #9e9efcb7
+# %% ../../../nbs/traversal/repairs/budget.ipynb #64ea21c8
 UNEXPLAINED = "unexplained"
 CAUSES = {
     "format": "it cannot write the answer down",
@@ -22,11 +22,11 @@ CAUSES = {
     "state": "it loses track of where it is, or has been",
     "control": "it knows the way, and its own history distracts it",
     "choice": "it makes legal moves that lead nowhere",
-    UNEXPLAINED: "no repair beats its placebo",
+    UNEXPLAINED: "no repair is shown to beat its placebo",
 }
 LEAST_GAIN = 0.1
 
-# %% ../../../nbs/traversal/repairs/budget.ipynb #f70f96c7
+# %% ../../../nbs/traversal/repairs/budget.ipynb #6d347205
 def repair_tests(tried: pd.DataFrame, resamples: int) -> pd.DataFrame:
     "From `retrials`, a row for each repair that was tried: its gain over its placebo, summed over variants."
     scored = tried.dropna(subset="gain").groupby(["cause", "arm", "graph", "case"], sort=False)
@@ -36,15 +36,18 @@ def repair_tests(tried: pd.DataFrame, resamples: int) -> pd.DataFrame:
         one = estimate_mean(own, "gain", 0.0, resamples)
         rows.append((cause, arm, *own[["repair", "placebo"]].mean(), one.value, one.low, one.high, one.n, one.p_above))
     table = pd.DataFrame(rows, columns=["cause", "arm", "repair", "placebo", "estimate", "low", "high", "n", "p"])
-    p = table["arm"].map(holm(dict(zip(table["arm"], table["p"], strict=True)))).astype(float)
+    moved = table[table["arm"].isin(each.loc[each["gain"] != 0, "arm"])]  # the rest could not pass
+    p = table["arm"].map(holm(dict(zip(moved["arm"], moved["p"], strict=True)))).astype(float).fillna(1)
     return table.assign(p=p, passes=p <= ALPHA)
 
 
 def name_causes(tried: pd.DataFrame, tests: pd.DataFrame) -> dict[int, tuple[str, str]]:
     "The cause of each case that has one, and the repair that shows it."
     passed = tried[tried["arm"].isin(tests.loc[tests["passes"], "arm"])].dropna(subset="gain")
-    sums = passed.groupby(["case", "cause", "arm"], sort=False)[["gain", "failed"]].sum()
-    rescued = sums["gain"] / sums["failed"].astype(float).clip(lower=1)
+    failed = passed["failed"].astype(bool)
+    parts = passed.assign(rescue=passed["gain"] * failed, other=passed["gain"] * ~failed, failed=failed.astype(float))
+    sums = parts.groupby(["case", "cause", "arm"], sort=False)[["rescue", "other", "failed"]].sum()
+    rescued = (sums["rescue"] + sums["other"].clip(upper=0)) / sums["failed"].where(sums["failed"] > 0)
     return {case: (cause, arm) for case, cause, arm in rescued[rescued >= LEAST_GAIN].groupby("case").idxmax()}
 
 # %% ../../../nbs/traversal/repairs/budget.ipynb #bd8611ab

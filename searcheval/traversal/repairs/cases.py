@@ -21,7 +21,7 @@ from .edge import describe_rung, rung_trials, top_rung
 from .steps import block_at, courses, free_step, question_of
 from ..trials import Trial, make_trial, tasks_of
 
-# %% ../../../nbs/traversal/repairs/cases.ipynb #35e4152a
+# %% ../../../nbs/traversal/repairs/cases.ipynb #0f86e475
 REPLAY_RUNG, REPLAY_STEPS, _ROUNDS = 3, 4, 6
 
 
@@ -46,6 +46,8 @@ class Source:
 
 
 def choose_source(run: Run, edge: int) -> Source:
+    if run.settings.graph and run.settings.rung:
+        raise InputError("a graph of your own takes the place of the ladder; give graph or rung, not both")
     if run.settings.graph:
         return Source()
     top, asked = top_rung(run), run.settings.rung
@@ -55,10 +57,10 @@ def choose_source(run: Run, edge: int) -> Source:
         return Source((asked,) if asked else tuple(range(edge, min(edge + 1, top) + 1)))
     return Source((min(REPLAY_RUNG, top),), replay=True)
 
-# %% ../../../nbs/traversal/repairs/cases.ipynb #e26536e8
+# %% ../../../nbs/traversal/repairs/cases.ipynb #1093fcdd
 @dataclass(frozen=True)
 class Case:
-    "The step after `path`, and what the model wrote there. It was right if `fault` is empty."
+    "The step after `path`, and what the model wrote there. If it has no `fault` it was right, or `cut` off."
 
     rung: int
     trial: Trial
@@ -66,6 +68,7 @@ class Case:
     fault: str = ""
     block: Block = Block()
     text: str = ""
+    cut: bool = False
 
     @property
     def task(self) -> Task:
@@ -77,7 +80,8 @@ class Case:
 
 def _own_steps(rung: int, trial: Trial, course: Course) -> list[Case]:
     right = [Case(rung, trial, course.path[:step]) for step in range(1, len(course.path))]
-    return right + [Case(rung, trial, course.path, course.fault, course.block, course.text)] * bool(course.fault)
+    last = Case(rung, trial, course.path, course.fault, course.block, course.text, course.cut)
+    return right + [last] * bool(course.fault or course.cut)
 
 
 def _steps(run: Run, of: Sequence[tuple[int, Trial]], replay: bool) -> list[list[Case]]:
@@ -89,7 +93,8 @@ def _steps(run: Run, of: Sequence[tuple[int, Trial]], replay: bool) -> list[list
     cases = []
     for (rung, trial), path, written in zip(of, paths, run.measure(free_step, jobs, "replayed steps"), strict=True):
         block = block_at(trial.task, path, written["text"])
-        cases.append([Case(rung, trial, path, "".join(faults(trial.task, path, block)[:1]), block, written["text"])])
+        fault = "" if written["cut"] else "".join(faults(trial.task, path, block)[:1])
+        cases.append([Case(rung, trial, path, fault, block, written["text"], written["cut"])])
     return cases
 
 

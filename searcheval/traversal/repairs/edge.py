@@ -66,12 +66,15 @@ def search(score: Callable[[int], Estimate], top: int) -> tuple[int, dict[int, E
     able = [rung for rung in (high, low) if rung in tried and tried[rung].p_above <= ALPHA]
     return min(able, key=lambda rung: abs(tried[rung].value - 0.5), default=0), tried
 
-# %% ../../../nbs/traversal/repairs/edge.ipynb #623e7523
+# %% ../../../nbs/traversal/repairs/edge.ipynb #ed26e71d
 def ladder_table(run: Run) -> pd.DataFrame:
     "A row for each rung that was tried. `edge` marks the edge's row, which is on fresh graphs."
     edge, tried = search(lambda rung: solved(run, rung, "dev"), top_rung(run))
     found = [(rung, "dev", tried[rung]) for rung in sorted(tried)]
-    found += [(edge, "fresh", solved(run, edge, "edge"))] if edge else []
+    while edge:
+        found.append((edge, "fresh", fresh := solved(run, edge, "edge")))
+        below = [rung for rung in tried if rung < edge and tried[rung].p_above <= ALPHA]
+        edge = 0 if fresh.p_above <= ALPHA else max(below, default=0)
     return pd.DataFrame(
         {"rung": rung, "adds": LADDER[rung - 1].adds, "nodes": LADDER[rung - 1].nodes, "moves": LADDER[rung - 1].moves}
         | {"graphs": split, "estimate": one.value, "low": one.low, "high": one.high, "null": one.null, "n": one.n}
@@ -84,17 +87,18 @@ def edge_of(ladder: pd.DataFrame) -> int:
     "The edge's rung, or 0."
     return int(ladder.loc[ladder["edge"].astype(bool), "rung"].sum())
 
-# %% ../../../nbs/traversal/repairs/edge.ipynb #83e0b303
+# %% ../../../nbs/traversal/repairs/edge.ipynb #ea0302e6
 LONG_PATH = 8
 
 
-def at_edge(run: Run, moves: int = 0) -> Run:
-    "`run`, with the edge's graphs for its long and dev suites if their paths have at least `moves` moves."
+def at_edge(run: Run, moves: int = 0, branches: bool = False) -> Run:
+    "`run`, with the edge's graphs for its long and dev suites if they have that many moves, and branches if asked."
     settings = run.settings
     if not settings.at_edge or settings.graph or settings.topologies != BUILT_IN:
         return run
     rung = settings.rung or edge_of(ladder_table(run))
-    return replace(run, rung=rung) if rung and LADDER[rung - 1].moves >= moves else run
+    suits = rung and LADDER[rung - 1].moves >= moves and LADDER[rung - 1].depth >= branches
+    return replace(run, rung=rung) if suits else run
 
 
 def graphs_used(run: Run) -> dict[str, pd.DataFrame]:

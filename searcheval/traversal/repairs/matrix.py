@@ -6,7 +6,7 @@
 __all__ = ['HEALTHY', 'NO_MAP', 'DRIFTS', 'TRUE_CAUSES', 'PAPERS', 'MAP', 'GAIN', 'FOUND', 'NOTHING', 'OPEN', 'Cell',
            'organism_cells', 'matrix_file', 'organism_matrix', 'misses', 'matrix_html']
 
-# %% ../../../nbs/traversal/repairs/matrix.ipynb #7ac8e4d0
+# %% ../../../nbs/traversal/repairs/matrix.ipynb #f053d1fd
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +16,7 @@ import pandas as pd
 from ...contents.notebooks import with_code
 from ...contents.registry import book_root, claim_chapters
 from ...model.run import Run, open_run
-from ...stats.verdicts import SUPPORTED
+from ...stats.verdicts import MIN_GRAPHS, NOT_MEASURABLE, SUPPORTED
 from ...store.organisms import ORGANISMS
 from ..measures.readout import lessons
 from .edge import solved
@@ -58,7 +58,7 @@ def _figure(row: pd.Series) -> str:
     interval = f" ({number(row['low'])} to {number(row['high'])})" if pd.notna(row["low"]) else ""
     return f"{number(row['estimate'])}{interval}, n = {row['n']:.0f}"
 
-# %% ../../../nbs/traversal/repairs/matrix.ipynb #55f96e38
+# %% ../../../nbs/traversal/repairs/matrix.ipynb #65970514
 def _budget_cells(run: Run, name: str, found: Autopsy) -> Iterator[Cell]:
     if name == HEALTHY:  # every defect shows on rung 4
         right = solved(run, 4, "edge")
@@ -89,6 +89,7 @@ def _paper_cells(run: Run, name: str) -> Iterator[Cell]:
     for claim, instrument in PAPERS.items() if name in (HEALTHY, DRIFTS) else ():
         row = pick(with_code(claim_chapters()[claim]).carry_out(run)["claims"], id=claim)
         seen, null = FOUND if row["verdict"] == SUPPORTED else NOTHING, f"; null {number(row['null'])}"
+        seen = seen if row["n"] >= MIN_GRAPHS else NOT_MEASURABLE
         yield instrument, NOTHING if name == HEALTHY else OPEN, seen, _figure(row) + null
 
 

@@ -27,7 +27,7 @@ from .whole_walks import best_remedy, remedies_for
 from ...views.figures import blank_figure
 from ...views.prose import as_html, count, number, pick, with_interval
 
-# %% ../../../nbs/traversal/repairs/result.ipynb #40b78063
+# %% ../../../nbs/traversal/repairs/result.ipynb #460065db
 REPAIRED = {
     "field names": "With the field names supplied",
     "true state": "With Current and Visited supplied",
@@ -54,7 +54,9 @@ def edge_sentence(tables: Tables) -> str:
         f"{_percent(row['estimate'])} of {count(row['n'], 'graph')}, and a guesser {_percent(round(row['null'], 3))}"
     )
     if rung := edge_of(ladder):
-        return f"Its edge is {describe_rung(rung)}, which adds {row['adds']}. There it solves {solves}."
+        added = row["adds"]
+        falls = pick(ladder, rung=rung - 1, graphs="dev")["low"] > row["estimate"]
+        return f"Its edge is {describe_rung(rung)}{f', which adds {added}' * bool(falls)}. There it solves {solves}."
     text = f"It has no edge. On {describe_rung(row['rung'])} it solves {solves}."
     if about["replay"]:
         beats = "which beats" if about["p"] <= ALPHA else "which is not shown to beat"
@@ -65,7 +67,7 @@ def edge_sentence(tables: Tables) -> str:
 
 def cause_sentence(budget: pd.DataFrame) -> str:
     if not (errors := int(budget["errors"].sum())):
-        return "It made no error, so there is nothing to explain."
+        return "No error came up, so there is nothing to explain."
     if cause := main_cause(budget):
         row = budget.set_index("cause").loc[cause]
         interval = f"95% interval {_percent(row['low'])} to {_percent(row['high'])}"
@@ -73,28 +75,29 @@ def cause_sentence(budget: pd.DataFrame) -> str:
     if errors < MIN_GRAPHS:
         return f"No cause is named, since that takes {MIN_GRAPHS} errors and {count(errors, 'error')} came up."
     if budget.loc[budget["errors"].idxmax(), "cause"] == UNEXPLAINED:
-        return f"No cause is named: for the largest share of its {errors} errors, no repair beats its placebo."
+        return f"No cause is named: for the largest share of its {errors} errors, no repair is shown to help."
     return f"No one cause clearly leads among its {errors} errors."
 
 
 def remedy_sentence(tables: Tables) -> str:
     best, cause = best_remedy(tables["remedies"]), main_cause(tables["budget"])
     predicted = f" The budget predicts {' or '.join(remedies_for(cause))}." if cause else ""
+    unit = "fresh graph" if len(tables["ladder"]) else "start-goal pair"
     if best is None:
-        graphs = count(tables["remedies"]["n"].max(), "fresh graph")
+        graphs = count(tables["remedies"]["n"].max(), unit)
         return f"No remedy is shown to help whole traces, on {graphs}.{predicted}"
     agrees = best["cause"] == cause
     return (
         f"The remedy that helps most is {best['remedy']}{', as the budget predicts' * agrees}. With it "
         f"the model walks {_percent(best['with'])} of a best path before its first fault, and without it "
-        f"{_percent(best['without'])} ({count(best['n'], 'fresh graph')}).{predicted * (not agrees)}"
+        f"{_percent(best['without'])} ({count(best['n'], unit)}).{predicted * (not agrees)}"
     )
 
 
 def caveat(tables: Tables) -> str:
     return "".join(f"Read this with care: {text}." for text in tables["about"]["caveat"].dropna() if text)
 
-# %% ../../../nbs/traversal/repairs/result.ipynb #12b4e2dc
+# %% ../../../nbs/traversal/repairs/result.ipynb #a43d73de
 def holds_map(row: pd.Series) -> bool:
     "Whether a row of `readout` lies a quarter of the way from chance to a perfect score, as the diagnosis asks."
     return bool(row["n"] >= MIN_GRAPHS and row["low"] > 0.625)
@@ -107,6 +110,8 @@ def edit_helps(edits: pd.DataFrame, name: str) -> bool:
 
 
 def inside_sentences(tables: Tables) -> list[str]:
+    if "readout" not in tables:
+        return []
     row, edits = pick(tables["readout"], steps=FAILED_LATE, chosen=True), tables["edits"]
     holds = "holds the true neighbours" if holds_map(row) else "is not shown to hold the true neighbours"
     said = [f"Where a late step fails, the model {holds}: the AUC is {with_interval(row)}."] if row["n"] else []
@@ -182,7 +187,7 @@ def _bars(budget: pd.DataFrame) -> list[str]:
         for row in budget.to_dict("records")
     ]
 
-# %% ../../../nbs/traversal/repairs/result.ipynb #0f2794d8
+# %% ../../../nbs/traversal/repairs/result.ipynb #5bd2050f
 @dataclass(frozen=True, repr=False)
 class Autopsy:
     "The tables of the chapter `autopsy`, kept in the run's folder `path`."
@@ -238,13 +243,14 @@ class Autopsy:
         ]
         if len(self.errors):
             parts += ["\n".join([textwrap.fill(source, 100), *_bars(tables["budget"])]), "\n".join(self._example())]
-        return _printable("\n\n".join(filter(None, [*parts, textwrap.fill(remedy_sentence(tables), 100)])))
+        parts += [textwrap.fill(text, 100) for text in (remedy_sentence(tables), " ".join(inside_sentences(tables)))]
+        return _printable("\n\n".join(filter(None, parts)))
 
     def _repr_html_(self) -> str:
         tables = self.tables
         said = [caveat(tables), edge_sentence(tables), cause_sentence(tables["budget"]), remedy_sentence(tables)]
-        said = list(map(as_html, said))
-        return f"<p>{said[0]} {said[1]}</p><p><b>{said[2]}</b></p>{budget_html(self.tables)}<p>{said[3]}</p>"
+        said = list(map(as_html, [*said, " ".join(inside_sentences(tables))]))
+        return f"<p>{said[0]} {said[1]}</p><p><b>{said[2]}</b></p>{budget_html(self.tables)}<p>{said[3]} {said[4]}</p>"
 
 
 def perform_autopsy(run: Run) -> Autopsy:

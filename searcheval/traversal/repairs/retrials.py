@@ -89,7 +89,7 @@ class Retrial:
         with_history = {name: Arm(fields, history=True) for name, fields in supplied.items()}
         return with_history | {"no history": Arm()} | aided
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #5d7ab3be
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #4ec8a36a
 def _ask(model: Model, job: Retrial, arm: Arm, opening: Tokens) -> Program[Result]:
     task = job.question.task
     before = history(task, job.path) * arm.history + table_row(task, arm.row, job.path[-1])
@@ -113,9 +113,12 @@ def retry(model: Model, job: Retrial) -> Program[Result]:
     asked = [_ask(model, job, arm, openings[arm.tables]) for arm in arms.values()]
     again, *found = yield from together([free_step(model, (job.question, job.path)), *asked])
     block = block_at(job.question.task, job.path, again["text"])
-    return {AGAIN: {"block": asdict(block), "text": again["text"]}, **dict(zip(arms, found, strict=True))}
+    return {
+        AGAIN: {} if again["cut"] else {"block": asdict(block), "text": again["text"]},
+        **dict(zip(arms, found, strict=True)),
+    }
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #3566a065
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #3797bc83
 def _score(job: Retrial, found: Result, likeliest: bool) -> float:
     if not found:
         return nan
@@ -131,18 +134,21 @@ def _guess(job: Retrial) -> float:
 
 
 def _rows(job: Retrial, found: Result) -> list[dict[str, object]]:
-    rows, guess = [], _guess(job)
+    rows, guess, alone = [], _guess(job), Block(**found[AGAIN].get("block", {}))
+    # Field names turn unreadable text into a guess, whose misses must count against its hits.
+    legible = alone.frontier is not None and alone.next in (*job.question.task.nodes, None)
     for arm, (cause, *others) in REPAIRS.items():
         repair, placebo, neither = (_score(job, found.get(name, {}), cause == "format") for name in (arm, *others))
-        gain = round(max(repair, guess * (cause != "format")) - max(placebo, neither, guess), 3)
+        gain = round(max(repair, guess * (legible or cause != "format")) - max(placebo, neither, guess), 3)
         shown = {"text": found.get(arm, {}).get("text", ""), "mended": _score(job, found.get(arm, {}), True) == 1}
         rows.append({"cause": cause, "arm": arm, "repair": repair, "placebo": placebo, "gain": gain} | shown)
+        rows[-1]["fits"] = arm not in found or all(found[name] for name in (arm, *others))
     return rows
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #7903e36a
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #72d94546
 MOST_VARIANTS, _ONLY_VARIANTS = 8, ("format", "control")
 _UNAIDED = ("no history", "colours")
-_COLUMNS = ["case", "graph", "variant", "failed", "cause", "arm", "repair", "placebo", "gain", "text", "mended"]
+_COLUMNS = ["case", "graph", "variant", "failed", "cause", "arm", "repair", "placebo", "gain", "text", "mended", "fits"]
 
 
 def variant(run: Run, case: Case, number: int, with_tables: bool = True) -> Retrial:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Question', 'question_of', 'history', 'cue', 'trace_until_lost', 'courses', 'block_at', 'free_step', 'helped_state']
 
-# %% ../../../nbs/traversal/repairs/steps.ipynb #e83b7ba6
+# %% ../../../nbs/traversal/repairs/steps.ipynb #81b56ac3
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -84,7 +84,7 @@ def courses(run: Run, of: Sequence[Trial], label: str) -> list[Course]:
     found = run.measure(trace_until_lost, [trial.walk for trial in of], label)
     return [follow(trial.task, one["text"], one["truncated"]) for trial, one in zip(of, found, strict=True)]
 
-# %% ../../../nbs/traversal/repairs/steps.ipynb #f95e67fd
+# %% ../../../nbs/traversal/repairs/steps.ipynb #944cc05a
 def block_at(task: Task, path: Path, written: str) -> Block:
     "The step after `path`, where `written` follows its history."
     blocks = read_blocks(task, parse(history(task, path) + written, task))
@@ -97,12 +97,13 @@ def _has_step(task: Task, path: Path, written: str) -> bool:
 
 
 def free_step(model: Model, job: tuple[Question, Path]) -> Program[Result]:
-    "What the model writes after the history of a path, as far as one step."
+    "What the model writes after the history of a path, as far as one step. It is `cut` if it got no further."
     (question, path), task = job, job[0].task
     context = model.tokenizer.extend(question.opening(model), history(task, path))
-    budget = min(question.budget, model.context - ROOM_FOR_FORKS - len(context.ids))
-    tokens, _ = yield from write(model, context, budget, partial(_has_step, task, path))
-    return {"text": tokens.text[len(context.text) :]}
+    room = model.context - ROOM_FOR_FORKS - len(context.ids)
+    tokens, truncated = yield from write(model, context, min(question.budget, room), partial(_has_step, task, path))
+    text = tokens.text[len(context.text) :]
+    return {"text": text, "cut": truncated and follow(task, history(task, path) + text, True).cut}
 
 # %% ../../../nbs/traversal/repairs/steps.ipynb #5037eef4
 def helped_state(
