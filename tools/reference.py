@@ -20,7 +20,9 @@ from searcheval.study.collection import reference_folder
 from searcheval.study.findings import write_findings
 
 # Cuts for the chapters that take about an hour or more each. The book lists them beside the profile's own sizes.
+AUTOPSY = "autopsy_errors=24; edge_graphs=24; inside=no"
 MAIN = (
+    f"{AUTOPSY}; "
     "regime_graphs=12; stop_at_error=yes; rotations=3; choice_tokens=32; treated_phrasings=1; "
     "edit_graphs=20; remedy_graphs=20; steered_steps=4; forced_steps=2; map_graphs=4; map_layers=6; word_problems=480"
 )
@@ -30,12 +32,12 @@ FIRST = "behaviour,viewer,hybrid,rsa,dags/probes"
 # A folder's name, and its model, profile, settings and chapters. None is every chapter.
 RUNS = {
     "smollm2-135m-instruct": ("smollm2-135m", "paper", MAIN, None),
-    "control": ("control", "paper", "treated_phrasings=1", None),
+    "control": ("control", "paper", f"{AUTOPSY}; treated_phrasings=1; at_edge=no", None),
     "smollm2-135m-instruct-matched": ("smollm2-135m", "quick", MATCHED, "rsa,relations,dags/probes"),
     "smollm2-135m-base": ("smollm2-135m-base", "quick", MATCHED, FIRST),
     "gpt2": ("gpt2", "quick", f"{MATCHED}; shots=0", FIRST),  # its context has no room for a worked example
-    "smollm2-360m-instruct": ("smollm2-360m", "quick", MATCHED, FIRST),
-    "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{MATCHED}; dtype=bfloat16", FIRST),
+    "smollm2-360m-instruct": ("smollm2-360m", "quick", MATCHED, f"autopsy,{FIRST}"),
+    "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{MATCHED}; dtype=bfloat16", f"autopsy,{FIRST}"),
 }
 
 

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'attention_finding', 'attention_cost']
 
-# %% ../../nbs/traversal/attention.ipynb #236d2381
+# %% ../../nbs/traversal/attention.ipynb #04942ea3
 from ..contents.chapter import TRAVERSAL, Chapter, Planted
-from ..contents.claims import GUIDED, PROVEN_TO_SUPPORT, REPLAY, Claim
+from ..contents.claims import GUIDED, PROVEN, PROVEN_TO_SUPPORT, REPLAY, Claim
 from ..contents.costs import Sizes, Stage
 from ..store.folder import Tables
 from ..store.settings import Settings
@@ -38,7 +38,7 @@ def attention_finding(tables: Tables) -> str:
         f"attention spreads is **{entropy['verdict']}**."
     )
 
-# %% ../../nbs/traversal/attention.ipynb #c4f42237
+# %% ../../nbs/traversal/attention.ipynb #2d0e153c
 def attention_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     return [Stage(given.graphs * given.phrasings, sizes.base.prompt + answer_factor(given) * sizes.base.answer)]
 
@@ -55,7 +55,8 @@ CHAPTER = Chapter(
     topic="Attention",
     claims=[
         Claim("attention.state_falls", "Attention to the task's state falls as the trace grows",
-              "change in mass", "below", "dilution alone", "replay", (REPLAY,), section="5.5", reported=(-0.25, -0.25)),
+              "change in mass", "below", "dilution alone", "replay", (REPLAY, PROVEN), section="5.5",
+              reported=(-0.25, -0.25)),
         Claim("attention.recent_rises", "Attention to the model's own recent text rises",
               "change in mass", "above", "dilution alone", "replay", (REPLAY,), section="C", reported=(0.27, 0.27)),
         Claim("attention.topology", "Attention to state falls faster on clustered graphs than on lines",
