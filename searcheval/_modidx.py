@@ -4591,6 +4591,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                             'searcheval/traversal/repairs/matrix.py'),
                                                      'searcheval.traversal.repairs.matrix._paper_cells': ( 'traversal/repairs/matrix.html#_paper_cells',
                                                                                                            'searcheval/traversal/repairs/matrix.py'),
+                                                     'searcheval.traversal.repairs.matrix.judged': ( 'traversal/repairs/matrix.html#judged',
+                                                                                                     'searcheval/traversal/repairs/matrix.py'),
                                                      'searcheval.traversal.repairs.matrix.matrix_file': ( 'traversal/repairs/matrix.html#matrix_file',
                                                                                                           'searcheval/traversal/repairs/matrix.py'),
                                                      'searcheval.traversal.repairs.matrix.matrix_html': ( 'traversal/repairs/matrix.html#matrix_html',

@@ -15,7 +15,7 @@ from searcheval.model.programs import drive
 from searcheval.model.run import open_run
 from searcheval.stats.estimates import Estimate
 from searcheval.store.folder import RunFolder
-from searcheval.store.organisms import shipped_folder
+from searcheval.store.organisms import ORGANISMS, shipped_folder
 from searcheval.study.verify import verify
 from searcheval.tasks.prompts import build_prompt
 from searcheval.tasks.repairs.tables import with_tables
@@ -25,7 +25,7 @@ from searcheval.traversal.repairs.cases import Case
 from searcheval.traversal.repairs.edge import at_edge, rung_trials, search
 from searcheval.traversal.repairs.matrix import TRUE_CAUSES, matrix_file, misses
 from searcheval.traversal.repairs.result import Autopsy, edit_helps, holds_map
-from searcheval.traversal.repairs.retrials import retry, variant
+from searcheval.traversal.repairs.retrials import retrials, retry, variant
 from searcheval.views.prose import pick
 
 SMALL = {"autopsy_errors": 12, "edge_graphs": 16, "inside": "no"}
@@ -106,7 +106,7 @@ def test_a_repairs_score_is_what_plain_transformers_gives():
 def test_an_organism_under_another_name_shows_its_defect(name, tmp_path):
     folder = shutil.copytree(shipped_folder(name), tmp_path / "model", ignore=shutil.ignore_patterns("card.json"))
     inside = name in ("control-drifts", "control-no-map")
-    found = api.autopsy(folder, settings=SMALL | {"inside": "yes" if inside else "no"})
+    found = api.autopsy(folder, settings=SMALL | ({"inside": "yes"} if inside else {"autopsy_errors": 20}))
     assert found.cause == found.remedy == TRUE_CAUSES[name] and found.budget[found.cause] >= 0.6
     assert found.budget["control"] < 0.15 or name == "control-drifts"
     assert (found.edge is None) == (name == "control-no-map")
@@ -153,6 +153,13 @@ def test_other_chapters_work_at_the_edge_and_the_diagnosis_rests_on_the_budget()
     assert all(check.passed for check in verify(RunFolder(report.path), 2, ["drift"]))
 
 
+def test_a_wrong_turn_is_not_put_down_to_neighbours_that_the_model_had_listed():
+    run = open_run("control", profile="smoke")
+    (trial,) = rung_trials(run, 5, 1, "dev")
+    cases = [Case(5, trial, trial.walk.path[:2], fault) for fault in ("illegal move", "wrong turn")]
+    assert set(retrials(run, cases, "", most=1).query("arm == 'row of neighbours'").case) == {0}
+
+
 def test_graphs_that_the_user_chose_are_kept():
     fixed = {"rung": 4, "at_edge": True}
     assert at_edge(open_run("control", profile="smoke", settings=fixed)).rung == 4
@@ -166,5 +173,6 @@ def test_a_rung_that_the_model_has_no_labels_for_is_refused():
         api.autopsy("control", profile="smoke", settings={"rung": 9})
 
 
-def test_the_shipped_matrix_has_no_miss_that_the_manual_does_not_name():
-    assert misses(pd.read_csv(matrix_file())).empty
+def test_the_shipped_matrix_covers_every_organism_and_has_no_miss():
+    matrix = pd.read_csv(matrix_file())
+    assert misses(matrix).empty and set(matrix.organism) == set(ORGANISMS[1:])

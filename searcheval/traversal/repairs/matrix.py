@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['HEALTHY', 'NO_MAP', 'DRIFTS', 'TRUE_CAUSES', 'PAPERS', 'MAP', 'GAIN', 'FOUND', 'NOTHING', 'OPEN', 'Cell',
-           'organism_cells', 'matrix_file', 'organism_matrix', 'misses', 'matrix_html']
+           'organism_cells', 'matrix_file', 'organism_matrix', 'judged', 'misses', 'matrix_html']
 
 # %% ../../../nbs/traversal/repairs/matrix.ipynb #f053d1fd
 from collections.abc import Iterator
@@ -106,7 +106,7 @@ def organism_cells(name: str, store: Path, seed: int = 0) -> pd.DataFrame:
         cells = [*_budget_cells(run, name, found), *_inside_cells(run, name, found), *_paper_cells(run, name)]
     return pd.DataFrame(cells, columns=["instrument", "expected", "found", "figure"]).assign(organism=name)
 
-# %% ../../../nbs/traversal/repairs/matrix.ipynb #e55a3c11
+# %% ../../../nbs/traversal/repairs/matrix.ipynb #fc82c948
 def matrix_file() -> Path:
     return book_root() / "reference" / "organisms.csv"
 
@@ -118,15 +118,22 @@ def organism_matrix(run: Run) -> pd.DataFrame:
     return pd.concat([organism_cells(name, settings.store, settings.seed) for name in ORGANISMS[1:]], ignore_index=True)
 
 
-def misses(matrix: pd.DataFrame) -> pd.DataFrame:
-    return matrix[(matrix["expected"] != OPEN) & (matrix["expected"] != matrix["found"])]
+def judged(matrix: pd.DataFrame) -> pd.DataFrame:
+    "The cells that have both a known answer and a measurement."
+    return matrix[(matrix["expected"] != OPEN) & (matrix["found"] != NOT_MEASURABLE)]
 
-# %% ../../../nbs/traversal/repairs/matrix.ipynb #340c9946
+
+def misses(matrix: pd.DataFrame) -> pd.DataFrame:
+    return judged(matrix).query("expected != found")
+
+# %% ../../../nbs/traversal/repairs/matrix.ipynb #78e06c27
 def _cell_html(cell: pd.Series) -> str:
     if pd.isna(cell["found"]):
         return '<td style="color:#777">not tried</td>'
     if cell["expected"] == cell["found"]:
         colour, note = "#E3F3EC", "as it should"
+    elif cell["found"] == NOT_MEASURABLE:
+        colour, note = "#F2F2F2", "too few cases"
     else:
         colour, note = (
             ("#F2F2F2", "truth not known") if cell["expected"] == OPEN else ("#FBE5D6", f"should be {cell['expected']}")

@@ -89,7 +89,7 @@ class Retrial:
         with_history = {name: Arm(fields, history=True) for name, fields in supplied.items()}
         return with_history | {"no history": Arm()} | aided
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #4ec8a36a
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #b29ec38e
 def _ask(model: Model, job: Retrial, arm: Arm, opening: Tokens) -> Program[Result]:
     task = job.question.task
     before = history(task, job.path) * arm.history + table_row(task, arm.row, job.path[-1])
@@ -118,7 +118,7 @@ def retry(model: Model, job: Retrial) -> Program[Result]:
         **dict(zip(arms, found, strict=True)),
     }
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #3797bc83
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #6b2daad0
 def _score(job: Retrial, found: Result, likeliest: bool) -> float:
     if not found:
         return nan
@@ -138,6 +138,8 @@ def _rows(job: Retrial, found: Result) -> list[dict[str, object]]:
     # Field names turn unreadable text into a guess, whose misses must count against its hits.
     legible = alone.frontier is not None and alone.next in (*job.question.task.nodes, None)
     for arm, (cause, *others) in REPAIRS.items():
+        if job.fault == WRONG_TURN and arm == "row of neighbours":  # its Frontier was right, so the row is no news
+            continue
         repair, placebo, neither = (_score(job, found.get(name, {}), cause == "format") for name in (arm, *others))
         gain = round(max(repair, guess * (legible or cause != "format")) - max(placebo, neither, guess), 3)
         shown = {"text": found.get(arm, {}).get("text", ""), "mended": _score(job, found.get(arm, {}), True) == 1}
