@@ -27,6 +27,8 @@ MAIN = (
     "edit_graphs=20; remedy_graphs=20; steered_steps=4; forced_steps=2; map_graphs=4; map_layers=6; word_problems=480"
 )
 MATCHED = "train_proofs=200; dev_proofs=60; test_proofs=120"
+# The sizes that these runs were made with. Their chapters read none but edit_graphs.
+QUICK = f"{MATCHED}; complex_graphs=0; program_budgets=4; forced_steps=2; edit_graphs=10; steered_steps=3; map_graphs=3"
 FIRST = "behaviour,viewer,hybrid,rsa,dags/probes"
 
 # A folder's name, and its model, profile, settings and chapters. None is every chapter.
@@ -34,10 +36,10 @@ RUNS = {
     "smollm2-135m-instruct": ("smollm2-135m", "paper", MAIN, None),
     "control": ("control", "paper", f"{AUTOPSY}; treated_phrasings=1; at_edge=no", None),
     "smollm2-135m-instruct-matched": ("smollm2-135m", "quick", MATCHED, "rsa,relations,dags/probes"),
-    "smollm2-135m-base": ("smollm2-135m-base", "quick", MATCHED, FIRST),
-    "gpt2": ("gpt2", "quick", f"{MATCHED}; shots=0", FIRST),  # its context has no room for a worked example
-    "smollm2-360m-instruct": ("smollm2-360m", "quick", MATCHED, f"autopsy,{FIRST}"),
-    "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{MATCHED}; dtype=bfloat16", f"autopsy,{FIRST}"),
+    "smollm2-135m-base": ("smollm2-135m-base", "quick", QUICK, FIRST),
+    "gpt2": ("gpt2", "quick", f"{QUICK}; shots=0", FIRST),  # its context has no room for a worked example
+    "smollm2-360m-instruct": ("smollm2-360m", "quick", QUICK, f"autopsy,{FIRST}"),
+    "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{QUICK}; dtype=bfloat16", f"autopsy,{FIRST}"),
 }
 
 

@@ -6,7 +6,7 @@
 __all__ = ['Simulation', 'MOST_FALSE', 'LEAST_FOUND', 'CHAPTER', 'planted_studies', 'supported', 'one_study',
            'simulated_verdicts', 'trust_study', 'trust_finding', 'trust_cost']
 
-# %% ../../nbs/traversal/trust.ipynb #d2a4ea08
+# %% ../../nbs/traversal/trust.ipynb #ba719df8
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ from ..store.folder import Tables
 from ..store.results import About, Result, Store
 from ..store.settings import Settings, load_settings
 from ..tasks.graphs import BUILT_IN
-from .repairs.matrix import organism_matrix
+from .repairs.matrix import judged, misses, organism_matrix
 from ..views.prose import count, number
 
 # %% ../../nbs/traversal/trust.ipynb #57760e68
@@ -67,7 +67,7 @@ def simulated_verdicts(chapter: str, simulate: Simulation, simulations: int, see
         rows += [(index, effect, form, *verdict) for form, verdicts in found.items() for verdict in verdicts.items()]
     return pd.DataFrame(rows, columns=["study", "effect", "form", "claim", "supported"]).assign(chapter=chapter)
 
-# %% ../../nbs/traversal/trust.ipynb #946bba41
+# %% ../../nbs/traversal/trust.ipynb #7c7ef4cc
 def trust_study(run: Run) -> Tables:
     "How often each claim is supported, with and without its effect."
     settings = run.settings
@@ -87,8 +87,12 @@ def trust_finding(tables: Tables) -> str:
     ours, papers = (rates[rates["form"] == form] for form in ("ours", "paper's"))
     false, found = (ours[ours["effect"] == effect] for effect in (False, True))
     missed = [*false[false["low"] > MOST_FALSE]["claim"], *found[found["high"] < LEAST_FOUND]["claim"]]
+    organisms = tables.get("organisms")
     fooled = papers[~papers["effect"] & (papers["low"] > MOST_FALSE)]
-    return (
+    known = ""
+    if organisms is not None:
+        known = f"In the organisms, {len(misses(organisms))} of {len(judged(organisms))} readings are wrong. "
+    return known + (
         f"Each of {count(len(false), 'claim')} was tested on {false['n'].max()} planted studies with its effect and as "
         f"many without. With no effect, the worst claim was supported in {number(false['estimate'].max(), True)}. With "
         f"the effect, the weakest was found in {number(found['estimate'].min(), True)}. "

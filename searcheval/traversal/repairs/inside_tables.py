@@ -77,7 +77,7 @@ def edit_summary(moves: pd.DataFrame, resamples: int) -> pd.DataFrame:
     names = ["edit", "layer", "scale", "against", "with", "without", "estimate", "low", "high", "null", "n", "p"]
     return pd.DataFrame(rows, columns=names)
 
-# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #0808daf1
+# %% ../../../nbs/traversal/repairs/inside_tables.ipynb #2e602dd1
 def _readout(run: Run, taught: Sequence[Case], groups: Mapping[str, tuple[Sequence[Case], States]]) -> pd.DataFrame:
     "The AUC for each group of cases and each layer. `chosen` marks the layer that is best on a quarter of dev."
     states, graphs = states_of(run, taught, "training the readout"), list(dict.fromkeys(c.trial.graph for c in taught))
@@ -98,7 +98,7 @@ def _readout(run: Run, taught: Sequence[Case], groups: Mapping[str, tuple[Sequen
 
 def _patched_errors(run: Run, errors: Sequence[Case]) -> pd.DataFrame:
     cases = [case for case in errors if case.path[1:] and case.fault in (NO_MOVE, ILLEGAL)]
-    changes = _changes(states_of(run, cases, "the errors")) if cases else np.empty(0)
+    changes: np.ndarray = _changes(states_of(run, cases, "the errors")) if cases else np.empty((0, 0, 0))
     nudges = [
         _with_controls(run, c, _nudges(PATCH, kept_layers(run), own)) for c, own in zip(cases, changes, strict=True)
     ]

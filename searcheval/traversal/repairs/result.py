@@ -97,7 +97,7 @@ def remedy_sentence(tables: Tables) -> str:
 def caveat(tables: Tables) -> str:
     return "".join(f"Read this with care: {text}." for text in tables["about"]["caveat"].dropna() if text)
 
-# %% ../../../nbs/traversal/repairs/result.ipynb #a43d73de
+# %% ../../../nbs/traversal/repairs/result.ipynb #cccf4b6b
 def holds_map(row: pd.Series) -> bool:
     "Whether a row of `readout` lies a quarter of the way from chance to a perfect score, as the diagnosis asks."
     return bool(row["n"] >= MIN_GRAPHS and row["low"] > 0.625)
@@ -131,10 +131,11 @@ def cause_bars(table: pd.DataFrame, by: str, title: str) -> go.Figure:
     for cause, rows in table[table["errors"] > 0].groupby("cause"):
         counts = [f"{errors} of {of}" for errors, of in zip(rows["errors"], rows["of"], strict=True)]
         figure.add_bar(x=rows[by], y=rows["estimate"], name=cause, marker_color=COLOURS[str(cause)], hovertext=counts)
-    return figure.update_layout(barmode="stack", showlegend=True, xaxis_dtick=1)
+    axis = {"dtick": 1, "range": [table[by].min() - 0.5, table[by].max() + 0.5]}
+    return figure.update_layout(barmode="stack", showlegend=True, xaxis=axis)
 
-# %% ../../../nbs/traversal/repairs/result.ipynb #f15e0621
-_IN_A_ROW = "display:inline-flex;flex-wrap:wrap;gap:0 1em;align-items:center;width:94%"
+# %% ../../../nbs/traversal/repairs/result.ipynb #d09b1965
+_IN_A_ROW = "display:inline-flex;flex-wrap:wrap;gap:0 1em;align-items:center;width:94%;color:#222;line-height:1.25"
 
 
 def error_parts(error: Any) -> dict[str, str]:
@@ -162,18 +163,18 @@ def budget_html(tables: Tables, shown: int = 6) -> str:
         own = tables["errors"][tables["errors"]["cause"] == row["cause"]]
         share, low, high = (f"{100 * row[name]:.1f}%" for name in ("estimate", "low", "high"))
         bar = (
-            f'<span style="position:relative;flex:2 1 12em;height:1.3em;background:#f2f2f2" title="{low} to {high}">'
+            f'<span style="position:relative;flex:2 1 10em;height:1.3em;background:#e6e6e6" title="{low} to {high}">'
             f'<span style="position:absolute;height:100%;width:{share};background:{COLOURS[row["cause"]]}"></span>'
             f'<span style="position:absolute;top:50%;left:{low};right:calc(100% - {high});border-top:1px solid #222">'
             "</span></span>"
         )
-        name = f'<span style="flex:1 1 16em"><b>{row["cause"]}</b><br><small>{CAUSES[row["cause"]]}</small></span>'
+        name = f'<span style="flex:2 1 19em"><b>{row["cause"]}</b><br><small>{CAUSES[row["cause"]]}</small></span>'
         figures = (
             f'<span style="width:8em">{_percent(row["estimate"])} <small>({count(len(own), "error")})</small></span>'
         )
         line = f'<span style="{_IN_A_ROW}">{name}{bar}{figures}</span>'
         inside = "".join(map(_error_html, own.head(shown).to_dict("records"))) or "<p>No error has this cause.</p>"
-        rows.append(f'<details style="margin:.3em 0"><summary>{line}</summary>{inside}</details>')
+        rows.append(f'<details style="margin:.5em 0"><summary>{line}</summary>{inside}</details>')
     return f'<div class="budget">{"".join(rows)}</div>'
 
 
