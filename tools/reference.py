@@ -19,7 +19,7 @@ from searcheval.study.chapters import select_chapters
 from searcheval.study.collection import reference_folder
 from searcheval.study.findings import write_findings
 
-# Cuts for the chapters that take about an hour or more each. The book lists them beside the profile's own sizes.
+# Cuts for the slowest chapters. The book lists them beside the profile's own sizes.
 AUTOPSY = "autopsy_errors=24; edge_graphs=24; inside=no"
 MAIN = (
     f"{AUTOPSY}; "
