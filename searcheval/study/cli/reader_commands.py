@@ -15,7 +15,7 @@ import typer
 from ...errors import one_of
 from . import options
 
-# %% ../../../nbs/study/cli/reader_commands.ipynb #a5e9ab6c
+# %% ../../../nbs/study/cli/reader_commands.ipynb #789a6c54
 reader_commands = typer.Typer()
 _FOLDER = "A run, a folder of runs, reference or reference/NAME. [default: the latest run, else reference]"
 FolderArgument = Annotated[Path | None, typer.Argument(help=_FOLDER)]
@@ -36,7 +36,7 @@ def results_folder(given: Path | None) -> Path:
     print(f"Taking the latest run, {latest.name}. For the reference study, say `reference`.", file=sys.stderr)
     return latest
 
-# %% ../../../nbs/study/cli/reader_commands.ipynb #23557ce5
+# %% ../../../nbs/study/cli/reader_commands.ipynb #90096fed
 @reader_commands.command()
 def book(
     folder: FolderArgument = None,

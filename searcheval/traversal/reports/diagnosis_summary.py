@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['diagnosis_headline', 'failures', 'grounds', 'unknowns', 'diagnosis_paragraphs']
 
-# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #f7d801c8
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #1ad4f298
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -142,7 +142,7 @@ def unknowns(signs: pd.DataFrame, found: Diagnosis) -> str:
         sentences.append("No choice among a planner's paths could be put to this model on these graphs.")
     return " ".join(sentences) or "Every sign that the rule reads was told."
 
-# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #dd961ce2
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #ad72b102
 def _topology(name: str, signs: pd.DataFrame) -> str:
     found, solved = diagnose_signs(signs), signs[signs["sign"] == "solves"].iloc[0]
     if not solved["n"]:
