@@ -6,10 +6,11 @@
 __all__ = ['commands', 'store_commands', 'StoreOption', 'resumable', 'repeated', 'sweep', 'bench', 'show_checks',
            'verify_command', 'list_store', 'prune_store']
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #118dc21d
+# %% ../../../nbs/study/cli/scale_commands.ipynb #382d8401
 import json
 import signal
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -23,7 +24,7 @@ from ...errors import InputError, one_of
 from . import options
 from .reader_commands import results_folder
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #4a891fa7
+# %% ../../../nbs/study/cli/scale_commands.ipynb #c0bcd40f
 commands = typer.Typer()
 
 
@@ -40,6 +41,7 @@ def resumable(*folders: Path) -> Iterator[None]:
         try:
             yield
         except KeyboardInterrupt:
+            warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # a call to the kernel, caught midway
             print("\nsearcheval: stopped; run the same command again to resume", file=sys.stderr)
             raise
 
@@ -113,7 +115,7 @@ def sweep(
         print("Once the cause is mended, run the same command again to resume", file=sys.stderr)
     raise typer.Exit(int(bool(failed)))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #dbfea2b0
+# %% ../../../nbs/study/cli/scale_commands.ipynb #71fd6de3
 @commands.command()
 def bench(
     only: Annotated[

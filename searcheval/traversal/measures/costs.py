@@ -86,13 +86,15 @@ def map_cost(given: Settings, sizes: Sizes) -> list[Stage]:
         Stage(treated(given, both), long.opened + 0.6 * long.nodes * long.choice, numbers=states),
     ]
 
-# %% ../../../nbs/traversal/measures/costs.ipynb #64cde689
+# %% ../../../nbs/traversal/measures/costs.ipynb #3cace89f
 def edge_cost(given: Settings, sizes: Sizes) -> list[Stage]:
-    return [Stage(0 if given.graph else given.edge_graphs, 0.5 * sizes.base.whole, True)]
+    rungs, tokens = (5, sizes.long.whole) if trained_for(given.model) else (1, 0.5 * sizes.base.whole)
+    return [Stage(0 if given.graph else rungs * given.edge_graphs, tokens, True)]
 
 
 def autopsy_cost(given: Settings, sizes: Sizes) -> list[Stage]:
-    return [Stage(4 * given.autopsy_errors, 2 * sizes.base.whole, True)]
+    tries, tokens = (9, 3.5 * sizes.long.whole) if trained_for(given.model) else (7, 0.8 * sizes.base.whole)
+    return [Stage(tries * given.autopsy_errors, tokens, True)]
 
 
 def inside_cost(given: Settings, sizes: Sizes) -> list[Stage]:
