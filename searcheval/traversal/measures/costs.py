@@ -7,8 +7,9 @@ __all__ = ['answer_factor', 'treated', 'statistics_cost', 'free_cost', 'guided_c
            'observation_cost', 'dev_frontier_cost', 'frontier_cost', 'map_cost', 'edge_cost', 'autopsy_cost',
            'inside_cost']
 
-# %% ../../../nbs/traversal/measures/costs.ipynb #32d0c99e
+# %% ../../../nbs/traversal/measures/costs.ipynb #2754a78f
 from ...contents.costs import Sizes, Stage
+from ...store.organisms import trained_for
 from ...store.settings import Settings
 
 # %% ../../../nbs/traversal/measures/costs.ipynb #931e0482
