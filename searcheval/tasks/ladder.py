@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['LADDER', 'Rung', 'rung_graph', 'rung_task', 'rung_tasks', 'guesser_chance', 'relabelled']
 
-# %% ../../nbs/tasks/ladder.ipynb #5f3f4fe8
+# %% ../../nbs/tasks/ladder.ipynb #68a72cc4
 from dataclasses import dataclass, replace
 from math import perm
 from random import Random
 
 import networkx as nx
 
-from .graphs import NOUNS, disguise
+from .graphs import NOUNS, deal_labels, disguise
 from .planner import optimal_paths
-from .task import Task, relabel
+from .task import Task
 
 # %% ../../nbs/tasks/ladder.ipynb #4d250c64
 @dataclass(frozen=True)
@@ -78,11 +78,8 @@ def guesser_chance(task: Task) -> float:
     "The chance that naming unvisited nodes at random gives a best path."
     return sum(1 / perm(len(task.nodes) - 1, len(path) - 1) for path in optimal_paths(task))
 
-# %% ../../nbs/tasks/ladder.ipynb #75e77465
+# %% ../../nbs/tasks/ladder.ipynb #3481a5e9
 def relabelled(task: Task, rng: Random) -> tuple[Task, dict[str, str]]:
     "The same task with its labels dealt out afresh and its edges in another order, and each node's new label."
-    labels = rng.sample(task.nodes, len(task.nodes))
-    moved = relabel(task, labels)
-    edges = tuple(rng.sample(moved.edges, len(moved.edges)))
-    rewards = tuple(task.rewards[labels.index(node)] for node in task.nodes) if task.rewards else ()
-    return replace(moved, nodes=task.nodes, edges=edges, rewards=rewards), dict(zip(task.nodes, labels, strict=True))
+    moved, names = deal_labels(task, rng)
+    return replace(moved, edges=tuple(rng.sample(moved.edges, len(moved.edges)))), names

@@ -7,7 +7,7 @@ __all__ = ['EARLY', 'LATE', 'Rows', 'OWN', 'ALIGNED', 'OTHER', 'SHUFFLED', 'SELF
            'band_name', 'key_roles', 'align_roles', 'shuffle_keys', 'other_graph', 'anchors', 'stretch', 'patched_step',
            'correct_queries', 'Patching', 'late_steps', 'deal_donors', 'patched_trial']
 
-# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #6ce8abda
+# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #97e79e68
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
@@ -24,9 +24,8 @@ from ...model.programs import Program, edited, observe, together
 from ...model.run import Run
 from ...model.tokens import Ids, Prompt, Tokens
 from ...store.results import Result
-from ...tasks.graphs import reorder
+from ...tasks.graphs import deal_labels, reorder
 from ...tasks.prompts import write_scratchpad
-from ...tasks.task import relabel
 from ..effects import UNTREATED
 from ..measures.node_states import query_after, query_sequence
 from ..measures.observations import QUERIES
@@ -74,17 +73,15 @@ def align_roles(rows: Rows, donor: Int[np.ndarray, "key"], recipient: Int[np.nda
         aligned[..., target] = rows[..., source].sum(-1, keepdims=True) / max(target.sum(), 1)
     return aligned
 
-# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #9f6714ab
+# %% ../../../nbs/traversal/interventions/attention_patching.ipynb #dc526365
 def shuffle_keys(rows: Rows, seed: Sequence[int]) -> Rows:
     return rows[..., [0, *1 + np.random.default_rng(seed).permutation(rows.shape[-1] - 1)]]
 
 
 def other_graph(run: Run, trial: Trial) -> Walk:
-    task, rng = trial.task, Random(f"{run.settings.seed} {trial.graph} donor")
-    moved = relabel(task, rng.sample(task.nodes, len(task.nodes)))
-    rewards = tuple(moved.rewards[moved.nodes.index(node)] for node in task.nodes) if task.rewards else ()
-    twin = reorder(replace(moved, nodes=task.nodes, rewards=rewards), rng)
-    path = tuple(moved.nodes[task.nodes.index(node)] for node in trial.walk.path)
+    rng = Random(f"{run.settings.seed} {trial.graph} donor")
+    moved, names = deal_labels(trial.task, rng)
+    twin, path = reorder(moved, rng), tuple(map(names.__getitem__, trial.walk.path))
     return replace(make_trial(run, trial.graph, twin, trial.phrasing).walk, path=path)
 
 

@@ -6,7 +6,7 @@
 __all__ = ['States', 'UNTREATED', 'frontier_states', 'states_of', 'frontier_auc', 'readout_aucs', 'Nudge', 'nudged_moves',
            'legal_moves']
 
-# %% ../../../nbs/traversal/repairs/inside.ipynb #a08c2178
+# %% ../../../nbs/traversal/repairs/inside.ipynb #8fbd4b67
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import nan
@@ -26,18 +26,18 @@ from ...model.tokens import Tokens
 from ...stats.probes import fit_probe
 from ...store.results import Result
 from ...tasks.planner import Path
-from ..measures.node_states import query_after
+from ..measures.node_states import frontier_cue, query_after
 from ..measures.observations import kept_layers
 from .cases import Case
-from .steps import Question, cue, history, question_of
+from .steps import Question, history, question_of
 
-# %% ../../../nbs/traversal/repairs/inside.ipynb #aa8cf46a
+# %% ../../../nbs/traversal/repairs/inside.ipynb #42f9b87a
 States = Float[np.ndarray, "history layer case width"]  # with, and without
 
 
 def _cued(model: Model, question: Question, path: Path, with_history: bool = True) -> Tokens:
-    task = question.task
-    return model.tokenizer.extend(question.opening(model), history(task, path) * with_history + cue(task, path))
+    text = history(question.task, path) * with_history + frontier_cue(len(path), path[-1], path[:-1])
+    return model.tokenizer.extend(question.opening(model), text)
 
 
 def frontier_states(model: Model, job: tuple[Question, tuple[Path, ...], tuple[int, ...]]) -> Program[Result]:
@@ -79,7 +79,7 @@ def readout_aucs(
         ]
     )
 
-# %% ../../../nbs/traversal/repairs/inside.ipynb #d8c41a65
+# %% ../../../nbs/traversal/repairs/inside.ipynb #a90e9c2c
 UNTREATED = "untreated"
 
 
