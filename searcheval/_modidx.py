@@ -1853,6 +1853,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'searcheval/study/cross_model.py'),
                                               'searcheval.study.cross_model._named': ( 'study/cross_model.html#_named',
                                                                                        'searcheval/study/cross_model.py'),
+                                              'searcheval.study.cross_model._proofs': ( 'study/cross_model.html#_proofs',
+                                                                                        'searcheval/study/cross_model.py'),
                                               'searcheval.study.cross_model.across_tables': ( 'study/cross_model.html#across_tables',
                                                                                               'searcheval/study/cross_model.py'),
                                               'searcheval.study.cross_model.families_ruling': ( 'study/cross_model.html#families_ruling',

@@ -73,6 +73,12 @@ def test_the_size_gap_is_that_of_a_paired_test(tmp_path):
     assert (gap.low, gap.high) == pytest.approx(expected, abs=0.002)
 
 
+def test_word_problems_among_the_data_do_not_part_models(tmp_path):
+    probed(tmp_path, "Fam-1B", 0.3, data=["proofs.json (e1dc43105dbd)"])
+    probed(tmp_path, "Fam-7B", 0.9, data=["proofs.json (e1dc43105dbd)", "gsm8k (3a843b284051)"])
+    assert len(matched(find_runs(tmp_path))) == 2
+
+
 def test_models_on_other_proofs_and_the_control_are_not_compared(tmp_path):
     probed(tmp_path, "Fam-1B", 0.3)
     probed(tmp_path, "Fam-7B", 0.9, train_proofs=1000)

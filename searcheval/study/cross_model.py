@@ -19,9 +19,15 @@ from ..store.folder import Tables
 from .collection import Member
 from ..views.prose import pick
 
-# %% ../../nbs/study/cross_model.ipynb #dee5587e
+# %% ../../nbs/study/cross_model.ipynb #d12edba9
 PROBES, PROBED = "dags/probes", ("depth", "distance", "adjacency")
-_SPLIT_BY = ("data", "train_proofs", "dev_proofs", "test_proofs", "probe_epochs", "seed")
+_SPLIT_BY = ("train_proofs", "dev_proofs", "test_proofs", "probe_epochs", "seed")
+
+
+def _proofs(member: Member) -> str:
+    "A theory is named by a digest of its text. The setting `data` would not do: it also lists files of word problems."
+    theories = sorted(set(member.folder.table(PROBES, "scores")["graph"]))
+    return repr([theories, *map(member.manifest["settings"].get, _SPLIT_BY)])
 
 
 def matched(members: Sequence[Member]) -> list[Member]:
@@ -29,9 +35,8 @@ def matched(members: Sequence[Member]) -> list[Member]:
     groups: dict[str, dict[str, Member]] = {}
     for member in members:
         if member.pretrained and member.folder.has(PROBES):
-            settings, model = member.manifest["settings"], member.manifest["model"]
-            splits = repr([settings.get(key) for key in _SPLIT_BY])
-            groups.setdefault(splits, {}).setdefault(f"{model['name']} {model['revision']}", member)
+            model = member.manifest["model"]
+            groups.setdefault(_proofs(member), {}).setdefault(f"{model['name']} {model['revision']}", member)
     return list(max(groups.values(), key=len, default={}).values())
 
 
@@ -46,7 +51,7 @@ def _estimates(gaps: pd.DataFrame, label: str, resamples: int) -> list[Estimate]
     rows = gaps.reset_index()
     return [replace(estimate_mean(rows, metric, 0.0, resamples), label=f"{metric}, {label}") for metric in PROBED]
 
-# %% ../../nbs/study/cross_model.ipynb #02fdc490
+# %% ../../nbs/study/cross_model.ipynb #9b17eff3
 Pair = tuple[Member, Member]
 
 
