@@ -113,7 +113,7 @@ def test_a_killed_and_resumed_training_equals_an_unbroken_one(tmp_path, monkeypa
 
 
 def test_a_damaged_checkpoint_is_refused(tmp_path):
-    (tmp_path / training.CHECKPOINT).write_text("not tensors")
+    (tmp_path / "checkpoint.safetensors").write_text("not tensors")
     with pytest.raises(InputError, match="not a readable checkpoint"):
         training.train(tmp_path, TINY)
 
