@@ -1,10 +1,9 @@
 """DAGs from an OpenAI-compatible endpoint, against a server of our own on the loopback address."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from chat_server import KEY, completion, serving
 
 from searcheval.dags.measures.labelling import Labeller
 from searcheval.errors import InputError
@@ -13,53 +12,17 @@ from searcheval.tasks.proofs.proof_records import Skips
 from searcheval.tasks.proofs.proof_sets import problem_splits
 from searcheval.tasks.proofs.word_problems import Problem, generated_problem
 
-KEY = "made-up-key-for-tests"
 PROBLEM = Problem("1", "1", "Ana has 3 pears and buys 4. How many has she?", "3+4=<<3+4=7>>7\n#### 7")
-
-
-def completion(content, ending="stop", **more):
-    return 200, json.dumps({"choices": [{"message": {"content": content}, "finish_reason": ending, **more}]})
 
 
 def dag(edges=((0, 1), (1, 2)), answer="7"):
     return completion(json.dumps({"nodes": ["A fact.", "A step.", f"It is {answer}."], "edges": edges}))
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.seen.append((self.path, self.headers["Authorization"], asked))
-        reply = self.server.script.pop(0) if self.server.script else self.server.otherwise(asked)
-        if reply == "hang":
-            self.server.done.wait()
-        if reply in ("hang", "drop"):
-            return
-        self.send_response(reply[0])
-        for name, value in reply[2:]:
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(reply[1].encode())
-
-    def log_message(self, *_):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 32
-
-
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setenv("SEARCHEVAL_API_KEY", KEY)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with Server(("127.0.0.1", 0), Handler) as own:
-        own.script, own.seen, own.done = [], [], threading.Event()
-        own.otherwise = lambda asked: dag(answer=asked["messages"][0]["content"].rpartition("#### ")[2])
-        own.url = f"http://127.0.0.1:{own.server_port}/v1"
-        threading.Thread(target=own.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(monkeypatch, lambda asked: dag(answer=asked["messages"][0]["content"].rpartition("#### ")[2])) as own:
         yield own
-        own.done.set()
-        own.shutdown()
 
 
 @pytest.fixture
@@ -168,10 +131,12 @@ def test_the_key_is_never_shown_or_stored(server, label, tmp_path):
 
 def test_another_services_key_is_not_sent_and_redirects_are_not_followed(server, label, monkeypatch):
     monkeypatch.delenv("SEARCHEVAL_API_KEY")
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Token: {KEY}")
     with pytest.raises(InputError, match="307"):
         label((307, "", ("Location", f"{server.url}/elsewhere")))
-    assert [authorization for _, authorization, _ in server.seen] == [None]
+    assert [authorization for _, authorization, _ in server.seen] == [None] and KEY not in str(server.headers)
 
 
 def test_a_stopped_run_resumes_where_it_was(server, tmp_path):
@@ -219,7 +184,7 @@ def test_an_unusable_address_is_refused_before_any_request(server, tmp_path):
     for url, model, cause in [
         (secret, "big", "no password"),
         (server.url[7:], "big", "http or"),
-        (server.url, "", "endpoint_model"),
+        ("http://[", "big", "http or"),
     ]:
         with pytest.raises(InputError, match=cause) as caught:
             Labeller(url, model, Store(tmp_path))

@@ -1,6 +1,6 @@
 """Run the reference study, and freeze each chapter into reference/ as it finishes.
 
-    python tools/reference.py --data PROOFWRITER --data GSM8K [--chapters a,b] [NAME ...]
+    python tools/reference.py --data proofwriter --data gsm8k [--chapters a,b] [NAME ...]
 
 It resumes from the store. Two copies at once share the work; give each OMP_NUM_THREADS=1.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from searcheval.api import diagnose
+from searcheval.contents.registry import chapters
 from searcheval.store.folder import RunFolder
 from searcheval.store.settings import load_settings
 from searcheval.study.chapters import select_chapters
@@ -29,6 +30,11 @@ MAIN = (
 MATCHED = "train_proofs=200; dev_proofs=60; test_proofs=120"
 # The sizes that these runs were made with. Their chapters read none but edit_graphs.
 QUICK = f"{MATCHED}; complex_graphs=0; program_budgets=4; forced_steps=2; edit_graphs=10; steered_steps=3; map_graphs=3"
+# Proofs that no choice in this book has seen.
+UNSEEN = "held_back=yes; train_proofs=72; dev_proofs=24; test_proofs=40; answered_proofs=24; answer_tokens=96"
+LARGE = "autopsy_errors=30; autopsy_walks=8; edge_graphs=16; inside=no; batch_size=16"
+PROOFS = "dags/probes,dags/beyond,dags/correctness"
+WALKS = ",".join(name for name in chapters() if not name.startswith("dags/"))
 FIRST = "behaviour,viewer,hybrid,rsa,dags/probes"
 
 # A folder's name, and its model, profile, settings and chapters. None is every chapter.
@@ -40,6 +46,11 @@ RUNS = {
     "gpt2": ("gpt2", "quick", f"{QUICK}; shots=0", FIRST),  # its context has no room for a worked example
     "smollm2-360m-instruct": ("smollm2-360m", "quick", QUICK, f"autopsy,{FIRST}"),
     "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{QUICK}; dtype=bfloat16", f"autopsy,{FIRST}"),
+    "tuned-walker": ("tuned-walker", "quick", "", WALKS),
+    "control-prover": ("control-prover", "quick", "held_back=yes", "dags/probes,dags/beyond"),
+    "smollm2-135m-instruct-unseen": ("smollm2-135m", "quick", UNSEEN, f"{PROOFS},dags/depth_span,dags/reconstruction"),
+    "smollm2-1.7b-instruct-unseen": ("smollm2-1.7b", "quick", f"{UNSEEN}; dtype=bfloat16", PROOFS),
+    "smollm3-3b": ("smollm3-3b", "quick", f"{UNSEEN}; {LARGE}", f"autopsy,{PROOFS}"),
 }
 
 
@@ -52,13 +63,14 @@ def thaw(frozen: Path, out: Path) -> None:
 
 
 def run(name: str, data: list[Path], only: str | None) -> None:
-    model, profile, settings, chapters = RUNS[name]
+    model, profile, settings, named = RUNS[name]
+    data = [] if model in ("control-prover", "tuned-walker") else data
     out = load_settings().runs / "reference-study" / name
     frozen, lock = reference_folder() / name, FileLock(out.parent / ".lock")
     with lock:
         thaw(frozen, out)
     given = f"examples=generated; device=cpu; {settings}"
-    for chapter in [chapter.name for chapter in select_chapters(chapters) if chapter in select_chapters(only)]:
+    for chapter in [chapter.name for chapter in select_chapters(named) if chapter in select_chapters(only)]:
         diagnose(model, chapter, profile=profile, settings=given, data=data, out=out)
         with lock:
             RunFolder(out).freeze(frozen)

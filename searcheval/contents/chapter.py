@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TRAVERSAL', 'DAGS', 'INSTRUMENTS', 'Setting', 'Planted', 'Chapter']
 
-# %% ../../nbs/contents/chapter.ipynb #265159a3
+# %% ../../nbs/contents/chapter.ipynb #71ca7607
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .claims import Claim
-from .costs import Cost
+from .costs import Cost, Requests, Sizes
 from ..errors import InputError, one_of
 
 # %% ../../nbs/contents/chapter.ipynb #1d0b0548
@@ -49,7 +49,7 @@ class Planted(NamedTuple):
     simulate: Callable[..., Any]
     text: str
 
-# %% ../../nbs/contents/chapter.ipynb #9505dea8
+# %% ../../nbs/contents/chapter.ipynb #fad470c6
 TRAVERSAL, DAGS, INSTRUMENTS = "Graph traversal", "Proof DAGs", "The instruments"
 
 
@@ -66,6 +66,7 @@ class Chapter:
     claims: Sequence[Claim] = ()
     settings: Sequence[Setting] = ()
     cost: Sequence[Cost] = ()
+    requests: Callable[[Any, Sizes], Sequence[Requests]] | None = None
     draws_on: Sequence[str] = ()
     unit: str = "graph"
     accepts: Sequence[str] = ("graph",)
@@ -88,6 +89,14 @@ class Chapter:
     def page(self) -> str:
         "Its notebook's path under `nbs/`, without the suffix."
         return self.notebook.as_posix().rpartition("/nbs/")[2].removesuffix(".ipynb")
+
+    def require_text_only(self) -> None:
+        "A chapter that a model behind a server can run says what `requests` it makes."
+        if not self.requests:
+            fix = "; to label word problems with a server, set endpoint_model too" * (self.unit == "problem")
+            raise InputError(
+                f"the chapter {self.name} needs the model's weights, and a server gives only its text{fix}"
+            )
 
     def carry_out(self, run: Any, **options: Any) -> Any:
         "Run the study, hold its verdicts to their preconditions, and return its tables as kept in the run's folder."

@@ -6,7 +6,7 @@
 __all__ = ['SCORES', 'OUTCOMES', 'READINGS', 'LINK', 'CHAPTER', 'mean_over_layers', 'correct_against', 'correctness_evidence',
            'correctness_study', 'correctness_finding', 'correctness_cost']
 
-# %% ../../nbs/dags/correctness.ipynb #70a6647c
+# %% ../../nbs/dags/correctness.ipynb #855a4678
 from dataclasses import replace
 
 import pandas as pd
@@ -26,7 +26,7 @@ from ..store.folder import Tables
 from ..store.settings import Settings
 from ..views.prose import count, pick, with_interval
 
-# %% ../../nbs/dags/correctness.ipynb #1e2a9e48
+# %% ../../nbs/dags/correctness.ipynb #5e096564
 SCORES = {
     "depth": "depth (Spearman ρ)",
     "sink_accuracy": "sink accuracy",
@@ -34,7 +34,7 @@ SCORES = {
     "leaf_accuracy": "leaf accuracy",
 }
 OUTCOMES = ("correct", "incorrect", "incomplete")
-READINGS = ("sampled", "forced")
+READINGS = ("sampled", "completed", "forced")
 
 
 def mean_over_layers(fitted: Fitted) -> pd.DataFrame:
@@ -53,15 +53,17 @@ def correct_against(
 
 
 def correctness_evidence(answers: pd.DataFrame, resamples: int) -> Estimate:
-    "Depth's Spearman ρ under sampled answers, correct minus incorrect. An unfinished answer is not a wrong one."
-    found = correct_against(answers, "sampled", "incorrect", "depth", resamples)
-    unfinished = (answers["sampled"] == "incomplete").sum()
-    return replace(found, label=f"{unfinished} of {count(len(answers), 'answer')} incomplete" if unfinished else "")
+    "Depth's Spearman ρ under completed answers, correct minus incorrect. An unfinished answer is not a wrong one."
+    found = correct_against(answers, "completed", "incorrect", "depth", resamples)
+    unfinished = (answers["completed"] == "incomplete").sum()
+    opened = (answers["sampled"] == "incomplete").sum() - unfinished
+    told = [f"the tag was opened for {opened} of {count(len(answers), 'answer')}"] * bool(opened)
+    return replace(found, label=", ".join(told + [f"{unfinished} incomplete"] * bool(unfinished)))
 
-# %% ../../nbs/dags/correctness.ipynb #991382f4
+# %% ../../nbs/dags/correctness.ipynb #21321a15
 def _differences(answers: pd.DataFrame, resamples: int) -> pd.DataFrame:
     parts = []
-    for reading, other in (("sampled", "incorrect"), ("sampled", "incomplete"), ("forced", "incorrect")):
+    for reading, other in (*((reading, "incorrect") for reading in READINGS), ("sampled", "incomplete")):
         for adjusted, name in ((True, "adjusted"), (False, "unadjusted, as in the paper")):
             found = [correct_against(answers, reading, other, score, resamples, adjusted) for score in SCORES]
             parts.append(estimate_table(found).assign(reading=reading, against=other, adjusted=adjusted, method=name))
@@ -106,7 +108,7 @@ def correctness_study(run: Run) -> Tables:
         "claims": judge({"dag.correctness": correctness_evidence(answers, resamples)}),
     }
 
-# %% ../../nbs/dags/correctness.ipynb #7e26a127
+# %% ../../nbs/dags/correctness.ipynb #b81b57a1
 LINK = {
     "supported": "The proof is easier to read when the model answers correctly",
     "contradicted": "The proof is harder to read when the model answers correctly",
@@ -121,6 +123,11 @@ def correctness_finding(tables: Tables) -> str:
     right, wrong, neither = ((answers["sampled"] == outcome).sum() for outcome in OUTCOMES)
     text = f"{LINK[claim['verdict']]}. Of {count(len(answers), 'sampled answer')}: {right} correct, {wrong} "
     text += f"incorrect and {neither} incomplete."
+    if "completed" in answers and neither:
+        right, wrong, _ = ((answers["completed"] == outcome).sum() for outcome in OUTCOMES)
+        text += (
+            f" With the tag opened after the model's reasoning, {right + wrong} can be scored and {right} are correct."
+        )
     forced = pick(tables["differences"], reading="forced", adjusted=True, label=SCORES["depth"])
     if pd.notna(claim["estimate"]):
         gap = with_interval(claim, unit="theory")

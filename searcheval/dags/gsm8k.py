@@ -6,7 +6,7 @@
 __all__ = ['POSITION', 'SHARED', 'UNTRAINED_FROM', 'PEAK', 'CHAPTER', 'run_problems', 'position_reading', 'shared_numbers',
            'problem_surface_scores', 'gsm8k_study', 'gsm8k_finding', 'gsm8k_cost']
 
-# %% ../../nbs/dags/gsm8k.ipynb #07c106fa
+# %% ../../nbs/dags/gsm8k.ipynb #11dd6dff
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -42,7 +42,7 @@ from ..tasks.proofs.proof_sets import Splits, listed, problem_splits
 from ..tasks.proofs.word_problems import numbers_in
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/dags/gsm8k.ipynb #e9604cac
+# %% ../../nbs/dags/gsm8k.ipynb #6f83d8be
 POSITION, SHARED = "position in the text", "shared numbers"
 UNTRAINED_FROM = 100  # word problems; a second pass through a model is too dear for a first look
 _ORIGINS = {
@@ -56,7 +56,7 @@ def run_problems(run: Run) -> Splits:
     "The word problems that the run's settings ask for, with a `source` that also says who made the DAGs."
     settings = run.settings
     asked = (settings.data, settings.word_problems, settings.seed, settings.sink_depth)
-    if settings.endpoint:
+    if settings.endpoint and settings.endpoint_model:
         splits = problem_splits(*asked, Labeller(settings.endpoint, settings.endpoint_model, run.store))
     elif settings.endpoint_model:
         raise InputError("endpoint_model needs endpoint, the address of an OpenAI-compatible API; there is no default")

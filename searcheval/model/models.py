@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #fb16ebab
+# %% ../../nbs/model/models.ipynb #e43f9508
 import copy
 import hashlib
 import json
@@ -25,6 +25,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from transformers.utils import cached_file
 
 from ..errors import InputError
+from .adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapted, base_of
 from .alterations import Held, code_homes, code_versions, is_patched, runs_own_code, tensor_bytes
 from .engine.prefix_cache import Shelf, shelf_tokens
 from .engine.routes import Engine
@@ -83,7 +84,7 @@ class _Architecture:
             return set(map(type, self.skeleton().modules()))
         return set()
 
-# %% ../../nbs/model/models.ipynb #3fc847e8
+# %% ../../nbs/model/models.ipynb #69263a5e
 _LIBRARIES = ("numpy", "scipy", "tokenizers", "torch", "transformer_lens", "transformers")
 
 
@@ -96,7 +97,9 @@ class Model(_Architecture):
     route: str | None = None
     held: Held | None = field(default=None, repr=False)
     _patched: Held | None = field(default=None, init=False, repr=False)
+    adapts: str = ""  # the model that this one is an adapter on
     _identity: str = field(default="", init=False, repr=False)
+    served = False
 
     def identity(self) -> str:
         "A digest of all in the model that decides a result. If it has changed, the engine is built afresh."
@@ -151,7 +154,7 @@ class Model(_Architecture):
             "chat_template": self.tokenizer.chat,
             "thinking": self.tokenizer.thinking,
             "date": self.tokenizer.date,
-        }
+        } | ({"adapts": self.adapts} if self.adapts else {})
 
     def untrained(self, seed: int = 0) -> "Model":
         "A model of the same shape and tokenizer, with freshly initialised weights."
@@ -217,10 +220,16 @@ def _explained(name: str, revision: str | None) -> Iterator[None]:
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
         raise InputError(f"cannot load the model {name}: {_advice(name, revision, error)}") from None
 
-# %% ../../nbs/model/models.ipynb #8cad6958
-def _hub_commit(name: str, revision: str | None) -> str:
+# %% ../../nbs/model/models.ipynb #ca6e9094
+def _hub_config(name: str, revision: str | None) -> Path:
+    "The configuration of the hub's model or adapter, in the folder of its commit."
     try:
-        return Path(cached_file(name, "config.json", revision=revision)).parent.name
+        try:
+            return Path(cached_file(name, "config.json", revision=revision))
+        except OSError as error:
+            if any(isinstance(cause, GatedRepoError | RevisionNotFoundError) for cause in _causes(error)):
+                raise
+            return Path(cached_file(name, ADAPTER_CONFIG, revision=revision))
     except (OSError, ValueError) as error:
         if any(isinstance(cause, GatedRepoError | RevisionNotFoundError) for cause in _causes(error)):
             raise
@@ -235,11 +244,11 @@ def is_current(model: Model, revision: str | None) -> bool:
     if not model.revision or Path(model.name).expanduser().is_dir():
         return False
     with _explained(model.name, revision):
-        return _hub_commit(model.name, revision or None) == model.revision
+        return not model.adapts and _hub_config(model.name, revision or None).parent.name == model.revision
 
 
 def _folder_digest(folder: Path) -> str:
-    if not (folder / "config.json").is_file():
+    if not any((folder / name).is_file() for name in ("config.json", ADAPTER_CONFIG)):
         raise InputError(f"{folder} has no config.json; give the folder that `save_pretrained` wrote")
     digests = []
     for path in sorted(folder.iterdir()):
@@ -260,7 +269,39 @@ def _read_weights(source: str, config: Any, dtype: torch.dtype, device: torch.de
         raise InputError(f"cannot load the model {source}: its weights lack {missing[0]} and {len(missing) - 1} more")
     return network.to(device)
 
-# %% ../../nbs/model/models.ipynb #c1f25d4d
+# %% ../../nbs/model/models.ipynb #faab2aa6
+def _base(home: Path) -> tuple[str, str | None]:
+    base, revision = base_of(home / ADAPTER_CONFIG)
+    if (model_folder(base) / ADAPTER_CONFIG).is_file():
+        raise InputError(f"the adapter in {home} is on another adapter, {base}; merge that one into its model first")
+    return base, revision
+
+
+def _with_adapter(base: Model, name: str, home: Path, commit: str, trust_remote_code: bool) -> Model:
+    "An adapter's own tokenizer, if it has one, takes the place of its model's. `commit` is empty for a folder."
+    for file in (ADAPTER_WEIGHTS, "tokenizer.json") if commit else ():
+        with suppress(OSError):
+            cached_file(name, file, revision=commit)
+    if not (home / ADAPTER_WEIGHTS).is_file():
+        raise InputError(f"{name} has no {ADAPTER_WEIGHTS}, and pickled weights are not loaded; save it again")
+    own, tokenizer, stops = commit or _folder_digest(home), base.tokenizer, base.stop_ids
+    if (home / "tokenizer.json").is_file():
+        saved = AutoTokenizer.from_pretrained(
+            name if commit else home, revision=commit or None, trust_remote_code=trust_remote_code
+        )
+        tokenizer, stops = base.tokenizer.for_another(saved), stops | _stop_ids(saved)
+
+    def load() -> Any:
+        if not commit and _folder_digest(home) != own:
+            raise InputError(f"{name} changed after it was opened; run again")
+        with _explained(name, None):
+            return adapted(base.load(), home)
+
+    digest = fingerprint(base.digest(), own)
+    named = {"name": name, "revision": commit, "adapts": base.name}
+    return replace(base, **named, tokenizer=tokenizer, stop_ids=stops, digest=lambda: digest, load=load)  # type: ignore[arg-type]
+
+
 CONTROL = "control"
 CONTROL_FOLDER = shipped_folder(CONTROL)
 
@@ -275,7 +316,7 @@ def load_model(
     thinking: bool = False,
     trust_remote_code: bool = False,
 ) -> Model:
-    "The model with that hub name, or in that folder, or one of the package's own organisms."
+    "The model or adapter with that hub name, or in that folder, or one of the package's own."
     transformers.logging.disable_progress_bar()
     name, revision = str(name), revision or None
     folder = model_folder(name)
@@ -285,7 +326,12 @@ def load_model(
     source, place = str(folder.resolve()) if local else name, pick_device(device)
     kind, options = pick_dtype(dtype, place), {"revision": revision, "trust_remote_code": trust_remote_code}
     with _explained(name, revision):
-        digest = _folder_digest(folder) if local else _hub_commit(name, revision)
+        home = folder.resolve() if local else _hub_config(name, revision).parent
+        digest = _folder_digest(folder) if local else home.name
+        if (home / ADAPTER_CONFIG).is_file():
+            settings = {"device": device, "dtype": dtype, "chat_template": chat_template, "thinking": thinking}
+            base = load_model(*_base(home), **settings, trust_remote_code=trust_remote_code)  # type: ignore[arg-type]
+            return _with_adapter(base, name, home, "" if local else digest, trust_remote_code)
         config = AutoConfig.from_pretrained(source, **options)
         tokenizer = AutoTokenizer.from_pretrained(source, **options)
     if config.is_encoder_decoder or any(name.endswith("ForMaskedLM") for name in config.architectures or ()):

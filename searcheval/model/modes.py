@@ -7,7 +7,7 @@ __all__ = ['ROOM_FOR_FORKS', 'Walk', 'answer_start', 'result_tokens', 'answered'
            'pick_label', 'pick_list', 'guided', 'correct_context', 'label_scores', 'replay_frontier', 'replay_next',
            'replay_step', 'replay_contexts', 'replay']
 
-# %% ../../nbs/model/modes.ipynb #aff183f4
+# %% ../../nbs/model/modes.ipynb #ab6a4dd3
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,14 +19,15 @@ from scipy.special import logsumexp
 from .decoding import choose, likelihoods, write
 from .models import Model
 from .programs import Program, together
-from .tokens import THOUGHT_TAGS, Prompt, Tokens
+from .served.chat import Chat, converse, from_user
+from .tokens import Prompt, Tokens
 from ..store.results import Result
 from ..tasks.parsing.parser import parse
 from ..tasks.prompts import NONE, STEP_END, step_opening, write_scratchpad
 from ..tasks.scoring import Score, score
 from ..tasks.task import Task
 
-# %% ../../nbs/model/modes.ipynb #7bf009dc
+# %% ../../nbs/model/modes.ipynb #54fcefed
 @dataclass(frozen=True)
 class Walk:
     "A job for any of the modes. `path` is an optimal path, and `budget` the tokens that an answer gone wrong may take."
@@ -38,9 +39,8 @@ class Walk:
 
 
 def answer_start(model: Model, prompt: Prompt) -> Tokens:
-    "The context that supplied text follows. If the chat template opened a thought, it is closed empty."
-    tag = prompt.open_thought
-    return model.tokenizer.extend(prompt.tokens, f"\n{THOUGHT_TAGS[tag]}\n\n") if tag else prompt.tokens
+    "The context that supplied text follows. A model that would think first is given an empty thought."
+    return model.tokenizer.extend(prompt.tokens, prompt.no_thought) if prompt.no_thought else prompt.tokens
 
 
 def _result(tokens: Tokens, start: int, truncated: bool) -> Result:
@@ -52,7 +52,7 @@ def result_tokens(result: Result) -> Tokens:
     "The whole context of a stored trace. The answer is its text from `result['start']` on."
     return Tokens(result["context"], tuple(result["ids"].tolist()), tuple(map(tuple, result["offsets"].tolist())))
 
-# %% ../../nbs/model/modes.ipynb #cfd4384e
+# %% ../../nbs/model/modes.ipynb #e04fd087
 ROOM_FOR_FORKS = 48  # tokens of the context kept free, for a line in progress and a cue after it
 _BUDGETS = 4
 _CLOSING_LINE = re.compile(r"^(Path|Task|Example)\b.*\n\s*\Z", re.M)
@@ -74,7 +74,20 @@ def on_course(found: Score) -> bool:
     return found.open_ended and (found.outcome == "out_of_tokens" or legal)
 
 
+def _free_in_turns(model: Model, walk: Walk) -> Program[Result]:
+    def settled(text: str) -> bool:
+        return not on_course(score(walk.task, text, truncated=True))
+
+    tokens = walk.prompt.tokens
+    budget = walk.budget - getattr(model, "thinking_tokens", 0) * model.tokenizer.thinking
+    said = yield from converse(model, Chat(from_user(tokens.text[:-1]), budget), _BUDGETS * budget, settled)
+    found = _result(model.tokenizer.extend(tokens, said.text), len(tokens.text), said.ending != "end")
+    return found | ({"refused": True} if said.ending == "refused" else {})
+
+
 def free(model: Model, walk: Walk, done: Callable[[Task, str, str], bool] = answered) -> Program[Result]:
+    if model.served:
+        return (yield from _free_in_turns(model, walk))
     tokens, room = walk.prompt.tokens, model.context - ROOM_FOR_FORKS
     # An opening <think> from the template goes with the answer, so that the parser knows a thought when it sees one.
     start = tokens.text.rindex(walk.prompt.open_thought) if walk.prompt.open_thought else len(tokens.text)

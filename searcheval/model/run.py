@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outside_training', 'Run', 'FrozenRun', 'model_of', 'open_run']
 
-# %% ../../nbs/model/run.ipynb #23a3eb82
+# %% ../../nbs/model/run.ipynb #46c257c9
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from ..contents.registry import known_chapters
 from ..errors import InputError
 from .measures import Job, Measure, model_key, stored
 from .models import Model, is_current, load_model
+from .served.models import ServedModel
 from ..stats.preconditions import gate
 from ..store.fingerprint import Unkeyable, fingerprint
 from ..store.folder import RunFolder, Tables
@@ -42,7 +43,7 @@ def outside_training(settings: Settings, own_prompts: bool = False) -> str:
     new += [f"the topology {name}" for name in settings.topologies if name not in (*known["topologies"], OWN_GRAPH)]
     return f"the control model was not trained for {' or '.join(new)}" if new else ""
 
-# %% ../../nbs/model/run.ipynb #abf5314c
+# %% ../../nbs/model/run.ipynb #8dcad220
 @dataclass(frozen=True)
 class Run:
     "Make one with `open_run`. With a `rung`, the ladder stands in for its long and dev suites."
@@ -55,6 +56,8 @@ class Run:
 
     def measure(self, measure: Measure[Job], jobs: Sequence[Job], label: str = "") -> Iterator[Result]:
         "The result of `measure` for each job, from the store or else from the model."
+        if isinstance(self.model, ServedModel):
+            return self.model.measure(measure, jobs, label)
         return stored(self.model, self.store, measure, jobs, label, self.settings.batch_size)
 
     def derive(self, key: str, compute: Callable[[], Result], label: str) -> Result:
@@ -74,21 +77,25 @@ class Run:
 
     def study(self, chapter: str, study: Callable[["Run"], Tables]) -> Tables:
         "Carry out a chapter's study, hold its verdicts to their preconditions, and return its tables as kept."
-        self.folder.open(self.settings.recorded(), self.model.describe(), graph_note(self.settings))
         declared, started = known_chapters().get(chapter), time.perf_counter()
+        if declared and self.model.served:
+            declared.require_text_only()
+        self.folder.open(self.settings.recorded(), self.model.describe(), graph_note(self.settings))
         own = {one.name: getattr(self.settings, one.name) for one in (declared.settings if declared else ())}
         tables = study(self)
         if "claims" in tables:
+            proves = declared and declared.unit == "theory" and trained_for(self.settings.model).get("proofs")
             limit = outside_training(self.settings, bool(declared and declared.own_prompts))
+            limit = "the prover was trained on generated theories alone" * bool(self.settings.data) if proves else limit
             tables["claims"] = gate(tables["claims"], tables.get("preconditions"), limit)
         self.folder.save(chapter, tables, time.perf_counter() - started, str(self.model.device), own)
         return self.folder.tables(chapter)
 
-# %% ../../nbs/model/run.ipynb #fe822e28
+# %% ../../nbs/model/run.ipynb #e163e1a7
 class _NoModel:
     "Stands where the model would, in a run that has none."
 
-    device = "cpu"
+    device, served = "cpu", False
 
     def __init__(self, described: dict[str, Any], lack: str) -> None:
         self.name, self._described, self._lack = described["name"], described, lack
@@ -126,7 +133,7 @@ def _frozen(folder: RunFolder) -> Run:
     absent = _NoModel(folder.manifest["model"], f"{folder.path} is a frozen run: it has tables, and no model")
     return FrozenRun(frozen_settings(folder), cast(Model, absent), cast(Store, absent), folder)
 
-# %% ../../nbs/model/run.ipynb #a8e9be74
+# %% ../../nbs/model/run.ipynb #15f54baa
 _LOADED_WITH = ("device", "dtype", "chat_template", "thinking", "trust_remote_code")
 _latest: dict[object, Model] = {}  # one model, by what it is and by what was asked for
 
@@ -143,13 +150,15 @@ def model_of(settings: Settings) -> Model:
     "The model that `settings` name."
     if settings.traces:
         return cast(Model, _answers(settings.traces, settings))
+    if settings.served:
+        return cast(Model, ServedModel(settings))
     options = {key: getattr(settings, key) for key in _LOADED_WITH}
     asked = (settings.model, settings.revision, *options.values())
     if asked not in _latest or not is_current(_latest[asked], settings.revision):  # a tokenizer takes a second to read
         _latest[asked] = _reused(load_model(settings.model, settings.revision, **options))
     return _latest[asked]
 
-# %% ../../nbs/model/run.ipynb #09d08e85
+# %% ../../nbs/model/run.ipynb #1664b57f
 def _fixed_by(model: Model, settings: Overrides) -> Overrides:
     "`settings`, with those that a loaded model has already decided."
     given, own = parse_assignments(settings), model.describe()
@@ -170,8 +179,10 @@ def open_run(
     graph: str | Path | nx.Graph | None = None,
     traces: str | Path | None = None,
     data: str | Path | Sequence[str | Path] | None = None,
+    endpoint: str | None = None,
 ) -> Run:
     "A run with these parameters. What is None comes from `settings.ini`. A frozen folder as `out` is only read."
+    settings = parse_assignments(settings) | {"endpoint": endpoint} if endpoint else settings
     if out and (folder := RunFolder(Path(str(out)).expanduser())).frozen:
         others = (model, revision, topology, profile, settings, graph, traces, data)
         if any(given not in (None, "") for given in others):
@@ -181,6 +192,10 @@ def open_run(
         raise InputError(f"a loaded {type(model).__name__} needs its tokenizer: give wrap_model(network, tokenizer)")
     name, settings = (model.name, _fixed_by(model, settings)) if isinstance(model, Model) else (model, settings)
     resolved, folder = resolve(name, revision, topology, profile, out, settings, graph=graph, traces=traces, data=data)
+    if isinstance(model, Model) and resolved.served:
+        raise InputError(
+            "with an endpoint, the model is the server's name for it; to label word problems, set endpoint_model"
+        )
     if isinstance(model, Model) and resolved.traces:
         raise InputError("answers made elsewhere need no model; give a model or traces, not both")
     return Run(resolved, model if isinstance(model, Model) else model_of(resolved), Store(resolved.store), folder)

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['Ids', 'Offsets', 'DATE', 'THOUGHT_TAGS', 'shared_length', 'Tokens', 'Prompt', 'Tokenizer']
 
-# %% ../../nbs/model/tokens.ipynb #ab159f56
+# %% ../../nbs/model/tokens.ipynb #44e54407
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import tokenizers
@@ -18,7 +19,7 @@ import tokenizers
 from ..errors import InputError
 from ..tasks.prompts import Mention, Text
 
-# %% ../../nbs/model/tokens.ipynb #74ebdfd8
+# %% ../../nbs/model/tokens.ipynb #c9fcb962
 Ids = tuple[int, ...]
 Offsets = tuple[tuple[int, int], ...]
 
@@ -50,11 +51,15 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Prompt:
-    "What the model is shown, up to where its answer starts. `open_thought` is the tag that it ends on, if any."
+    """What the model is shown, up to where its answer starts. `open_thought` is the tag that it ends on, if any.
+
+    `no_thought` is the text that takes a model which is about to think straight to its answer.
+    """
 
     tokens: Tokens
     mentions: tuple[Mention, ...]
     open_thought: str = ""
+    no_thought: str = ""
 
 # %% ../../nbs/model/tokens.ipynb #62a9ab89
 DATE = "2026-01-01"  # what a chat template is told that today is
@@ -89,7 +94,7 @@ THOUGHT_TAGS = {
 def _open_thought(text: str) -> str:
     return next((tag for tag in THOUGHT_TAGS if text.rstrip().endswith(tag)), "")
 
-# %% ../../nbs/model/tokens.ipynb #95931cb5
+# %% ../../nbs/model/tokens.ipynb #df2378f6
 def _plain_backend(tokenizer: Any) -> tokenizers.Tokenizer:
     "A copy, since a saved tokenizer may truncate or pad without a word."
     backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
@@ -97,14 +102,14 @@ def _plain_backend(tokenizer: Any) -> tokenizers.Tokenizer:
     backend.no_padding()
     return backend
 
-# %% ../../nbs/model/tokens.ipynb #29791f6e
+# %% ../../nbs/model/tokens.ipynb #bdf17352
 class _Prompter:
     "The half of `Tokenizer` that starts a context."
 
     def __init__(self, tokenizer: Any, chat_template: bool = True, thinking: bool = False) -> None:
         if not getattr(tokenizer, "is_fast", False):
             raise InputError("the tokenizer gives no character offsets; save the model with a tokenizer.json")
-        self.hf, self._asked_to_think = tokenizer, thinking
+        self.hf, self._asked_to_think, self._asked_to_chat = tokenizer, thinking, chat_template
         self.chat = bool(chat_template and tokenizer.chat_template)
         self.backend = _plain_backend(tokenizer)
         bos = tokenizer.bos_token_id
@@ -153,14 +158,25 @@ class _Prompter:
             raise InputError("the chat template rewrites the prompt, so spans would be wrong; set chat_template=no")
         shift = start - (len(message.text) - len(message.text.lstrip()))
         mentions = tuple(mention.moved(shift) for mention in message.mentions)
-        return Prompt(self.encode(text), mentions, _open_thought(text))
+        tag = _open_thought(text)
+        return Prompt(self.encode(text), mentions, tag, f"\n{THOUGHT_TAGS[tag]}\n\n" if tag else self._empty_thought)
 
-# %% ../../nbs/model/tokens.ipynb #c73423ef
+    @cached_property
+    def _empty_thought(self) -> str:
+        "Some templates leave it to the model to open its thought, and write an empty one when thinking is off."
+        ending = re.search(r"<think>\s*</think>\s*\Z", _in_template(self.hf, "Hello", False))
+        return ending[0] if ending and self._asked_to_think and not self.frame.endswith(ending[0]) else ""
+
+# %% ../../nbs/model/tokens.ipynb #42d07e62
 _LOOK_BACK = 8
 
 
 class Tokenizer(_Prompter):
     "A fast Hugging Face tokenizer, with the decisions that every measure must share."
+
+    def for_another(self, tokenizer: Any) -> "Tokenizer":
+        "The same decisions, for another tokenizer."
+        return Tokenizer(tokenizer, self._asked_to_chat, self._asked_to_think)
 
     def extensions(self, tokens: Tokens, suffixes: Sequence[str]) -> list[Tokens]:
         "`tokens` followed by each of `suffixes`."

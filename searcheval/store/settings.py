@@ -6,7 +6,7 @@
 __all__ = ['Count', 'Phrasings', 'VARIABLES', 'Settings', 'check_types', 'with_unsaid', 'recorded_values', 'load_settings',
            'parse_assignments']
 
-# %% ../../nbs/store/settings.ipynb #a7465735
+# %% ../../nbs/store/settings.ipynb #f34826ed
 import json
 import os
 from collections.abc import Collection, Mapping
@@ -29,13 +29,14 @@ from ..tasks.files import read_text
 from ..tasks.graphs import FAMILIES
 from ..tasks.own_graph import OWN_GRAPH
 from ..tasks.prompts import PHRASINGS, TEMPLATE, check_template
+from ..tasks.proofs.public_data import DATA_SETS, fetch
 from ..tasks.task import OBJECTIVES
 
 # %% ../../nbs/store/settings.ipynb #a263375f
 Count = Annotated[int, Field(ge=1, le=10**5)]
 Phrasings = Annotated[int, Field(ge=1, le=len(PHRASINGS))]
 
-# %% ../../nbs/store/settings.ipynb #7666ffc2
+# %% ../../nbs/store/settings.ipynb #d113f8c3
 @dataclass(frozen=True)
 class Settings:
     "The resolved settings of one run. `template` holds the template's text. Each chapter adds fields of its own."
@@ -90,6 +91,12 @@ class Settings:
     format: str = ""
     weight: str = ""
     tasks: Path | None = None
+    held_back: bool = False
+
+    @property
+    def served(self) -> bool:
+        "Whether the model is a name on the endpoint. With `endpoint_model`, that only labels word problems."
+        return bool(self.endpoint and not self.endpoint_model and not self.traces)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"there is no setting {name}; if CHAPTER has it, save its notebook and open the run again")
@@ -194,7 +201,7 @@ def _read_ini(path: Path) -> ConfigParser:
         section.update({key: value.strip("\"'") for key, value in section.items()})  # quotes, as other formats have
     return ini
 
-# %% ../../nbs/store/settings.ipynb #1a092ccd
+# %% ../../nbs/store/settings.ipynb #de323e9a
 _NAMES: dict[str, tuple[str, Collection[str]]] = {
     "topologies": ("topology", FAMILIES),  # not a copy: a notebook may add a family
     "objectives": ("objective", OBJECTIVES),
@@ -217,6 +224,8 @@ def _template(path: str) -> str:
 
 def _existing(key: str, text: str, base: Path) -> Path:
     path = base / Path(text).expanduser()
+    if key == "data" and text.lower() in DATA_SETS and not path.exists():
+        return fetch(text.lower())
     if not (path.is_file() or (key == "data" and path.is_dir())):
         raise InputError(f"{text}: there is no such file (given as {key})")
     return path
@@ -259,14 +268,14 @@ def _checked(values: Mapping[str, Any], file: Path) -> Settings:
         wanted = first["msg"].removeprefix("Input ").partition(", unable")[0]
         raise InputError(f"{first['loc'][0]} {wanted}, not {first['input']!r}") from None
 
-# %% ../../nbs/store/settings.ipynb #3ac32bc0
+# %% ../../nbs/store/settings.ipynb #e8cf8339
 VARIABLES = {key: f"SEARCHEVAL_{key.upper()}" for key in ("model", "profile", "runs", "store")}
 
 
 def _as_text(value: object) -> str:
     return "\n".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
 
-# %% ../../nbs/store/settings.ipynb #64fe7b80
+# %% ../../nbs/store/settings.ipynb #31d4c34e
 def _from_file(ini: ConfigParser, chosen: Mapping[str, str]) -> dict[str, str]:
     "The values for the chosen profile and model, the more particular section winning."
     study = dict(ini["study"])
@@ -276,6 +285,9 @@ def _from_file(ini: ConfigParser, chosen: Mapping[str, str]) -> dict[str, str]:
     values |= study | dict(ini[f"profile {profile}"])
     usual = values.get("model", "")
     usual, name = (ini.get("models", short, fallback=short) for short in (usual, chosen.get("model", usual)))
+    if (asked := values | dict(chosen)).get("endpoint") and not asked.get("endpoint_model"):
+        name = asked.get("model", "")  # the server's own, and no short name of ours
+        values |= dict(ini["served"]) if "served" in ini else {}
     if name != usual:
         values["revision"] = ""  # the file's revision belongs to the file's model
     short_names = ini.items("models") if ini.has_section("models") else []

@@ -29,7 +29,7 @@ from .kernel import Kernel, shared_kernel
 from .work import typical_seconds
 from ..views.prose import number
 
-# %% ../../nbs/study/chapters.ipynb #214ec746
+# %% ../../nbs/study/chapters.ipynb #6b9756a1
 INDEX, COMPARE = "index", "study/compare"
 
 
@@ -46,6 +46,10 @@ def select_chapters(names: str | None, settings: Settings | None = None) -> list
                 f"answers made elsewhere have no hidden states, so only the chapter {' or '.join(taking)} takes them"
             )
         asked &= set(taking)
+    elif settings and settings.served:
+        asked = {name for name in asked if known[name].requests or names is not None}
+        for name in sorted(asked):
+            known[name].require_text_only()
     if settings and settings.graph and not settings.data and names is None:
         asked = {name for name in asked if "graph" in known[name].accepts}
     return [chapter for name, chapter in known.items() if name in asked]

@@ -20,7 +20,7 @@ from ..errors import InputError
 from ..store.folder import RunFolder
 from ..store.organisms import trained_for
 
-# %% ../../nbs/study/collection.ipynb #8b4d1dd3
+# %% ../../nbs/study/collection.ipynb #01f22d58
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([mb])")
 _SIZE_WORDS = {"tiny", "mini", "small", "medium", "large", "xl"}
 _TUNED = {"instruct", "it", "chat"}
@@ -60,7 +60,7 @@ class Member:
 
     @property
     def _words(self) -> list[str]:
-        return re.split(r"[-_ ]", self.name.lower())
+        return re.split(r"[-_ ]", Path(self.manifest["model"].get("adapts") or self.name).name.lower())
 
     @property
     def family(self) -> str:
@@ -69,6 +69,8 @@ class Member:
 
     @property
     def recipe(self) -> str:
+        if self.manifest["model"].get("adapts"):
+            return "tuned"
         tuned = _TUNED & set(self._words) or (self.manifest["model"].get("chat_template") and not self.marked)
         return "instruct" if tuned and "base" not in self._words else "base"
 

@@ -19,7 +19,7 @@ from .cross_model import PROBES
 from ..traversal.reports.readout_tables import map_found
 from ..views.prose import count, literal
 
-# %% ../../nbs/study/compare.ipynb #1c1aeda3
+# %% ../../nbs/study/compare.ipynb #d7ed6041
 def _size(parameters: int) -> str:
     return f"{parameters / 1e6:,.{int(parameters < 1e7)}f}M" if parameters else "unknown"
 
@@ -58,7 +58,7 @@ def headline_rows(members: Sequence[Member]) -> list[pd.DataFrame]:
     tables = [(stacked(members, chapter, name), rows) for chapter, name, rows in wanted]
     return [table.query(rows) if len(table) else table for table, rows in tables]
 
-# %% ../../nbs/study/compare.ipynb #7b22318d
+# %% ../../nbs/study/compare.ipynb #f63c0baf
 def _proofs(members: Sequence[Member]) -> list[str]:
     leads = stacked([member for member in members if member.pretrained], PROBES, "peaks")
     if not len(leads):

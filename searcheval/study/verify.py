@@ -32,13 +32,17 @@ from ..store.folder import RunFolder, Tables
 from ..store.results import Result, Store
 from ..store.settings import Settings, load_settings, recorded_values
 
-# %% ../../nbs/study/verify.ipynb #e5de442f
+# %% ../../nbs/study/verify.ipynb #e3363bb5
 _FILES = ("graph", "traces", "tasks", "data")
 
 
 def recorded_settings(manifest: Mapping[str, Any], given: Mapping[str, object]) -> Settings:
     "The settings of a run. `given` says where its files and store are, and may choose a device."
     was = recorded_values(manifest)
+    if manifest["model"].get("endpoint"):
+        raise InputError(
+            "a server's replies cannot be computed again; run the same command, which reads them from the store"
+        )
     if absent := [key for key in _FILES if was.get(key) and key not in given]:
         raise InputError(f"the run used {absent[0]} = {was[absent[0]]}; give that file with --set {absent[0]}=PATH")
     if was.get("endpoint") and "endpoint" not in given:  # someone else's manifest must not decide where our key goes
@@ -132,7 +136,7 @@ def _check_tables(chapter: str, found: Tables, folder: RunFolder) -> Check:
     earlier = "; an earlier release ran this chapter by another method, so run it again" * (found.keys() > set(names))
     return Check(f"tables of {chapter}", False, f"{', '.join(wrong)} changed{earlier}")
 
-# %% ../../nbs/study/verify.ipynb #017c7843
+# %% ../../nbs/study/verify.ipynb #0bb8b3b5
 def check_identity(model: Model, manifest: Mapping[str, Any]) -> Check:
     same = model.describe()["identity"] == manifest["model"]["identity"]
     return Check("model", same, model.name if same else f"{model.name} has changed since the run")

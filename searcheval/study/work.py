@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['stages', 'typical_seconds', 'takes_assistants']
 
-# %% ../../nbs/study/work.ipynb #1c0594d6
+# %% ../../nbs/study/work.ipynb #f0b24b49
 from collections.abc import Sequence
 
 from ..contents.chapter import Chapter
@@ -27,7 +27,7 @@ def stages(settings: Settings, chosen: Sequence[Chapter], sizes: Sizes) -> dict[
         paid |= set(costs)
     return found
 
-# %% ../../nbs/study/work.ipynb #8e683d25
+# %% ../../nbs/study/work.ipynb #c41984df
 def typical_seconds(settings: Settings, chosen: Sequence[Chapter]) -> dict[str, float]:
     "Each chapter's time on a typical small model. Their ratios tell how much of a run is left."
     return {
@@ -39,4 +39,4 @@ def typical_seconds(settings: Settings, chosen: Sequence[Chapter]) -> dict[str, 
 def takes_assistants(settings: Settings, chapter: Chapter) -> bool:
     "Whether a second worker can share the chapter's trials through the store."
     (own,) = stages(settings, [chapter], Sizes()).values()
-    return any(stage.trials for stage in own) and not any(stage.remote for stage in own)
+    return any(stage.trials for stage in own) and not (settings.served or any(stage.remote for stage in own))

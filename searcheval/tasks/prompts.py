@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['NONE', 'STEP_END', 'PHRASINGS', 'INSTRUCTIONS', 'TEMPLATE', 'Mention', 'Text', 'named', 'join', 'fill',
-           'step_opening', 'write_step', 'write_scratchpad', 'Phrasing', 'describe_graph', 'ask', 'spare_labels',
-           'worked_example', 'check_template', 'build_prompt']
+           'step_opening', 'write_step', 'write_history', 'write_scratchpad', 'Phrasing', 'describe_graph', 'ask',
+           'spare_labels', 'worked_example', 'check_template', 'build_prompt']
 
 # %% ../../nbs/tasks/prompts.ipynb #aa70d6a8
 from collections.abc import Iterable, Sequence
@@ -66,7 +66,7 @@ def fill(template: str, **fields: Text | str) -> Text:
         parts += [literal] if name is None else [literal, fields[name]]
     return join(parts)
 
-# %% ../../nbs/tasks/prompts.ipynb #20d2b3da
+# %% ../../nbs/tasks/prompts.ipynb #adc381ac
 NONE = "None"
 STEP_END = "Reason: it is the best move.\n\n"
 
@@ -90,6 +90,11 @@ def write_step(task: Task, path: Sequence[str], step: int) -> Text:
         next=named(path[step], "next", step),
         end=STEP_END,
     )
+
+
+def write_history(task: Task, path: Sequence[str]) -> str:
+    "The correct blocks for the moves of `path`."
+    return "".join(write_step(task, path, step).text for step in range(1, len(path)))
 
 
 def write_scratchpad(task: Task, path: Sequence[str]) -> Text:

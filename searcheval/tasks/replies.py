@@ -150,7 +150,7 @@ def _mark_program(task: Task, reply: Reply) -> Mark:
     outcome = "best path" if found.optimal else "other path" if found.valid else wrong
     return Mark(outcome, found.optimal, found.valid, path=path, detail=shown)
 
-# %% ../../nbs/tasks/replies.ipynb #b8bcd1bc
+# %% ../../nbs/tasks/replies.ipynb #dd0d859e
 def vote(marks: Sequence[Mark], stopped: Collection[int] = ()) -> tuple[int, Mark]:
     "The index of the reply that stands for all, and the mark of the vote. `stopped` indexes those that we ended."
     undecided = [index for index, found in enumerate(marks) if found.solved is None]
@@ -164,7 +164,13 @@ def vote(marks: Sequence[Mark], stopped: Collection[int] = ()) -> tuple[int, Mar
     return undecided[0], replace(marks[undecided[0]], prefix3=prefixes.pop() if len(prefixes) == 1 else None)
 
 
+def _mark_one(task: Task, reply: Reply) -> Mark:
+    if reply.ending == "refused":
+        return Mark("refused", None, None)
+    return (_mark_program if reply.rule == "program" else _mark_trace)(task, reply)
+
+
 def mark(task: Task, replies: Sequence[Reply]) -> tuple[int, Mark]:
     "The mark of one trial, with the index of the reply that it rests on."
-    marks = [(_mark_program if reply.rule == "program" else _mark_trace)(task, reply) for reply in replies]
+    marks = [_mark_one(task, reply) for reply in replies]
     return vote(marks, [i for i, reply in enumerate(replies) if reply.ending == "stopped" and not marks[i].reached])

@@ -7,7 +7,7 @@ __all__ = ['Regime', 'TEMPERATURE', 'CHECK', 'SCRATCHPADS', 'PROGRAM', 'Question
            'few_shot_search', 'algorithm_conditioned', 'json_state', 'self_consistency', 'program_of_thought',
            'tree_of_thought', 'standard_regimes', 'replies', 'behaviour_replies']
 
-# %% ../../nbs/traversal/asking.ipynb #c515a0ae
+# %% ../../nbs/traversal/asking.ipynb #66a36544
 import re
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -23,6 +23,7 @@ from ..model.models import Model
 from ..model.modes import answer_start
 from ..model.programs import Program, together
 from ..model.run import Run
+from ..model.served.chat import Chat, converse, from_user
 from ..model.tokens import Tokens
 from ..store.results import Result
 from ..store.settings import Settings
@@ -42,6 +43,7 @@ from searcheval.tasks.regime_prompts import (
 )
 from ..tasks.replies import Reply, code_blocks, is_lost, program_is_whole, score_by
 from ..tasks.task import Task
+from .repairs.served_tree import tree_in_turns
 from .trials import Trial, attempts
 
 # %% ../../nbs/traversal/asking.ipynb #148aaede
@@ -78,7 +80,7 @@ def question_of(run: Run, trial: Trial) -> Question:
     limits = given.token_factor, thinking, given.stop_at_error, given.program_budgets
     return Question(trial.task, trial.phrasing, seed, given.shots, given.template, *limits)
 
-# %% ../../nbs/traversal/asking.ipynb #fecbfc4c
+# %% ../../nbs/traversal/asking.ipynb #015a78fa
 _BUDGETS = 4
 _STRETCH = 32  # tokens between two looks at a line that does not end
 _LAST_LINE = re.compile(r"^\W*(?:path|task|example)\b.*\n\s*\Z", re.I | re.M)
@@ -117,11 +119,22 @@ def _is_under_way(task: Task, rule: str, text: str) -> bool:
     begun = code_blocks(text) if rule == "program" else score_by(rule, task, text, truncated=True).steps
     return bool(begun) and not _has_failed(task, rule, text)
 
-# %% ../../nbs/traversal/asking.ipynb #015c5e75
+# %% ../../nbs/traversal/asking.ipynb #aa3b373c
+def _reply_in_turns(model: Model, question: Question, blank: Reply, correct: str, temperature: float) -> Program[Reply]:
+    task, rule, budget = question.task, blank.rule, _budget(model, question, correct) - question.thinking_tokens
+    most = budget * (question.program_budgets if rule == "program" else _BUDGETS)
+    chat = Chat(from_user(blank.prompt), most if rule == "program" else budget, temperature, question.seed)
+    said = yield from converse(model, chat, most, lambda t: _is_complete(task, rule, t) or _has_failed(task, rule, t))
+    ending = "end" if said.ending == "budget" and _is_complete(task, rule, said.text) else said.ending
+    return replace(blank, text=said.text, ending=ending, read=said.read, written=said.written)
+
+
 def reply(
     model: Model, question: Question, prompt: str, rule: str = "walk", correct: str = "", temperature: float = 0.0
 ) -> Program[Reply]:
     "The model's reply to `prompt`, to be read by `rule`. `correct` is a right answer; by default the scratchpad."
+    if model.served:
+        return (yield from _reply_in_turns(model, question, Reply(prompt, "", rule), correct, temperature))
     asked = model.tokenizer.prompt(Text(prompt))
     tokens, budget, cut = asked.tokens, _budget(model, question, correct), True
     start = tokens.text.rindex(asked.open_thought) if asked.open_thought else len(tokens.text)
@@ -142,7 +155,7 @@ def reply(
     ending = "budget" if cut else _ending(question, rule, text) or "end"
     return Reply(prompt, text, rule, ending, read, len(tokens.ids) - read)
 
-# %% ../../nbs/traversal/asking.ipynb #71d43c32
+# %% ../../nbs/traversal/asking.ipynb #213b5277
 TEMPERATURE = 0.7
 
 
@@ -169,14 +182,14 @@ def self_consistency(model: Model, question: Question, votes: int) -> Program[li
     draws = [replace(question, seed=crc32(f"{question.seed} {index}".encode())) for index in range(votes)]
     prompt = question.scratchpad_prompt
     first, *others = yield from together([reply(model, draw, prompt, temperature=TEMPERATURE) for draw in draws])
-    return [first, *(replace(sample, read=0) for sample in others)]
+    return [first, *(replace(sample, read=sample.read * model.served) for sample in others)]
 
 
 def program_of_thought(model: Model, question: Question) -> Program[Reply]:
     prompt = program_prompt(question.task, question.phrasing)
     return reply(model, question, prompt, "program", write_program(question.task))
 
-# %% ../../nbs/traversal/asking.ipynb #28ac1abc
+# %% ../../nbs/traversal/asking.ipynb #935c1e55
 CHECK = "Check: is {path} the start of a best path, with an edge for every move? Answer yes or no:"
 _VERDICTS = (" yes", " Yes", " no", " No")
 
@@ -205,7 +218,7 @@ def _valued(model: Model, branch: _Branch) -> Program[tuple[_Branch, int]]:
     value = float(logsumexp(scores[:2]) - logsumexp(scores[2:]))
     return replace(branch, value=value), len(asked.ids) - len(branch.context.ids)
 
-# %% ../../nbs/traversal/asking.ipynb #0fe8e41c
+# %% ../../nbs/traversal/asking.ipynb #b5a43a87
 def _grown(model: Model, question: Question, branch: _Branch, width: int) -> Program[tuple[list[_Branch], int, int]]:
     "The branches that follow from one, and the tokens read and written on the way."
     if branch.ending:
@@ -225,7 +238,7 @@ def _grown(model: Model, question: Question, branch: _Branch, width: int) -> Pro
     valued = yield from together([_valued(model, twig) for twig in twigs])
     return [twig for twig, _ in valued], sum(read for _, read in valued), written
 
-# %% ../../nbs/traversal/asking.ipynb #ceee0db3
+# %% ../../nbs/traversal/asking.ipynb #23cb61f1
 def _all_failed(task: Task, texts: Sequence[str]) -> bool:
     "Whether it no longer matters to any score which branch wins."
     scores = [score_by("walk", task, text, truncated=True) for text in texts]
@@ -234,6 +247,8 @@ def _all_failed(task: Task, texts: Sequence[str]) -> bool:
 
 def tree_of_thought(model: Model, question: Question, branches: int) -> Program[Reply]:
     task, prompt = question.task, question.scratchpad_prompt
+    if model.served:
+        return (yield from tree_in_turns(model, task, prompt, CHECK, branches))
     root = answer_start(model, model.tokenizer.prompt(Text(prompt)))
     beam, start, read, written, ending = [_Branch(root, (task.start,))], len(root.text), len(root.ids), 0, "budget"
     for _ in range(len(task.nodes) + 1):
@@ -264,7 +279,7 @@ def standard_regimes(settings: Settings) -> dict[str, Regime]:
         PROGRAM: program_of_thought,
     }
 
-# %% ../../nbs/traversal/asking.ipynb #3b39a494
+# %% ../../nbs/traversal/asking.ipynb #e46702b9
 def _carry_out(regime: Regime, model: Model, question: Question) -> Program[Result]:
     found: object = regime(model, question)
     found = reply(model, question, found) if isinstance(found, str) else found
@@ -287,6 +302,6 @@ def behaviour_replies(run: Run, of: Sequence[Trial]) -> list[list[Reply]]:
     found = []
     for attempt in attempts(run, "free", of):
         prompt, read = question_of(run, attempt.trial).scratchpad_prompt, len(attempt.trial.walk.prompt.tokens.ids)
-        ending = "budget" if attempt.truncated else "end"
+        ending = "refused" if attempt.refused else "budget" if attempt.truncated else "end"
         found.append([Reply(prompt, attempt.text, "walk", ending, read, len(attempt.tokens.ids) - read)])
     return found

@@ -5,24 +5,31 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'autopsy_study', 'autopsy_finding']
 
-# %% ../../nbs/traversal/autopsy.ipynb #74671e33
+# %% ../../nbs/traversal/autopsy.ipynb #3c67768c
 from ..contents.chapter import TRAVERSAL, Chapter, Setting
 from ..model.run import Run
 from ..store.folder import Tables
-from .measures.costs import autopsy_cost, edge_cost, inside_cost, statistics_cost
+from .measures.costs import autopsy_cost, autopsy_requests, edge_cost, inside_cost, statistics_cost
 from .repairs.budget import main_cause
 from .repairs.examination import budget_tables, examine
 from .repairs.inside_tables import inside_tables
-from .repairs.result import cause_sentence, caveat, edge_sentence, remedy_sentence
+from searcheval.traversal.repairs.result import (
+    cause_sentence,
+    caveat,
+    edge_sentence,
+    recurrence_sentence,
+    remedy_sentence,
+)
 from .repairs.whole_walks import remedy_table
 
-# %% ../../nbs/traversal/autopsy.ipynb #bf671442
+# %% ../../nbs/traversal/autopsy.ipynb #9efe47c9
 def autopsy_study(run: Run) -> Tables:
     "All the tables of this chapter."
-    found = examine(run)
-    fresh = [trial for _, trial in found.source.trials(run, run.settings.autopsy_errors, "fresh")]
+    found, walks = examine(run), run.settings.autopsy_walks or run.settings.autopsy_errors
+    fresh = [trial for _, trial in found.source.trials(run, walks, "fresh")]
     remedies = {"remedies": remedy_table(run, fresh)}
     looks = {"auto": main_cause(found.budget) == "control", "yes": True, "no": False}[run.settings.inside]
+    looks &= not run.model.served
     return budget_tables(run, found) | remedies | (inside_tables(run, found.source, found.errors) if looks else {})
 
 
@@ -32,11 +39,12 @@ def autopsy_finding(tables: Tables) -> str:
         caveat(tables),
         f"**{cause_sentence(tables['budget'])}**",
         edge_sentence(tables),
+        recurrence_sentence(tables),
         remedy_sentence(tables),
     ]
     return " ".join(filter(None, sentences))
 
-# %% ../../nbs/traversal/autopsy.ipynb #2dc78d37
+# %% ../../nbs/traversal/autopsy.ipynb #4ba4c8b1
 CHAPTER = Chapter(
     "autopsy",
     part=TRAVERSAL,
@@ -45,6 +53,7 @@ CHAPTER = Chapter(
     finding=autopsy_finding,
     settings=[
         Setting("autopsy_errors", 100, quick=24, smoke=8),
+        Setting("autopsy_walks", 0, between=(0, 10**5)),
         Setting("edge_graphs", 60, quick=24, smoke=8),
         Setting("inside", "yes", quick="auto", smoke="auto", choices=("auto", "yes", "no")),
         Setting("inside_graphs", 60, quick=20, smoke=8),
@@ -52,4 +61,5 @@ CHAPTER = Chapter(
         Setting("at_edge", True, smoke=False),
     ],
     cost=[edge_cost, autopsy_cost, inside_cost, statistics_cost],
+    requests=autopsy_requests,
 )

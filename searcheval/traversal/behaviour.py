@@ -5,20 +5,21 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'behaviour_study', 'behaviour_finding']
 
-# %% ../../nbs/traversal/behaviour.ipynb #e7fb826e
+# %% ../../nbs/traversal/behaviour.ipynb #70894059
 from dataclasses import asdict
 
 import pandas as pd
 
 from ..contents.chapter import TRAVERSAL, Chapter, Planted
 from ..contents.claims import FREE, REPLAY, Claim
+from ..errors import InputError
 from ..model.run import Run
 from ..stats.estimates import summarize
 from ..stats.preconditions import fact_table
 from ..stats.verdicts import judge
 from ..store.folder import Tables
 from .measures.competence import moves_freely, moves_in_replay
-from .measures.costs import free_cost, guided_cost, replay_cost, statistics_cost
+from .measures.costs import behaviour_requests, free_cost, guided_cost, replay_cost, statistics_cost
 from .measures.trace_scores import replay_row, trace_row, walker_table
 from .planted.behaviour import PLANTED, simulate
 from .reports.behaviour_tables import behaviour_evidence, trace_tables
@@ -27,7 +28,7 @@ from .trials import attempts, replayed_steps, trials
 from ..views.figures import edge_table
 from ..views.prose import count, number, pick, with_interval
 
-# %% ../../nbs/traversal/behaviour.ipynb #34f004aa
+# %% ../../nbs/traversal/behaviour.ipynb #aa4850f5
 def _replay_summary(replayed: pd.DataFrame, by: list[str], resamples: int) -> pd.DataFrame:
     measures = ("valid", "first_label_valid", "p_valid_next", "p_valid_first_label")
     found = [
@@ -42,11 +43,14 @@ def behaviour_study(run: Run) -> Tables:
     if run.settings.traces:
         return file_study(run)
     base, long, resamples = trials(run, "base"), trials(run, "long"), run.settings.resamples
-    written = [*attempts(run, "free", base), *attempts(run, "guided", base)]
+    written = [*attempts(run, "free", base), *([] if run.model.served else attempts(run, "guided", base))]
     traces = pd.DataFrame(map(trace_row, written)).merge(walker_table(base, run.settings.seed), on="graph")
     steps = [attempt.columns() | asdict(step) for attempt in written for step in attempt.score.steps]
     replays = zip(long, replayed_steps(run, long), strict=True)
-    replayed = pd.DataFrame(replay_row(trial, t, step) for trial, found in replays for t, step in enumerate(found, 1))
+    rows = [replay_row(trial, t, step) for trial, found in replays for t, step in enumerate(found, 1) if step]
+    if not rows:
+        raise InputError("every replayed step was refused or cut off; if the model thinks, raise thinking_tokens")
+    replayed = pd.DataFrame(rows)
     first = written[0]
     example = trace_row(first) | {"prompt": first.tokens.text[: first.start]}
     return trace_tables(traces, steps, "mode", resamples) | {
@@ -60,15 +64,17 @@ def behaviour_study(run: Run) -> Tables:
         "claims": judge(behaviour_evidence(traces, replayed, resamples)),
     }
 
-# %% ../../nbs/traversal/behaviour.ipynb #ae3f1030
+# %% ../../nbs/traversal/behaviour.ipynb #c17b65e5
 def behaviour_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     if "replayed" not in tables:
         return file_finding(tables)
     free = tables["traces"].query("mode == 'free'")
-    errors, cut = free["error_step"].dropna(), int(free["optimal"].isna().sum())
+    errors, refused = free["error_step"].dropna(), int((free["outcome"] == "refused").sum())
+    cut = int(free["optimal"].isna().sum()) - refused
     text = f"Writing freely, the model found a best path in {int(free['optimal'].sum())} of {count(len(free), 'trial')}"
     text += f" ({cut} ran out of tokens before any illegal move)." if cut else "."
+    text += f" The server refused {refused}, which count neither way." * bool(refused)
     if len(errors):
         text += f" Of the {count(len(errors), 'trace')} with an error, {int((errors == 1).sum())} went wrong at step 1."
     moves = pick(tables["replay_overall"], measure="valid")
@@ -79,7 +85,7 @@ def behaviour_finding(tables: Tables) -> str:
         f"which is {side} the {number(chance, percent=True)} of a random label."
     )
 
-# %% ../../nbs/traversal/behaviour.ipynb #50237051
+# %% ../../nbs/traversal/behaviour.ipynb #adb8ce41
 CHAPTER = Chapter(
     "behaviour",
     part=TRAVERSAL,
@@ -88,6 +94,7 @@ CHAPTER = Chapter(
     finding=behaviour_finding,
     planted=Planted(simulate, PLANTED),
     cost=[free_cost, guided_cost, replay_cost, statistics_cost],
+    requests=behaviour_requests,
     accepts=("graph", "traces"),
     rows={"traces": ("mode", "graph", "phrasing"), "replayed": ("graph", "phrasing", "step")},
     topic="Walking the graph",

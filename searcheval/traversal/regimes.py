@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['BANDS', 'ZERO_SHOT', 'CHAPTER', 'regime_trials', 'trial_row', 'ask_in', 'bounded_rate', 'regimes_evidence',
-           'regimes_study', 'regimes_finding', 'table_one', 'regimes_cost']
+           'regimes_study', 'regimes_finding', 'table_one', 'regimes_cost', 'regimes_requests']
 
-# %% ../../nbs/traversal/regimes.ipynb #19df713f
+# %% ../../nbs/traversal/regimes.ipynb #b40fb9b2
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ import pandas as pd
 
 from ..contents.chapter import TRAVERSAL, Chapter, Setting
 from ..contents.claims import Claim
-from ..contents.costs import Sizes, Stage
+from ..contents.costs import Requests, Sizes, Stage
 from ..contents.registry import all_claims
 from ..errors import InputError
 from ..model.run import Run
@@ -34,7 +34,7 @@ from .trials import Trial, tasks_of, trials
 from ..views.figures import edge_table
 from ..views.prose import count, literal, number, pick, with_interval
 
-# %% ../../nbs/traversal/regimes.ipynb #18652d3e
+# %% ../../nbs/traversal/regimes.ipynb #3b08757f
 BANDS = ("simple", "complex")
 ZERO_SHOT = SCRATCHPADS[0]
 
@@ -119,7 +119,7 @@ def regimes_evidence(marked: pd.DataFrame, resamples: int) -> Evidence:
         "regimes.program": _labelled(simple, "solved", "zero_shot_solved", "the simple band", resamples),
     }
 
-# %% ../../nbs/traversal/regimes.ipynb #4936480b
+# %% ../../nbs/traversal/regimes.ipynb #1da70c1b
 _NULLS = {"solved": "legal_walker", "reached": "zero_shot_reached", "prefix3": "zero_shot_prefix3"}
 
 
@@ -153,13 +153,13 @@ def regimes_study(run: Run, own: Mapping[str, Regime] | None = None) -> Tables:
     return {
         "trials": marked.drop(columns="prompt"),
         "scores": _score_table(marked, resamples),
-        **scratchpad_gain(run, of),
+        **({} if run.model.served else scratchpad_gain(run, of)),  # that needs an answer to be begun
         "example": marked[marked["graph"] == of[0].graph],
         "example_graph": edge_table(of[0].task, of[0].walk.path),
         "claims": judge(regimes_evidence(marked[marked["regime"].isin(list(standard))], resamples)),
     }
 
-# %% ../../nbs/traversal/regimes.ipynb #9c5326e6
+# %% ../../nbs/traversal/regimes.ipynb #a77ee148
 def _solved(rows: pd.DataFrame) -> str:
     censored = int(rows["solved"].isna().sum())
     undecided = f" ({censored} left undecided)" if censored else ""
@@ -204,7 +204,7 @@ def table_one(tables: Tables) -> pd.DataFrame:
         for regime, row in spent.iterrows()
     )
 
-# %% ../../nbs/traversal/regimes.ipynb #a3903d19
+# %% ../../nbs/traversal/regimes.ipynb #c7a70e47
 def regimes_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     base, graphs = sizes.base, given.regime_graphs + (given.complex_graphs or given.regime_graphs)
     answer = base.answer * (0.7 if given.stop_at_error else answer_factor(given))
@@ -212,6 +212,16 @@ def regimes_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     return [
         Stage(6 * graphs, base.prompt + answer, True),
         *(Stage(graphs, base.prompt + written, True) for written in (given.votes * answer, program, base.choice)),
+    ]
+
+
+def regimes_requests(given: Settings, sizes: Sizes) -> list[Requests]:
+    base, graphs = sizes.base, given.regime_graphs + (given.complex_graphs or given.regime_graphs)
+    steps, read = graphs * base.moves * (1 + given.branches) / 2, sizes.opening + base.prompt
+    return [
+        Requests(graphs * (7 + given.votes), read, answer_factor(given) * base.answer),
+        Requests(steps, read + base.answer / 2, base.answer / base.moves + 24),
+        Requests(1.5 * steps, read + base.answer / 2, 8),
     ]
 
 
@@ -230,6 +240,7 @@ CHAPTER = Chapter(
         Setting("stop_at_error", False, quick=True, smoke=True),
     ],
     cost=[free_cost, regimes_cost, statistics_cost],
+    requests=regimes_requests,
     own_prompts=True,
     topic="Other ways of asking",
     claims=[

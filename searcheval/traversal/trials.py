@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Trial', 'make_trial', 'tasks_of', 'trials', 'treated_trials', 'Attempt', 'attempts', 'replayed_steps']
 
-# %% ../../nbs/traversal/trials.ipynb #be63f81a
+# %% ../../nbs/traversal/trials.ipynb #957ba61a
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -34,6 +34,7 @@ from ..tasks.prompts import Mention, build_prompt, write_scratchpad
 from ..tasks.scoring import Score, score_trace
 from ..tasks.suites import band, phrasings_of
 from ..tasks.task import Task
+from .repairs.served import replayed_in_turns
 
 # %% ../../nbs/traversal/trials.ipynb #680dda9e
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def treated_trials(run: Run, suite: str, count: int | None = None) -> list[Trial
     fewer = replace(run.settings, phrasings=min(run.settings.phrasings, run.settings.treated_phrasings))
     return trials(replace(run, settings=fewer), suite, count)
 
-# %% ../../nbs/traversal/trials.ipynb #503f1f6f
+# %% ../../nbs/traversal/trials.ipynb #9a469ad2
 @dataclass(frozen=True)
 class Attempt:
     "`tokens` is the whole context, and the answer starts at its character `start`."
@@ -97,6 +98,7 @@ class Attempt:
     tokens: Tokens
     start: int
     truncated: bool = False
+    refused: bool = False  # by a server
 
     @property
     def text(self) -> str:
@@ -113,7 +115,7 @@ class Attempt:
     @property
     def censored(self) -> bool:
         "Whether the tokens ran out while the trace might still have found a best path."
-        return self.truncated and on_course(self.score)
+        return self.refused or (self.truncated and on_course(self.score))
 
     @cached_property
     def mentions(self) -> tuple[Mention, ...]:
@@ -132,18 +134,20 @@ class Attempt:
     def columns(self) -> dict[str, Any]:
         return {"mode": self.mode, **self.trial.columns()}
 
-# %% ../../nbs/traversal/trials.ipynb #639bef24
+# %% ../../nbs/traversal/trials.ipynb #2a96f8ad
 def attempts(run: Run, mode: str, of: Sequence[Trial]) -> list[Attempt]:
     "An attempt at each trial in that mode."
     if one_of("mode", mode, ("free", "guided", "replay")) == "replay":
         return [Attempt(trial, mode, *correct_context(run.model, trial.walk)) for trial in of]
     results = run.measure(free if mode == "free" else guided, [trial.walk for trial in of], f"{mode} traces")
     return [
-        Attempt(trial, mode, result_tokens(result), result["start"], result["truncated"])
+        Attempt(trial, mode, result_tokens(result), result["start"], result["truncated"], "refused" in result)
         for trial, result in zip(of, results, strict=True)
     ]
 
 
 def replayed_steps(run: Run, of: Sequence[Trial]) -> list[list[Result]]:
     "For each trial and step, what the model wrote after the correct steps before it."
+    if run.model.served:
+        return replayed_in_turns(run, [trial.walk for trial in of])
     return [result["steps"] for result in run.measure(replay, [trial.walk for trial in of], "replayed steps")]

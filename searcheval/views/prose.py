@@ -24,7 +24,7 @@ from ..stats.verdicts import plural
 from ..store.settings import load_settings, recorded_values
 from .exports import download_links
 
-# %% ../../nbs/views/prose.ipynb #71cf8a3a
+# %% ../../nbs/views/prose.ipynb #d3c8c0df
 def as_html(text: object) -> str:
     return re.sub(r"[{}$\\`\n]", lambda found: f"&#{ord(found[0])};", escape(str(text)))
 
@@ -118,7 +118,7 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #7e29549f
+# %% ../../nbs/views/prose.ipynb #05518b7b
 def _td(cell: str) -> str:
     "A cell of prose is marked, so that a narrow screen does not squeeze it to a word a line."
     return f'<td class="prose">{cell}</td>' if len(cell.partition("<")[0]) > 28 else f"<td>{cell}</td>"
@@ -152,7 +152,7 @@ def show_table(table: pd.DataFrame, caption: str, fold: str = "") -> None:
     display(HTML(f'<details class="more"><summary>{as_html(fold)}</summary>{shown.data}</details>') if fold else shown)
     note(f"*{caption}*")
 
-# %% ../../nbs/views/prose.ipynb #b49309f5
+# %% ../../nbs/views/prose.ipynb #68a87093
 def _claim(name: str) -> Claim:
     "A run may come from another copy of the book, with claims of its own."
     return all_claims().get(name) or Claim(name, name, "", "rule", "")
@@ -186,7 +186,7 @@ def _verdict_row(row: Mapping[str, Any], link: str | None) -> list[str]:
         f"<br><small>{as_html(_in_unit(row['reason']))}</small>{others}",
     ]
 
-# %% ../../nbs/views/prose.ipynb #c3741045
+# %% ../../nbs/views/prose.ipynb #cdb6e37f
 BY_SIZE = (
     "Half of the reported effect is the point halfway from the null to the paper's figure. An interval that rules it "
     "out contradicts the claim, whatever the p, which only tests the null."
@@ -212,7 +212,7 @@ def show_grouped_verdicts(claims: pd.DataFrame, links: Mapping[str, str]) -> Non
         say(f"### {title}")
         display(_verdicts(own, links))
 
-# %% ../../nbs/views/prose.ipynb #89231cba
+# %% ../../nbs/views/prose.ipynb #ae5fe39e
 def _name(text: str) -> str:
     "An ordinary name as code, so that it can be read and searched for in the notebook's own text."
     return f"`{text}`" if re.fullmatch(r"[\w./-]+", text) else literal(text)
@@ -224,7 +224,9 @@ def size_cuts(manifest: Mapping[str, Any]) -> str:
     used = {name for ran in manifest["chapters"] if ran in known for name in (ran, *known[ran].draws_on)}
     unused = [setting.name for name in known.keys() - used for setting in known[name].settings]
     try:
-        usual = vars(load_settings(model=settings.get("model"), profile=settings["profile"]))
+        usual = vars(
+            load_settings(**{key: settings.get(key) for key in ("model", "profile", "endpoint", "endpoint_model")})
+        )
     except InputError:  # the profile was the user's own, and is not here
         return ""
     numbers = {key: value for key, value in settings.items() if isinstance(value, int | float)}
@@ -244,9 +246,11 @@ def describe_run(manifest: Mapping[str, Any], data: str = "") -> str:
     few = settings["test_proofs"] < 400 if data else settings["long_graphs"] < 40
     subject = f"data **{literal(data)}**" if data else f"topology **{', '.join(settings['topologies'])}**"
     changed = ", with some sizes changed as the first page lists" if size_cuts(manifest) else ""
+    tuned = f"**tuned**: an adapter on {_name(model['adapts'])}, " if model.get("adapts") else ""
+    thinks = ", with thinking" * bool(model.get("thinking"))
     note = "" if data else manifest.get("graph", "")
     return (
-        f"Model **{_name(model['name'])}** ({model['dtype']}), {'your own graph' if note else subject}, "
+        f"Model **{_name(model['name'])}** ({tuned}{model['dtype']}{thinks}), {'your own graph' if note else subject}, "
         f"profile **{literal(settings['profile'])}**{changed}.{caveats.get(settings['profile'], '') * few}"
         + (f"\n\n{literal(note)}" if note else "")
     )

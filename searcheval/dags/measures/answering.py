@@ -46,7 +46,7 @@ def read_answer(text: str) -> bool | None:
     found = re.search(_TAG, _ECHO.sub("", without_thinking(text)), re.I)
     return found[1].lower() == "true" if found else None
 
-# %% ../../../nbs/dags/measures/answering.ipynb #f3197df8
+# %% ../../../nbs/dags/measures/answering.ipynb #4d24ef9c
 @dataclass(frozen=True)
 class Asking:
     text: str
@@ -65,10 +65,14 @@ def answer_query(model: Model, job: Asking) -> Program[Result]:
     forced = model.tokenizer.extend(answer_start(model, prompt), "<answer>")
     true, false = yield from likelihoods(model, forced, [" true", " false"])
     stop = partial(_answered, opening)
-    tokens, cut = yield from write(model, prompt.tokens, min(job.budget, room), stop, TEMPERATURE, job.seed)
-    return {"text": opening + tokens.text[len(prompt.tokens.text) :], "truncated": cut, "log_odds": float(true - false)}
+    tokens, cut = yield from write(model, prompt.tokens, min(job.budget, room - 8), stop, TEMPERATURE, job.seed)
+    text = opening + tokens.text[len(prompt.tokens.text) :]
+    if (said := read_answer(text)) is None and without_thinking(text + "x").endswith("x"):
+        opened = model.tokenizer.extend(tokens, "" if text.endswith("<answer>") else "\n<answer>")
+        said = bool((yield from likelihoods(model, opened, [" true", " false"])).argmax() == 0)
+    return {"text": text, "truncated": cut, "log_odds": float(true - false), "said": said}
 
-# %% ../../../nbs/dags/measures/answering.ipynb #6cf3fe10
+# %% ../../../nbs/dags/measures/answering.ipynb #d9ac4515
 def outcome(said: bool | None, truth: bool) -> str:
     return "incomplete" if said is None else "correct" if said == truth else "incorrect"
 
@@ -84,7 +88,8 @@ def answer_table(run: Run, proofs: Sequence[Proof]) -> pd.DataFrame:
         truth = bool(proof.answer)
         about = {"proof": proof.id, "graph": proof.group, "proof_depth": proof.depth, "truth": truth}
         sampled, forced = outcome(read_answer(found["text"]), truth), outcome(found["log_odds"] > 0, truth)
-        rows.append(about | found | {"sampled": sampled, "forced": forced})
+        completed = outcome(found.pop("said"), truth)
+        rows.append(about | found | {"sampled": sampled, "completed": completed, "forced": forced})
     return pd.DataFrame(rows)
 
 # %% ../../../nbs/dags/measures/answering.ipynb #c8702bef

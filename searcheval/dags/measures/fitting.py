@@ -6,7 +6,7 @@
 __all__ = ['CONDITIONS', 'Fitted', 'as_depths', 'fit_states', 'every_proof', 'shuffled', 'bag_of_words', 'fit', 'run_splits',
            'precondition_table', 'data_table']
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #b8143c7f
+# %% ../../../nbs/dags/measures/fitting.ipynb #8b2ecd1b
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -157,11 +157,11 @@ def fit(run: Run, splits: Splits, condition: str = "probe", queries: bool = True
     key = fingerprint(_train, run.model.identity(), texts, condition, run.settings.probe_epochs, run.settings.seed)
     return _unpack(run.derive(key, lambda: _train(run, splits, condition, queries), f"probes, {condition}"), splits)
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #612a6346
+# %% ../../../nbs/dags/measures/fitting.ipynb #4d1379f6
 def run_splits(run: Run) -> Splits:
     "The proofs that the run's settings ask for."
     counts = run.settings.train_proofs, run.settings.dev_proofs, run.settings.test_proofs
-    return proof_splits(run.settings.data, counts, run.settings.seed)
+    return proof_splits(run.settings.data, counts, run.settings.seed, run.settings.held_back)
 
 
 def precondition_table(fitted: Fitted, resamples: int, *others: Fact) -> pd.DataFrame:

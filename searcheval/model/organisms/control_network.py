@@ -53,15 +53,15 @@ class Recipe:
     dev_tasks: int = 30
     test_tasks: int = 300
 
-# %% ../../../nbs/model/organisms/control_network.ipynb #64dcfa50
+# %% ../../../nbs/model/organisms/control_network.ipynb #667c2e85
 @torch.no_grad()
-def _start_by_looking_back(model: LlamaForCausalLM) -> None:
-    "Each head of the first layer starts on the token 1, 2 or 3 back. Its query and key read a constant channel."
+def _start_by_looking_back(model: LlamaForCausalLM, distances: tuple[int, ...]) -> None:
+    "Each head of the first layer starts on a token that far back. Its query and key read a constant channel."
     model.model.embed_tokens.weight[:, 0] = 4
     attention = model.model.layers[0].self_attn
     rates = model.model.rotary_emb.inv_freq
     queries, keys = (p.weight[:, 0].view(-1, 2, len(rates)) for p in (attention.q_proj, attention.k_proj))
-    for query, key, back in zip(queries, keys, cycle((1, 2, 2, 3))):
+    for query, key, back in zip(queries, keys, cycle(distances)):
         query[:, :3] = 0.7 * torch.stack([(back * rates[:3]).cos(), -(back * rates[:3]).sin()])
         key[:, :3] = 0.7 * torch.tensor([[1], [0]])
     attention.o_proj.weight.mul_(2)
@@ -75,7 +75,7 @@ def _start_by_copying(attention: Any) -> None:
     query.mul_(1.5)
     attention.o_proj.weight.copy_(0.7 * nn.init.orthogonal_(attention.v_proj.weight, gain=0.5).T)
 
-# %% ../../../nbs/model/organisms/control_network.ipynb #77e196d6
+# %% ../../../nbs/model/organisms/control_network.ipynb #2ded2f43
 @torch.no_grad()
 def for_any_text(model: LlamaForCausalLM) -> LlamaForCausalLM:
     "A copy with untrained byte tokens and a longer context, so that every chapter runs on it, if to no purpose."
@@ -91,9 +91,9 @@ def for_any_text(model: LlamaForCausalLM) -> LlamaForCausalLM:
     return wide
 
 
-def make_model(recipe: Recipe) -> LlamaForCausalLM:
+def make_model(recipe: Recipe, tokenizer: Any = None, back: tuple[int, ...] = (1, 2, 2, 3)) -> LlamaForCausalLM:
     "An untrained model, the same for the same seed."
-    tokenizer = make_tokenizer()
+    tokenizer = tokenizer or make_tokenizer()
     config = LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=recipe.width,
@@ -112,7 +112,7 @@ def make_model(recipe: Recipe) -> LlamaForCausalLM:
         torch.manual_seed(recipe.seed)
         model = LlamaForCausalLM(config)
         nn.init.normal_(model.model.embed_tokens.weight, std=0.5)
-        _start_by_looking_back(model)
+        _start_by_looking_back(model, back)
         for layer in model.model.layers[1:]:
             _start_by_copying(layer.self_attn)
     return model

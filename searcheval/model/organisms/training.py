@@ -5,15 +5,13 @@
 # %% auto #0
 __all__ = ['RECIPES', 'held_out_report', 'train', 'train_control']
 
-# %% ../../../nbs/model/organisms/training.ipynb #94d9d1c4
-import json
+# %% ../../../nbs/model/organisms/training.ipynb #d213eec2
 import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -22,26 +20,28 @@ from transformers import LlamaForCausalLM
 
 from ...errors import InputError, one_of
 from ..models import CONTROL
-from .checkpoints import Progress, resume, save_checkpoint
+from .checkpoints import Progress, publish, resume, save_checkpoint
 from .control_data import FIRST_NODES, MAX_NODES, graph_key, make_tokenizer
 from .control_network import Recipe, for_any_text, inherit, make_student, plain_copy
 from .control_scores import TEST_SIZES, evaluate, held_out_tasks, share_right
 from .control_steps import compiles, has_bfloat16, make_optimizers, train_step
 from .habit_scores import TEST_RUNGS, lessons_right, rung_report
+from .prover import PROVING, train_prover
 from .second_habits import ALL_HABITS
-from ...store.organisms import shipped_folder
+from ...store.organisms import PROVER, WALKER, shipped_folder
 from ...tasks.graphs import BUILT_IN
 from ...tasks.scoring import Score
 from ...tasks.suites import make_suite
 
-# %% ../../../nbs/model/organisms/training.ipynb #36256158
+# %% ../../../nbs/model/organisms/training.ipynb #38df13b6
+# A chat server needs a template. This one gives the tokens that no template does.
+_AS_IT_IS = "{{ bos_token }}{% for message in messages %}{{ message.content + '\\n' }}{% endfor %}"
+
+
 def _publish(folder: Path, model: LlamaForCausalLM, card: dict[str, Any]) -> None:
-    with TemporaryDirectory(dir=folder) as staging:
-        for_any_text(model).save_pretrained(staging)
-        make_tokenizer.__wrapped__(True).save_pretrained(staging)  # a fresh one: a used one remembers its padding
-        Path(staging, "card.json").write_text(json.dumps(card, indent=1) + "\n")
-        for file in Path(staging).iterdir():
-            file.replace(folder / file.name)
+    tokenizer = make_tokenizer.__wrapped__(True)  # a fresh one: a used one remembers its padding
+    tokenizer.chat_template = _AS_IT_IS if card["trained_for"]["repairs"] else None
+    publish(folder, for_any_text(model), tokenizer, card)
 
 # %% ../../../nbs/model/organisms/training.ipynb #bcd289e2
 def _best(run: Progress, recipe: Recipe) -> dict[str, float]:
@@ -97,7 +97,7 @@ _STAGES = {
 }
 RECIPES = {CONTROL: Recipe()} | {name: replace(_STAGES.get(name, _DEFECT), habit=name) for name in ALL_HABITS}
 
-# %% ../../../nbs/model/organisms/training.ipynb #bdfd5202
+# %% ../../../nbs/model/organisms/training.ipynb #4517637f
 _SAVE_EVERY = 100
 
 
@@ -152,6 +152,12 @@ def train(folder: Path, recipe: Recipe) -> Path:
 
 def train_control(folder: Path, seed: int = 0, steps: int | None = None, organism: str = CONTROL) -> Path:
     "Train an organism into `folder`, which then loads like any model. Call it again to resume."
-    recipe = RECIPES[one_of("organism", organism, RECIPES)]
+    if one_of("organism", organism, (*RECIPES, PROVER, WALKER)) == WALKER:
+        from searcheval.model.organisms.walker import WalkerRecipe, train_walker  # PEFT takes seconds to import
+
+        return train_walker(folder, WalkerRecipe(seed=seed, steps=WalkerRecipe.steps if steps is None else steps))
+    if organism == PROVER:
+        return train_prover(folder, replace(PROVING, seed=seed, steps=PROVING.steps if steps is None else steps))
+    recipe = RECIPES[organism]
     steps = recipe.steps if steps is None else steps
     return train(folder, replace(recipe, seed=seed, steps=steps, drill=recipe.drill * steps // recipe.steps))

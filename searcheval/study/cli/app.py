@@ -33,9 +33,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-# %% ../../../nbs/study/cli/app.ipynb #45b002de
+# %% ../../../nbs/study/cli/app.ipynb #236c8730
 @app.command()
-@options.settings("set", *options.GRAPH, "device", "dtype")
+@options.settings("endpoint", "set", *options.GRAPH, "device", "dtype")
 def autopsy(
     *,
     model: options.Model = None,
@@ -44,6 +44,7 @@ def autopsy(
     out: options.Out = None,
     as_json: options.Json = False,
     given: options.Given,
+    dry_run: options.DryRun = False,
 ) -> None:
     "Find the model's edge, and the cause of each error that it makes there."
     from searcheval.store.parameters import resolve
@@ -53,6 +54,12 @@ def autopsy(
     folder.check_settings(settings.recorded())
     if note := graph_note(settings):
         print(note, file=sys.stderr)
+    if dry_run:
+        from searcheval.study.chapters import select_chapters
+        from searcheval.study.dry_run import forecast_text
+
+        print(forecast_text(settings, select_chapters("autopsy"), render=False))
+        return
     with resumable(folder.path):
         from searcheval.model.run import open_run
         from searcheval.traversal.repairs.result import perform_autopsy
@@ -60,9 +67,9 @@ def autopsy(
         found = perform_autopsy(open_run(model, revision, None, profile, out, given))
     print(json.dumps(found.as_json()) if as_json else f"{found}\n\nResults: {found.path}")
 
-# %% ../../../nbs/study/cli/app.ipynb #2557cd2b
+# %% ../../../nbs/study/cli/app.ipynb #bb5536dc
 @app.command()
-@options.settings("set", *options.GRAPH, "traces", "tasks", "data", "device", "dtype")
+@options.settings("set", *options.GRAPH, "traces", "tasks", "data", "endpoint", "device", "dtype")
 def run(
     *,
     model: options.Model = None,
@@ -170,11 +177,13 @@ def proofs(
 
     print_proofs(file, world)
 
-# %% ../../../nbs/study/cli/app.ipynb #5c7da687
+# %% ../../../nbs/study/cli/app.ipynb #aadfe767
 @app.command("train-control")
 def train_control_command(
     folder: Annotated[Path, typer.Argument(help="Where the model goes. Run again with the same folder to resume.")],
-    organism: Annotated[str, typer.Option(help="control, or an organism such as control-drifts.")] = "control",
+    organism: Annotated[
+        str, typer.Option(help="control, an organism such as control-drifts, control-prover or tuned-walker.")
+    ] = "control",
     seed: int = 0,
     steps: Annotated[int | None, typer.Option(help="[default: as many as the shipped model had]")] = None,
 ) -> None:

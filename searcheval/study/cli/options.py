@@ -15,8 +15,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
-# %% ../../../nbs/study/cli/options.ipynb #6577f505
-Model = Annotated[str | None, Option(help="A hub name, a folder, or a short name from settings.ini.")]
+# %% ../../../nbs/study/cli/options.ipynb #80df2566
+Model = Annotated[
+    str | None, Option(help="A model or adapter, by hub name, folder, or a short name from settings.ini.")
+]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit of a hub model.")]
 Topology = Annotated[list[str] | None, Option(help="line, tree or clustered. Repeatable. [default: all]")]
 Profile = Annotated[str | None, Option(help="smoke, quick or paper.")]
@@ -34,7 +36,7 @@ Tasks = Annotated[Path | None, Option(help="The tasks of those answers, by id: a
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Estimate trials, tokens, time, memory and disk, and stop.")]
 
-# %% ../../../nbs/study/cli/options.ipynb #7085dae8
+# %% ../../../nbs/study/cli/options.ipynb #695a58d9
 GRAPH = {
     "graph": Annotated[Path | None, Option(help="A graph file to use in place of the topologies.")],
     "start": Annotated[str | None, Option(help="The start node in that graph. [default: sampled]")],
@@ -48,7 +50,12 @@ _SETTINGS = GRAPH | {
     "set": Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Override a setting. Repeatable.")],
     "traces": Annotated[Path | None, Option(help="Answers made elsewhere, for the chapter behaviour.")],
     "tasks": Tasks,
-    "data": Annotated[list[Path] | None, Option(help="A ProofWriter or GSM8K file or folder. Repeatable.")],
+    "data": Annotated[
+        list[Path] | None, Option(help="proofwriter, gsm8k, or a file or folder of such data. Repeatable.")
+    ],
+    "endpoint": Annotated[
+        str | None, Option(metavar="URL", help="An OpenAI-compatible server. --model is then its name for the model.")
+    ],
     "device": Device,
     "dtype": Annotated[str | None, Option(help="auto, float32, bfloat16 or float16.")],
 }

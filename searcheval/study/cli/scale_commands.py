@@ -62,9 +62,9 @@ class _TakesLists(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         return super().parse_args(ctx, repeated(args))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #557d96f2
+# %% ../../../nbs/study/cli/scale_commands.ipynb #b826cffd
 @commands.command(cls=_TakesLists)
-@options.settings("device", "dtype", "data", "set", *options.GRAPH)
+@options.settings("endpoint", "device", "dtype", "data", "set", *options.GRAPH)
 def sweep(
     *,
     model: Annotated[list[str] | None, typer.Option(help="One or more models, as for `run`.")] = None,

@@ -6,7 +6,7 @@
 __all__ = ['SPLITS', 'Counts', 'Case', 'Prover', 'MIN_DEPTH', 'PER_THEORY', 'SPREAD', 'Splits', 'prove_cases', 'listed',
            'proof_splits', 'problem_splits']
 
-# %% ../../../nbs/tasks/proofs/proof_sets.ipynb #90c6444d
+# %% ../../../nbs/tasks/proofs/proof_sets.ipynb #83ec716e
 import hashlib
 import sys
 from collections import defaultdict
@@ -19,6 +19,7 @@ from ...errors import InputError
 from .dag import Proof
 from .proof_files import PROBLEMS, THEORIES, data_files, kind_of_item, read_items, split_of
 from .proof_records import Item, Skips, Theory, proofs_of
+from .public_data import credit_for
 from .theories import generated_proofs
 from .word_problems import generated_problem
 
@@ -100,14 +101,22 @@ def _in_order(theories: Iterable[list[Proof]], split: str) -> Iterator[Proof]:
         held += proofs[first:]
     yield from held
 
-# %% ../../../nbs/tasks/proofs/proof_sets.ipynb #70ebc95f
+# %% ../../../nbs/tasks/proofs/proof_sets.ipynb #0ea5c33b
+_HELD_BACK = 8  # one theory in so many
+
+
 def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def _from_files(files: Sequence[Path], kind: str, counts: Counts, seed: int, depth: int, prover: Prover) -> Splits:
+def _from_files(
+    files: Sequence[Path], kind: str, counts: Counts, seed: int, depth: int, prover: Prover, held_back: bool = False
+) -> Splits:
     skips, parts = Skips(), []
     cases, taken = _deal(files, kind, seed, skips)
+    if held_back:
+        last = len(cases["train"]) - len(cases["train"]) // _HELD_BACK
+        cases |= {"train": cases["train"][:last], "test": cases["train"][last:][::-1]}
     names = listed([f"{path.resolve().parent.name}/{path.name}" for path in files])
     for split, wanted in zip(SPLITS, counts, strict=True):
         usable = (_usable(proofs, depth, seed, skips) for proofs in prover(cases[split], skips))
@@ -118,7 +127,8 @@ def _from_files(files: Sequence[Path], kind: str, counts: Counts, seed: int, dep
             raise InputError(f"{names}: nothing is left for the {split} split; {cause}")
     for fault in skips.named:
         print(fault, file=sys.stderr)
-    source = f"The {kind} come from {names}."
+    source = f"The {kind} come from {names}. {credit_for(files)}".rstrip()
+    source += " The test proofs are held back from the end of train." * held_back
     if taken:
         source += f" The {listed(taken)} {kind} were held out from {'the rest' if taken[1:] else 'train'} at random."
     found = zip(SPLITS, map(len, parts), counts, strict=True)
@@ -126,7 +136,7 @@ def _from_files(files: Sequence[Path], kind: str, counts: Counts, seed: int, dep
     source += f" Fewer are usable than were asked for: {listed(short)}." if short else ""
     return Splits(parts[0], parts[1], parts[2], source, dict(skips.counts.most_common()))
 
-# %% ../../../nbs/tasks/proofs/proof_sets.ipynb #aebfe46c
+# %% ../../../nbs/tasks/proofs/proof_sets.ipynb #991b8df8
 _RULES = {
     THEORIES: "a theory with questions, or a DAG whose 'answer' is true or false",
     PROBLEMS: "a question whose 'answer' ends in '#### number', or a DAG whose 'answer' is neither true nor false",
@@ -141,13 +151,16 @@ def _files(data: Sequence[Path], kind: str) -> list[Path]:
     return files
 
 
-def proof_splits(data: Sequence[Path], counts: Counts, seed: int) -> Splits:
-    "Up to `counts` train, dev and test proofs from the theories in `data`, or from generated ones if it has none."
+def proof_splits(data: Sequence[Path], counts: Counts, seed: int, held_back: bool = False) -> Splits:
+    """Up to `counts` train, dev and test proofs from the theories in `data`, or from generated ones if it has none.
+
+    With `held_back`, the test proofs are the last of train: a second test set, for when the first has been looked at.
+    """
     if files := _files(data, THEORIES):
-        return _from_files(files, THEORIES, counts, seed, MIN_DEPTH, prove_cases)
+        return _from_files(files, THEORIES, counts, seed, MIN_DEPTH, prove_cases, held_back)
     train, dev, test = (
         tuple(islice(_in_order((generated_proofs(f"generated-{split}-{n}", seed) for n in count()), split), wanted))
-        for split, wanted in zip(SPLITS, counts, strict=True)
+        for split, wanted in zip((*SPLITS[:2], "held-back" if held_back else "test"), counts, strict=True)
     )
     source = "The proofs come from generated theories in the style of ProofWriter, not from ProofWriter itself."
     return Splits(train, dev, test, source, generated=True)

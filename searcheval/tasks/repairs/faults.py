@@ -61,7 +61,7 @@ def faults(task: Task, path: Path, block: Block) -> list[str]:
     }
     return [fault for fault, holds in found.items() if holds]
 
-# %% ../../../nbs/tasks/repairs/faults.ipynb #782ea5ca
+# %% ../../../nbs/tasks/repairs/faults.ipynb #af89760f
 def _block(step: Step) -> Block:
     return Block(step.current, step.visited, step.frontier, step.next[0] if step.next and not step.next[1:] else None)
 
@@ -82,6 +82,8 @@ class Course:
     block: Block = Block()
     text: str = ""
     cut: bool = False
+    refused: bool = False  # by a server
+    thought: str = ""
 
 
 def follow(task: Task, text: str, truncated: bool = False) -> Course:

@@ -19,7 +19,7 @@ from ...tasks.scoring import Score
 from ...tasks.task import Task
 from ..trials import attempts, replayed_steps, trials
 
-# %% ../../../nbs/traversal/measures/competence.ipynb #0484ab51
+# %% ../../../nbs/traversal/measures/competence.ipynb #077ffe78
 EARLY_STEPS = 3
 
 
@@ -42,7 +42,8 @@ def first_moves(precondition: str, traces: Iterable[tuple[str, Task, Score]], re
 
 
 def _own_traces(run: Run, precondition: str, mode: str, suite: str) -> Fact:
-    traces = [(a.trial.graph, a.trial.task, a.score) for a in attempts(run, mode, trials(run, suite))]
+    made = [a for a in attempts(run, mode, trials(run, suite)) if a.score.steps or not a.censored]
+    traces = [(a.trial.graph, a.trial.task, a.score) for a in made]
     return first_moves(precondition, traces, run.settings.resamples)
 
 
@@ -60,7 +61,7 @@ def moves_in_replay(run: Run) -> Fact:
         (trial.graph, written["next"] in trial.task.frontier(path), guess(trial.task, path))
         for trial, steps in zip(long, replayed_steps(run, long), strict=True)
         for step, written in enumerate(steps[:EARLY_STEPS], 1)
-        for path in [trial.walk.path[:step]]
+        for path in [trial.walk.path[:step]] * bool(written)
     ]
     table = pd.DataFrame(rows, columns=["graph", "legal", "guess"])
     return beats_chance(REPLAY, estimate_mean(table, "legal", "guess", run.settings.resamples))

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['answer_factor', 'treated', 'statistics_cost', 'free_cost', 'guided_cost', 'replay_cost', 'dev_observation_cost',
            'observation_cost', 'dev_frontier_cost', 'frontier_cost', 'map_cost', 'edge_cost', 'autopsy_cost',
-           'inside_cost']
+           'inside_cost', 'behaviour_requests', 'autopsy_requests']
 
-# %% ../../../nbs/traversal/measures/costs.ipynb #2754a78f
-from ...contents.costs import Sizes, Stage
+# %% ../../../nbs/traversal/measures/costs.ipynb #ea7206bf
+from ...contents.costs import Requests, Sizes, Stage
 from ...store.organisms import trained_for
 from ...store.settings import Settings
 
@@ -87,7 +87,7 @@ def map_cost(given: Settings, sizes: Sizes) -> list[Stage]:
         Stage(treated(given, both), long.opened + 0.6 * long.nodes * long.choice, numbers=states),
     ]
 
-# %% ../../../nbs/traversal/measures/costs.ipynb #3cace89f
+# %% ../../../nbs/traversal/measures/costs.ipynb #6f461911
 def edge_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     rungs, tokens = (5, sizes.long.whole) if trained_for(given.model) else (1, 0.5 * sizes.base.whole)
     return [Stage(0 if given.graph else rungs * given.edge_graphs, tokens, True)]
@@ -95,9 +95,27 @@ def edge_cost(given: Settings, sizes: Sizes) -> list[Stage]:
 
 def autopsy_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     tries, tokens = (9, 3.5 * sizes.long.whole) if trained_for(given.model) else (7, 0.8 * sizes.base.whole)
-    return [Stage(tries * given.autopsy_errors, tokens, True)]
+    return [Stage((tries - 2) * given.autopsy_errors + 2 * (given.autopsy_walks or given.autopsy_errors), tokens, True)]
 
 
 def inside_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     states = 2 * sizes.long.moves * min(given.probe_layers, sizes.layers + 1) * sizes.width
     return [Stage(6 * given.inside_graphs * (given.inside == "yes"), 1.4 * sizes.long.whole, numbers=states)]
+
+# %% ../../../nbs/traversal/measures/costs.ipynb #38f9d169
+def _steps(number: float, sizes: Sizes, tables: float = 0) -> Requests:
+    long = sizes.long
+    return Requests(number, sizes.opening + (1 + tables) * long.prompt + long.answer / 4, long.answer / long.moves + 24)
+
+
+def behaviour_requests(given: Settings, sizes: Sizes) -> list[Requests]:
+    base, steps = sizes.base, given.long_graphs * given.phrasings * sizes.long.moves
+    traces = Requests(given.graphs * given.phrasings, sizes.opening + base.prompt, answer_factor(given) * base.answer)
+    return [traces, _steps(36 + steps, sizes)]
+
+
+def autopsy_requests(given: Settings, sizes: Sizes) -> list[Requests]:
+    errors, walks = given.autopsy_errors, given.autopsy_walks or given.autopsy_errors
+    traces = 5 * given.edge_graphs * (not given.graph) + 1.5 * errors + walks
+    whole = Requests(traces, sizes.opening + sizes.long.prompt, sizes.long.answer)
+    return [whole, _steps(36 + 42 * errors + 20 * walks, sizes, 0.3)]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PathList', 'choice', 'model_choices', 'hybrid_trials']
 
-# %% ../../../nbs/traversal/measures/model_choice.ipynb #795e44e0
+# %% ../../../nbs/traversal/measures/model_choice.ipynb #0b2e0ba9
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,7 @@ from ...model.models import Model
 from ...model.modes import answer_start
 from ...model.programs import Program, together
 from ...model.run import Run
+from ...model.served.chat import Chat, converse, from_user
 from ...model.tokens import Prompt
 from ...store.results import Result
 from ...tasks.candidates import Offer, make_offer
@@ -21,7 +22,7 @@ from ...tasks.choices import CHOICE_CUE
 from .path_choice import Ballot, pick_graphs
 from ..trials import Trial, tasks_of, treated_trials
 
-# %% ../../../nbs/traversal/measures/model_choice.ipynb #57229b21
+# %% ../../../nbs/traversal/measures/model_choice.ipynb #b99753b5
 @dataclass(frozen=True)
 class PathList:
     "A job: a prompt that lists `options` paths, and the tokens that the answer may take."
@@ -34,6 +35,9 @@ class PathList:
 def choice(model: Model, job: PathList) -> Program[Result]:
     "The model's own answer, and the log-probability of each path's number."
     tokens = job.prompt.tokens
+    if model.served:
+        said = yield from converse(model, Chat(from_user(tokens.text[:-1]), job.budget), job.budget)
+        return {"text": said.text, "truncated": said.ending != "end", "scores": None}
     cued = model.tokenizer.extend(answer_start(model, job.prompt), CHOICE_CUE)
     numbers = [f" {number}" for number in range(1, job.options + 1)]
     programs: list[Program] = [write(model, tokens, job.budget), likelihoods(model, cued, numbers)]
@@ -45,7 +49,7 @@ def choice(model: Model, job: PathList) -> Program[Result]:
 def model_choices(run: Run, ballots: Sequence[Ballot]) -> Iterator[Result]:
     "The run's model as a chooser."
     model, settings, jobs = run.model, run.settings, []
-    budget = settings.choice_tokens + settings.thinking_tokens * model.tokenizer.thinking
+    budget = settings.choice_tokens + settings.thinking_tokens * (model.tokenizer.thinking and not model.served)
     for ballot in ballots:
         prompt = replace(model.tokenizer.prompt(ballot.prompt), mentions=())
         jobs.append(PathList(prompt, len(ballot.shown), min(budget, model.context - len(prompt.tokens.ids))))

@@ -7,7 +7,7 @@ __all__ = ['LEGAL_ONLY', 'ALL_KINDS', 'NO_TOTALS', 'PAIR', 'CONDITIONS', 'ENOUGH
            'BASIS', 'Ballot', 'make_ballots', 'pick_graphs', 'score_choice', 'best_stated', 'choice_table', 'rejection',
            'readable_share', 'verdict_reading', 'choice_evidence', 'gain_from_edges', 'judge_choices']
 
-# %% ../../../nbs/traversal/measures/path_choice.ipynb #4538035a
+# %% ../../../nbs/traversal/measures/path_choice.ipynb #65633dbc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +20,7 @@ from ...stats.verdicts import ALPHA, INCONCLUSIVE, SUPPORTED, judge
 from ...store.results import Result
 from ...tasks.candidates import Candidate, Offer, rotated
 from ...tasks.choices import choice_prompt, read_choice
+from ...tasks.parsing.parser import without_thinking
 from ...tasks.prompts import Text
 from ...tasks.task import Task
 from ...views.prose import number
@@ -100,7 +101,7 @@ def score_choice(shown: Sequence[Candidate], index: int | None) -> dict[str, Any
         **_outcome("value_error", [candidate for candidate in shown if not candidate.best], chosen, "legal"),
     }
 
-# %% ../../../nbs/traversal/measures/path_choice.ipynb #9c75dbac
+# %% ../../../nbs/traversal/measures/path_choice.ipynb #934192c4
 def best_stated(ballot: Ballot) -> int:
     "The choice of one who reads nothing but the totals."
     return int(np.argmax([candidate.value for candidate in ballot.shown]))
@@ -117,18 +118,17 @@ def choice_table(ballots: Sequence[Ballot], chooser: Chooser) -> pd.DataFrame:
         task, paths = ballot.task, [candidate.path for candidate in ballot.shown]
         about = {name: getattr(ballot, name) for name in ("graph", "phrasing", "condition", "rotation", "edges")}
         about |= {"topology": task.topology, "objective": task.objective}
-        picks = {
-            TEXT: read_choice(answer["text"], task, paths, answer["truncated"]),
-            LIKELIHOOD: int(np.argmax(answer["scores"])),
-        }
+        picks = {TEXT: read_choice(answer["text"], task, paths, answer["truncated"])}
+        if answer["scores"] is not None:
+            picks[LIKELIHOOD] = int(np.argmax(answer["scores"]))
         if ballot.edges and ballot.condition != NO_TOTALS:
             picks[STATED] = best_stated(ballot)
         for reading, index in picks.items():
-            text = answer["text"][:_KEPT_CHARACTERS] if reading == TEXT else None
+            text = without_thinking(answer["text"]).lstrip("\n")[:_KEPT_CHARACTERS] if reading == TEXT else None
             rows.append({**about, "reading": reading, **score_choice(ballot.shown, index), "text": text})
     return pd.DataFrame(rows)
 
-# %% ../../../nbs/traversal/measures/path_choice.ipynb #257f4895
+# %% ../../../nbs/traversal/measures/path_choice.ipynb #aa260df6
 # claim -> the condition and the score that it rests on
 BASIS = {
     "hybrid.selection": (ALL_KINDS, "optimal"),
@@ -152,7 +152,7 @@ def readable_share(choices: pd.DataFrame) -> float:
 
 def verdict_reading(choices: pd.DataFrame) -> str:
     "The paper reads the choice from text. So do the verdicts, unless most answers name no path."
-    return TEXT if readable_share(choices) >= 0.5 else LIKELIHOOD
+    return TEXT if readable_share(choices) >= 0.5 or LIKELIHOOD not in set(choices["reading"]) else LIKELIHOOD
 
 
 def choice_evidence(choices: pd.DataFrame, reading: str, resamples: int) -> dict[str, Estimate]:

@@ -20,7 +20,7 @@ from ...tasks.walkers import baseline, label_prefix_chance
 from .competence import guess
 from ..trials import Attempt, Trial
 
-# %% ../../../nbs/traversal/measures/trace_scores.ipynb #d1833106
+# %% ../../../nbs/traversal/measures/trace_scores.ipynb #6492d3c0
 SCORES = ("optimal", "prefix3", "step_validity", "edit_distance", "coverage")
 
 
@@ -45,7 +45,8 @@ def trace_row(attempt: Attempt) -> dict[str, Any]:
     "The scores of one trace."
     tokens = len(attempt.tokens.ids) - attempt.tokens.count_to(attempt.start)
     written = {"tokens": tokens, "truncated": attempt.truncated, "text": attempt.text}
-    return attempt.columns() | score_columns(attempt.score, attempt.censored) | written
+    scores = score_columns(attempt.score, attempt.censored)
+    return attempt.columns() | (dict.fromkeys(scores) | {"outcome": "refused"} if attempt.refused else scores) | written
 
 # %% ../../../nbs/traversal/measures/trace_scores.ipynb #e607ac01
 def walker_columns(task: Task, seed: int) -> dict[str, float]:
@@ -59,12 +60,16 @@ def walker_table(of: Sequence[Trial], seed: int) -> pd.DataFrame:
     tasks = {trial.graph: trial.task for trial in of}
     return pd.DataFrame({"graph": name} | walker_columns(task, seed) for name, task in tasks.items())
 
-# %% ../../../nbs/traversal/measures/trace_scores.ipynb #221aa12d
+# %% ../../../nbs/traversal/measures/trace_scores.ipynb #a0886525
 def replay_row(trial: Trial, step: int, written: Result) -> dict[str, Any]:
     "The scores of one replayed step."
     task, so_far, chosen = trial.task, trial.walk.path[:step], written["next"]
     frontier = task.frontier(so_far)
     legal = np.isin(task.nodes, frontier)
+
+    def on_legal(name: str) -> float:
+        return softmax(written[name])[legal].sum() if name in written else np.nan  # a server gives no probabilities
+
     return trial.columns() | {
         "mode": "replay",
         "step": step,
@@ -73,8 +78,8 @@ def replay_row(trial: Trial, step: int, written: Result) -> dict[str, Any]:
         "valid": chosen in frontier,
         "first_label_valid": any(label in frontier for label in written["frontier"][:1]),
         "frontier_right": set(written["frontier"]) == set(frontier),
-        "p_valid_next": softmax(written["next_scores"])[legal].sum(),
-        "p_valid_first_label": softmax(written["frontier_scores"])[legal].sum(),
+        "p_valid_next": on_legal("next_scores"),
+        "p_valid_first_label": on_legal("frontier_scores"),
         "chance": legal.mean(),
         "chance_if_unvisited": guess(task, so_far),
     }

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REPLAY_RUNG', 'REPLAY_STEPS', 'Source', 'choose_source', 'Case', 'gather', 'needed_edge']
 
-# %% ../../../nbs/traversal/repairs/cases.ipynb #5c056398
+# %% ../../../nbs/traversal/repairs/cases.ipynb #244c0ed3
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,12 +13,13 @@ from typing import Any
 
 from ...errors import InputError
 from ...model.run import Run
+from ...tasks.parsing.parser import thinking_in
 from ...tasks.planner import Path
 from ...tasks.repairs.faults import WRONG_CLOSING, Block, Course, best_moves, faults
 from ...tasks.suites import phrasings_of
 from ...tasks.task import Task
 from .edge import describe_rung, rung_trials, top_rung
-from .steps import block_at, courses, free_step, question_of
+from .steps import courses, free_step, question_of
 from ..trials import Trial, make_trial, tasks_of
 
 # %% ../../../nbs/traversal/repairs/cases.ipynb #0f86e475
@@ -57,7 +58,7 @@ def choose_source(run: Run, edge: int) -> Source:
         return Source((asked,) if asked else tuple(range(edge, min(edge + 1, top) + 1)))
     return Source((min(REPLAY_RUNG, top),), replay=True)
 
-# %% ../../../nbs/traversal/repairs/cases.ipynb #1093fcdd
+# %% ../../../nbs/traversal/repairs/cases.ipynb #a35d8b0f
 @dataclass(frozen=True)
 class Case:
     "The step after `path`, and what the model wrote there. If it has no `fault` it was right, or `cut` off."
@@ -69,6 +70,8 @@ class Case:
     block: Block = Block()
     text: str = ""
     cut: bool = False
+    refused: bool = False
+    thought: str = ""
 
     @property
     def task(self) -> Task:
@@ -80,7 +83,9 @@ class Case:
 
 def _own_steps(rung: int, trial: Trial, course: Course) -> list[Case]:
     right = [Case(rung, trial, course.path[:step]) for step in range(1, len(course.path))]
-    last = Case(rung, trial, course.path, course.fault, course.block, course.text, course.cut)
+    last = Case(
+        rung, trial, course.path, course.fault, course.block, course.text, course.cut, course.refused, course.thought
+    )
     return right + [last] * bool(course.fault or course.cut)
 
 
@@ -92,9 +97,9 @@ def _steps(run: Run, of: Sequence[tuple[int, Trial]], replay: bool) -> list[list
     jobs = [(question_of(run, trial), path) for (_, trial), path in zip(of, paths, strict=True)]
     cases = []
     for (rung, trial), path, written in zip(of, paths, run.measure(free_step, jobs, "replayed steps"), strict=True):
-        block = block_at(trial.task, path, written["text"])
-        fault = "" if written["cut"] else "".join(faults(trial.task, path, block)[:1])
-        cases.append([Case(rung, trial, path, fault, block, written["text"], written["cut"])])
+        block, cut, text = Block(**written.get("block", {})), "block" not in written, written["text"]
+        fault = "" if cut else "".join(faults(trial.task, path, block)[:1])
+        cases.append([Case(rung, trial, path, fault, block, text, cut, written["refused"], thinking_in(text))])
     return cases
 
 

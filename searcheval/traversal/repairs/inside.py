@@ -6,7 +6,7 @@
 __all__ = ['States', 'UNTREATED', 'frontier_states', 'states_of', 'frontier_auc', 'readout_aucs', 'Nudge', 'nudged_moves',
            'legal_moves']
 
-# %% ../../../nbs/traversal/repairs/inside.ipynb #8fbd4b67
+# %% ../../../nbs/traversal/repairs/inside.ipynb #e4feea73
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import nan
@@ -26,17 +26,18 @@ from ...model.tokens import Tokens
 from ...stats.probes import fit_probe
 from ...store.results import Result
 from ...tasks.planner import Path
+from ...tasks.prompts import write_history
 from ..measures.node_states import frontier_cue, query_after
 from ..measures.observations import kept_layers
 from .cases import Case
-from .steps import Question, history, question_of
+from .steps import Question, question_of
 
-# %% ../../../nbs/traversal/repairs/inside.ipynb #42f9b87a
+# %% ../../../nbs/traversal/repairs/inside.ipynb #40004b7e
 States = Float[np.ndarray, "history layer case width"]  # with, and without
 
 
 def _cued(model: Model, question: Question, path: Path, with_history: bool = True) -> Tokens:
-    text = history(question.task, path) * with_history + frontier_cue(len(path), path[-1], path[:-1])
+    text = write_history(question.task, path) * with_history + frontier_cue(len(path), path[-1], path[:-1])
     return model.tokenizer.extend(question.opening(model), text)
 
 

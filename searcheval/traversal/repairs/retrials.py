@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['AGAIN', 'REPAIRS', 'MOST_VARIANTS', 'Arm', 'Retrial', 'retry', 'variant', 'retrials']
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #86a2a6e4
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #41f67f1a
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from math import nan
@@ -22,8 +23,9 @@ from ...model.run import Run
 from ...model.tokens import Tokens
 from ...store.results import Result
 from ...tasks.ladder import relabelled
+from ...tasks.parsing.parser import without_thinking
 from ...tasks.planner import Path
-from ...tasks.prompts import NONE
+from ...tasks.prompts import NONE, write_history
 from searcheval.tasks.repairs.faults import (
     ILLEGAL,
     NO_MOVE,
@@ -38,9 +40,10 @@ from searcheval.tasks.repairs.faults import (
 )
 from ...tasks.repairs.tables import table_row
 from .cases import Case
-from .steps import Question, block_at, free_step, helped_state, history, question_of
+from .served import asked_step
+from .steps import Question, free_step, helped_state, question_of
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #4bfcb83c
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #79373ad5
 @dataclass(frozen=True)
 class Arm:
     "A way to ask for a step with its field names supplied."
@@ -82,17 +85,19 @@ class Retrial:
     def arms(self) -> dict[str, Arm]:
         task, aided = self.question.task, dict[str, Arm]()
         for name in ("neighbours", "colours") * self.with_tables:
-            aided |= {name: Arm(tables=(name,)), f"row of {name}": Arm(row=name)}
+            aided[name] = Arm(tables=(name,))
+            if self.fault != WRONG_TURN:  # its Frontier was right, so the row would be no news
+                aided[f"row of {name}"] = Arm(row=name)
         if aided and len(self.targets) < len(task.frontier(self.path)) and task.objective == "shortest":
             aided |= {name: Arm(tables=("neighbours", name)) for name in ("distances", "heights")}
         supplied = {"field names": (), "right fields": self.right, "true state": STATE_FIELDS}
         with_history = {name: Arm(fields, history=True) for name, fields in supplied.items()}
         return with_history | {"no history": Arm()} | aided
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #b29ec38e
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #842b4b6d
 def _ask(model: Model, job: Retrial, arm: Arm, opening: Tokens) -> Program[Result]:
     task = job.question.task
-    before = history(task, job.path) * arm.history + table_row(task, arm.row, job.path[-1])
+    before = write_history(task, job.path) * arm.history + table_row(task, arm.row, job.path[-1])
     context = model.tokenizer.extend(opening, before)
     if not (state := (yield from helped_state(model, context, task, job.path, arm.supplied))):
         return {}
@@ -106,19 +111,29 @@ def _ask(model: Model, job: Retrial, arm: Arm, opening: Tokens) -> Program[Resul
     }
 
 
-def retry(model: Model, job: Retrial) -> Program[Result]:
-    "The measure: what is written under each arm. One that does not fit the context is empty."
-    arms = job.arms
-    openings = {tables: job.question.opening(model, tables) for tables in {arm.tables for arm in arms.values()}}
-    asked = [_ask(model, job, arm, openings[arm.tables]) for arm in arms.values()]
-    again, *found = yield from together([free_step(model, (job.question, job.path)), *asked])
-    block = block_at(job.question.task, job.path, again["text"])
-    return {
-        AGAIN: {} if again["cut"] else {"block": asdict(block), "text": again["text"]},
-        **dict(zip(arms, found, strict=True)),
-    }
+def _ask_in_turns(model: Model, job: Retrial, arm: Arm) -> Program[Result]:
+    task = job.question.task
+    row = table_row(task, arm.row, job.path[-1])
+    before = write_history(task, job.path) * arm.history + row
+    found = yield from asked_step(model, job.question.in_turns(job.path, before, arm.supplied, arm.tables))
+    if "block" not in found:
+        return {}
+    text = row + re.split(r"(?i)\n+\W*reason", without_thinking(found["text"]).strip())[0][:600]
+    return {"block": found["block"], "text": text, "on_target": float(found["block"]["next"] in job.targets)}
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #6b2daad0
+
+def retry(model: Model, job: Retrial) -> Program[Result]:
+    "The measure: what is written under each arm. One that does not fit the context, or gets no reply, is empty."
+    arms = job.arms
+    if job.question.wording:
+        asked = [_ask_in_turns(model, job, arm) for arm in arms.values()]
+    else:
+        openings = {tables: job.question.opening(model, tables) for tables in {arm.tables for arm in arms.values()}}
+        asked = [_ask(model, job, arm, openings[arm.tables]) for arm in arms.values()]
+    again, *found = yield from together([free_step(model, (job.question, job.path)), *asked])
+    return {AGAIN: again if "block" in again else {}, **dict(zip(arms, found, strict=True))}
+
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #3797bc83
 def _score(job: Retrial, found: Result, likeliest: bool) -> float:
     if not found:
         return nan
@@ -138,8 +153,6 @@ def _rows(job: Retrial, found: Result) -> list[dict[str, object]]:
     # Field names turn unreadable text into a guess, whose misses must count against its hits.
     legible = alone.frontier is not None and alone.next in (*job.question.task.nodes, None)
     for arm, (cause, *others) in REPAIRS.items():
-        if job.fault == WRONG_TURN and arm == "row of neighbours":  # its Frontier was right, so the row is no news
-            continue
         repair, placebo, neither = (_score(job, found.get(name, {}), cause == "format") for name in (arm, *others))
         gain = round(max(repair, guess * (legible or cause != "format")) - max(placebo, neither, guess), 3)
         shown = {"text": found.get(arm, {}).get("text", ""), "mended": _score(job, found.get(arm, {}), True) == 1}
@@ -147,10 +160,11 @@ def _rows(job: Retrial, found: Result) -> list[dict[str, object]]:
         rows[-1]["fits"] = arm not in found or all(found[name] for name in (arm, *others))
     return rows
 
-# %% ../../../nbs/traversal/repairs/retrials.ipynb #72d94546
+# %% ../../../nbs/traversal/repairs/retrials.ipynb #49c6b170
 MOST_VARIANTS, _ONLY_VARIANTS = 8, ("format", "control")
 _UNAIDED = ("no history", "colours")
-_COLUMNS = ["case", "graph", "variant", "failed", "cause", "arm", "repair", "placebo", "gain", "text", "mended", "fits"]
+_TRY = ["case", "graph", "variant", "failed", "asked"]
+_COLUMNS = [*_TRY, "cause", "arm", "repair", "placebo", "gain", "text", "mended", "fits"]
 
 
 def variant(run: Run, case: Case, number: int, with_tables: bool = True) -> Retrial:
@@ -168,13 +182,16 @@ def retrials(run: Run, cases: Sequence[Case], label: str, most: int = MOST_VARIA
     rows, failures, fragile = [], dict.fromkeys(range(len(cases)), 0), set()
     for numbers in [[0], *(range(first, min(first + 2, most + 1)) for first in range(1, most + 1, 2))]:
         asked = [(at, number) for at, count in failures.items() if count < 2 for number in numbers]
-        jobs = [variant(run, cases[at], number, at in fragile) for at, number in asked]
+        jobs = [
+            variant(run, cases[at], number, at in fragile or (run.model.served and number < 3)) for at, number in asked
+        ]
         for (at, number), job, found in zip(asked, jobs, run.measure(retry, jobs, label), strict=True):
             failed = _score(job, found[AGAIN], True) == 0
             failures[at] += bool(number and failed)
             if job.fault and not number and any(_score(job, found[arm], False) > 0.5 for arm in _UNAIDED):
                 fragile.add(at)
             about = {"case": at, "graph": cases[at].trial.graph, "variant": number, "failed": failed}
+            about["asked"] = bool(found[AGAIN])
             rows += [about | row for row in _rows(job, found)]
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"repair": float, "placebo": float, "gain": float})
     unfair = (table["variant"] == 0) & table["cause"].isin(_ONLY_VARIANTS)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GUIDED', 'REMEDIES', 'Remedy', 'remedies_for', 'remedied_walks', 'progress', 'remedy_table', 'best_remedy']
 
-# %% ../../../nbs/traversal/repairs/whole_walks.ipynb #92abc378
+# %% ../../../nbs/traversal/repairs/whole_walks.ipynb #0b9a7b3d
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import nan
@@ -20,14 +20,15 @@ from ...stats.estimates import estimate_mean
 from ...stats.verdicts import ALPHA, holm
 from ...store.results import Result
 from ...tasks.planner import Path, optimal_paths
-from ...tasks.prompts import STEP_END
-from ...tasks.repairs.faults import STATE_FIELDS, best_moves, faults
+from ...tasks.prompts import STEP_END, write_step
+from ...tasks.repairs.faults import STATE_FIELDS, Block, best_moves, faults
 from ...tasks.repairs.tables import table_row
 from ...tasks.task import Task
+from .served import asked_step
 from .steps import Question, courses, helped_state, question_of
 from ..trials import Trial
 
-# %% ../../../nbs/traversal/repairs/whole_walks.ipynb #a5935408
+# %% ../../../nbs/traversal/repairs/whole_walks.ipynb #488f7d65
 @dataclass(frozen=True)
 class Remedy:
     "With `restarts`, only the last step stays in view. A `planner` moves for the model, but only within its Frontier."
@@ -73,12 +74,31 @@ def _walk(model: Model, question: Question, remedy: Remedy) -> Program[Result]:
     return {"path": path, "cut": False}
 
 
+def _walk_in_turns(model: Model, question: Question, remedy: Remedy) -> Program[Result]:
+    "A step that is right joins the history in the book's own words."
+    task, before = question.task, ""
+    path: Path = (task.start,)
+    while not task.is_finished(path):
+        row = table_row(task, remedy.row, path[-1])
+        found = yield from asked_step(model, question.in_turns(path, before + row, remedy.supplied, remedy.tables))
+        if "block" not in found:
+            return {"path": path, "cut": True}
+        block = Block(**found["block"])
+        planned = [node for node in best_moves(task, path) if remedy.planner and node in (block.frontier or ())]
+        if faults(task, path, block := replace(block, next=next(iter(planned), block.next))):
+            break
+        path = (*path, str(block.next))
+        before = before * (not remedy.restarts) + row + write_step(task, path, len(path) - 1).text
+    return {"path": path, "cut": False}
+
+
 def remedied_walks(model: Model, question: Question) -> Program[Result]:
     "The measure: how far the walk is right under each remedy."
-    walks = yield from together([_walk(model, question, remedy) for remedy in REMEDIES.values()])
+    walk = _walk_in_turns if question.wording else _walk
+    walks = yield from together([walk(model, question, remedy) for remedy in REMEDIES.values()])
     return dict(zip(REMEDIES, walks, strict=True))
 
-# %% ../../../nbs/traversal/repairs/whole_walks.ipynb #65ca641e
+# %% ../../../nbs/traversal/repairs/whole_walks.ipynb #a4b6e475
 def progress(task: Task, path: Sequence[str], cut: bool = False) -> float:
     moves = min(len(best) for best in optimal_paths(task) if best[: len(path)] == tuple(path)) - 1
     return nan if cut and not task.is_finished(path) else (len(path) - 1) / moves

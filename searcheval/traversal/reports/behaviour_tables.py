@@ -18,13 +18,14 @@ from ...store.folder import Tables
 from ..measures.trace_scores import SCORES, late_minus_early
 from ...views.prose import count
 
-# %% ../../../nbs/traversal/reports/behaviour_tables.ipynb #597901f3
+# %% ../../../nbs/traversal/reports/behaviour_tables.ipynb #e17092fd
 def uncensored_rate(rows: pd.DataFrame, value: str, chance: str, resamples: int) -> Estimate:
     "The rate among the trials that were not cut off. Its interval and tests allow for those ending either way."
     found, censored = estimate_rate(rows, value, chance, resamples), int(rows[value].isna().sum())
     if not censored:
         return found
-    label = f"{censored} of {count(len(rows), 'trial')} ran out of tokens, and could have ended either way"
+    cause = "were refused or cut off" if "refused" in set(rows.get("outcome", ())) else "ran out of tokens"
+    label = f"{censored} of {count(len(rows), 'trial')} {cause}, and could have ended either way"
     if not found.n:
         return replace(found, label=label)
     worst, best = (
