@@ -14,6 +14,8 @@ book:
     - docs/reference.md
     - docs/settings.md
     - docs/models.md
+    - docs/tuning.md
+    - docs/servers.md
     - docs/graphs.md
     - docs/scoring.md
     - docs/api.md

@@ -56,13 +56,4 @@ def test_the_budget_moves_from_one_known_defect_to_another():
         for name in ("no-map", "forgets")
     ]
     budget = paired(*runs).budget.set_index("cause")
-    assert (
-        budget.estimate["map"] < -0.8
-        and budget.estimate["state"] > 0.6
-        and budget.p["map"] < 0.05
-        or (budget.estimate["map"], budget.low["state"] > 0)
-        == (
-            -1,
-            True,
-        )
-    )
+    assert budget.estimate["map"] < -0.8 and budget.estimate["state"] > 0.6 and budget.p["map"] < 0.05

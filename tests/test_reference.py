@@ -33,7 +33,9 @@ NUMBERS = ["id", "estimate", "low", "high", "null", "n", "verdict"]
 
 
 def test_it_is_whole_and_small():
-    assert all(set(folder.manifest["chapters"]) == set(registry.chapters()) for folder in (MAIN, CONTROL))
+    for first, second in ((MAIN, "smollm2-135m-instruct-unseen"), (CONTROL, "control-prover")):
+        assert set(registry.chapters()) - set(first.manifest["chapters"]) <= {"dags/beyond"}
+        assert RunFolder(REFERENCE / second).has("dags/beyond", "tests")
     assert all(member.folder.frozen for member in find_runs())
     assert sum(path.stat().st_size for path in REFERENCE.rglob("*") if path.is_file()) <= 15e6
 

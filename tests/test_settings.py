@@ -24,7 +24,7 @@ def shipped():
 
 
 def test_the_caller_beats_the_environment_which_beats_the_file(monkeypatch):
-    assert load_settings().model == "HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert load_settings().model == "tuned-walker"
     monkeypatch.setenv("SEARCHEVAL_MODEL", "gpt2")
     monkeypatch.setenv("SEARCHEVAL_PROFILE", "smoke")
     assert (load_settings().model, load_settings().graphs) == ("openai-community/gpt2", 8)

@@ -115,7 +115,7 @@ def sweep(
         print("Once the cause is mended, run the same command again to resume", file=sys.stderr)
     raise typer.Exit(int(bool(failed)))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #71fd6de3
+# %% ../../../nbs/study/cli/scale_commands.ipynb #70bcf867
 @commands.command()
 def bench(
     only: Annotated[
@@ -142,7 +142,9 @@ def bench(
     results: dict[str, Any] = {"workloads": []}
     texts = []
     if raced := [name for name in names if name in WORKLOADS]:
-        results = benchmark(load_settings(model=model, device=device, dtype="float32"), raced, peers, share, sampled)
+        results = benchmark(
+            load_settings(model=model or "smollm2-135m", device=device, dtype="float32"), raced, peers, share, sampled
+        )
         texts.append(report(results))
     if "autopsy" in names:
         results |= autopsy_times(model, device)

@@ -197,7 +197,7 @@ def _bars(budget: pd.DataFrame) -> list[str]:
         for row in budget.to_dict("records")
     ]
 
-# %% ../../../nbs/traversal/repairs/result.ipynb #76f25003
+# %% ../../../nbs/traversal/repairs/result.ipynb #dbaff057
 @dataclass(frozen=True, repr=False)
 class Autopsy:
     "The tables of the chapter `autopsy`, kept in the run's folder `path`."
@@ -235,8 +235,8 @@ class Autopsy:
     def as_json(self) -> dict[str, Any]:
         found = {"edge": self.edge, "errors": len(self.errors), "budget": self.budget, "cause": self.cause}
         recur = self.tables["about"].get("recur", [None])[0]
-        found["recur"] = None if pd.isna(recur) else float(recur)
-        return found | {"remedy": self.remedy, "caveat": caveat(self.tables) or None, "folder": str(self.path)}
+        again = {"recur": None if pd.isna(recur) else float(recur)}
+        return found | again | {"remedy": self.remedy, "caveat": caveat(self.tables) or None, "folder": str(self.path)}
 
     def _example(self) -> list[str]:
         "The first error of the largest share that its repair mends."
