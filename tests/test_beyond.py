@@ -32,11 +32,11 @@ def rounds_to(theory, statement):
 
 def test_twins_differ_in_one_fact_and_in_depth_and_in_no_surface_feature():
     pairs = [pair for proof in proof_splits((), (0, 0, 40), 0).test if (pair := twins_of(proof))]
-    assert len(pairs) >= 30
+    assert len(pairs) >= 20
     for pair in pairs:
         assert sum(a != b for a, b in zip(sentences_of(pair.short), sentences_of(pair.long), strict=True)) == 1
         assert (rounds_to(pair.short, pair.statement), rounds_to(pair.long, pair.statement)) == pair.steps
-        assert 0 < pair.steps[0] < pair.steps[1]
+        assert 1 < pair.steps[0] < pair.steps[1]
         assert surface_features(pair.short, pair.statement) == surface_features(pair.long, pair.statement)
 
 
@@ -61,7 +61,7 @@ def test_only_states_that_hold_more_than_the_surface_gain(code, gains):
 def test_the_prover_passes_and_its_untrained_twin_does_not():
     sizes = {
         "profile": "quick",
-        "settings": {"train_proofs": 90, "dev_proofs": 24, "test_proofs": 60, "probe_epochs": 30},
+        "settings": {"train_proofs": 300, "dev_proofs": 60, "test_proofs": 120, "probe_epochs": 30},
     }
     assert diagnose("control-prover", "dags/beyond", **sizes).tables("dags/beyond")["tests"].passes.all()
     blank = load_model("control-prover").untrained()

@@ -29,7 +29,7 @@ def test_the_difference_is_that_of_mcnemars_test(tmp_path, command):
     before = made_up(tmp_path / "base", [0] * 9 + [1] * 11 + [None])
     after = made_up(tmp_path / "tuned", [1] * 9 + [0] + [1] * 10 + [1, 1, 1], shots=0)
     found = paired(before, after)
-    row = found.scores.set_index("measure").loc["best path, free"]
+    row = found.scores.set_index("measure").loc["best paths in free traces"]
     assert (row.before, row.after, row.n, row.rose, row.fell) == (0.55, 0.95, 20, 9, 1) and row.low > 0
     assert row.p == pytest.approx(2 * binomtest(9, 10).pvalue, abs=0.01)  # Holm's correction, for two measures
     assert list(found.flips.query("after == 0").graph) == ["base-9"] and "tuned does better" in found.finding

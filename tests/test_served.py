@@ -14,7 +14,7 @@ from searcheval.tasks.repairs.faults import Block
 from searcheval.tasks.repairs.turns import step_in, supplied_lines
 from searcheval.tasks.task import Task
 from searcheval.traversal.measures.trace_scores import trace_row
-from searcheval.traversal.trials import attempts, trials
+from searcheval.traversal.trials import attempts, replayed_steps, trials
 
 SHORTEST = {"objectives": "shortest"}
 
@@ -34,11 +34,11 @@ def free_rows(server, count=8, **settings):
 @pytest.mark.parametrize("defect", ["map", "control"])
 def test_the_autopsy_names_a_known_defect_and_pays_once(server, defect, tmp_path):
     server.otherwise = lambda asked: completion(walker(asked, defect))
-    found = autopsy("big", profile="smoke", endpoint=server.url, settings={"autopsy_errors": 12, "autopsy_walks": 8})
+    found = autopsy("big", profile="smoke", endpoint=server.url, settings={"autopsy_errors": 12, "autopsy_walks": 12})
     assert (found.cause, found.remedy, found.as_json()["recur"]) == (defect, defect, 1) and found.budget[defect] > 0.9
     asked = [body for _, _, body in server.seen]
     assert all(body["messages"][-1]["role"] == "user" and "logprobs" not in body for body in asked)
-    again = autopsy("big", profile="smoke", endpoint=server.url, settings={"autopsy_errors": 12, "autopsy_walks": 8})
+    again = autopsy("big", profile="smoke", endpoint=server.url, settings={"autopsy_errors": 12, "autopsy_walks": 12})
     assert again.budget == found.budget and len(server.seen) == len(asked)
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
@@ -93,7 +93,7 @@ def test_a_server_that_refuses_everything_stops_the_run(server, status):
 def test_options_that_a_server_lacks_are_left_out(server, capsys):
     strict = {"model", "messages", "max_completion_tokens"}
     server.otherwise = lambda asked: completion(walker(asked)) if set(asked) == strict else (400, "unknown parameter")
-    assert all(row["optimal"] for row in free_rows(server)) and len(server.seen) == 3 + 8
+    assert all(row["optimal"] for row in free_rows(server)) and len(server.seen) == 3 + 1 + 8
     assert "takes no temperature" in capsys.readouterr().err
 
 
@@ -141,6 +141,7 @@ RIGHT = Block("B", ("A",), ("C",), "C")
         ((), TWO, RIGHT),
         ((), "Frontier: C\nNext: C", Block(None, None, ("C",), "C")),
         ((), ONE + TWO, RIGHT),
+        ((), ONE, Block()),
         ((), ONE.replace("B", "D") + TWO, Block()),
         ((), "The path is A, B, C, D, E.", RIGHT),
         ((), "I cannot say.", Block()),
@@ -148,3 +149,32 @@ RIGHT = Block("B", ("A",), ("C",), "C")
 )  # fmt: skip
 def test_a_step_is_read_however_the_reply_goes_on(supplied, reply, expected):
     assert step_in(LINE, ("A", "B"), supplied_lines(LINE, ("A", "B"), supplied), reply) == expected
+
+
+def test_a_reply_may_repeat_a_step_or_take_another_best_path():
+    assert step_in(LINE, ("A", "B", "C"), "", TWO + THREE) == Block("C", ("A", "B"), ("D",), "D")
+    square = Task(tuple("ABCD"), (("A", "B", 1), ("B", "D", 1), ("A", "C", 1), ("C", "D", 1)), start="A", goal="D")
+    assert step_in(square, ("A", "C"), "", ONE + TWO.replace("C\n", "D\n")) is None
+
+
+@pytest.mark.parametrize("opening", ["<think>", ""])
+def test_a_draft_in_a_cut_thought_is_no_answer(server, opening):
+    def thinker(asked):
+        thought = opening + "Current: Room 1\nVisited: None\nFrontier: Room 9\nNext: Room 9\n" + "Wait, again.\n" * 9
+        whole = asked["max_tokens"] > 1500
+        return completion(f"{thought}</think>{walker(asked)}" if whole else thought, "stop" if whole else "length")
+
+    server.otherwise = thinker
+    run = open_run("big", profile="smoke", endpoint=server.url)
+    (trial,) = trials(run, "long", 1)
+    assert [step["next"] for step in replayed_steps(run, [trial])[0]] == list(trial.walk.path[1:])
+
+
+def test_a_reply_that_breaks_off_for_no_stated_reason_is_censored(server):
+    server.otherwise = lambda asked: completion(walker(asked)[:70], None)
+    assert {row["outcome"] for row in free_rows(server)} == {"out_of_tokens"}
+
+
+def test_an_endpoint_needs_a_models_name(server):
+    with pytest.raises(InputError, match="give --model"):
+        open_run(endpoint=server.url)

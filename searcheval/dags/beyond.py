@@ -69,7 +69,7 @@ def beyond_study(run: Run) -> Tables:
         "tests": _tests(rows),
     }
 
-# %% ../../nbs/dags/beyond.ipynb #cc6aa0d0
+# %% ../../nbs/dags/beyond.ipynb #080136df
 def beyond_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     tests = tables["tests"]
@@ -89,7 +89,7 @@ def beyond_finding(tables: Tables) -> str:
 
 
 def beyond_cost(given: Settings, sizes: Sizes) -> list[Stage]:
-    return [Stage(0.8 * given.test_proofs, 4 * sizes.theory + sizes.statements, numbers=6 * sizes.state)]
+    return [Stage(0.6 * given.test_proofs, 4 * sizes.theory + sizes.statements, numbers=6 * sizes.state)]
 
 
 CHAPTER = proof_chapter(

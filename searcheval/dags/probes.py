@@ -6,7 +6,7 @@
 __all__ = ['OBJECTIVES', 'PEAK', 'CHAPTER', 'objective_scores', 'against_classifier', 'probes_study', 'probes_finding',
            'probes_cost']
 
-# %% ../../nbs/dags/probes.ipynb #eb5eb7a0
+# %% ../../nbs/dags/probes.ipynb #cf1c2fa1
 from dataclasses import replace
 
 import pandas as pd

@@ -6,7 +6,7 @@
 __all__ = ['Count', 'Phrasings', 'VARIABLES', 'Settings', 'check_types', 'with_unsaid', 'recorded_values', 'load_settings',
            'parse_assignments']
 
-# %% ../../nbs/store/settings.ipynb #f34826ed
+# %% ../../nbs/store/settings.ipynb #d45320c9
 import json
 import os
 from collections.abc import Collection, Mapping
@@ -24,7 +24,7 @@ from ..contents.chapter import Setting
 from ..contents.registry import book_root, known_chapters, read_again
 from ..errors import InputError, one_of
 from .digests import recorded_value
-from .organisms import trained_for
+from .organisms import adapted_from, trained_for
 from ..tasks.files import read_text
 from ..tasks.graphs import FAMILIES
 from ..tasks.own_graph import OWN_GRAPH
@@ -275,7 +275,7 @@ VARIABLES = {key: f"SEARCHEVAL_{key.upper()}" for key in ("model", "profile", "r
 def _as_text(value: object) -> str:
     return "\n".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
 
-# %% ../../nbs/store/settings.ipynb #31d4c34e
+# %% ../../nbs/store/settings.ipynb #0e5bc2ef
 def _from_file(ini: ConfigParser, chosen: Mapping[str, str]) -> dict[str, str]:
     "The values for the chosen profile and model, the more particular section winning."
     study = dict(ini["study"])
@@ -286,13 +286,17 @@ def _from_file(ini: ConfigParser, chosen: Mapping[str, str]) -> dict[str, str]:
     usual = values.get("model", "")
     usual, name = (ini.get("models", short, fallback=short) for short in (usual, chosen.get("model", usual)))
     if (asked := values | dict(chosen)).get("endpoint") and not asked.get("endpoint_model"):
+        if chosen.get("endpoint") and "model" not in chosen:
+            raise InputError("an endpoint needs the server's name for its model; give --model")
         name = asked.get("model", "")  # the server's own, and no short name of ours
         values |= dict(ini["served"]) if "served" in ini else {}
     if name != usual:
         values["revision"] = ""  # the file's revision belongs to the file's model
     short_names = ini.items("models") if ini.has_section("models") else []
-    spellings = ["control"] * bool(trained_for(name))  # a copy, or one trained again, is studied as the original is
-    spellings += [name, *(short for short, full in short_names if full == name)]
+    spellings = []
+    for one in filter(None, (adapted_from(name), name)):  # an adapter is studied as its model is
+        spellings += ["control"] * bool(trained_for(one))  # and a copy of an organism as the original is
+        spellings += [one, *(short for short, full in short_names if full == one)]
     for section in (f"model {spelling}{end}" for end in ("", f", profile {profile}") for spelling in spellings):
         values |= dict(ini[section]) if section in ini else {}
     return values | dict(chosen) | {"model": name, "profile": profile}

@@ -116,7 +116,7 @@ def forecast(settings: Settings, chosen: Sequence[Chapter], render: bool = True)
     table["bytes"] += render * _PAGE
     return table, memory
 
-# %% ../../nbs/study/dry_run.ipynb #aa136597
+# %% ../../nbs/study/dry_run.ipynb #0de1ec5a
 def _duration(seconds: float) -> str:
     unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 100 else ("s", 1)
     return f"{seconds / size:.0f} {unit}"
@@ -143,7 +143,8 @@ def _request_text(settings: Settings, chosen: Sequence[Chapter]) -> str:
     thinking = _rounded(table["requests"].iloc[-1] * settings.thinking_tokens)
     return (
         f"{settings.model} at {settings.endpoint}, profile {settings.profile}\n{table.map(_rounded).to_string()}\n"
-        f"Estimates, for an empty store. A model that thinks may write up to {thinking} tokens more."
+        f"Estimates, for an empty store. Replies that are cut off can double them.\n"
+        f"A model that thinks may write up to {thinking} tokens more."
     )
 
 

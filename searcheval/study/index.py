@@ -42,7 +42,7 @@ def tally(claims: pd.DataFrame) -> str:
     counts = ", ".join(f"{n} {verdict}" for verdict, n in claims["verdict"].value_counts().items())
     return f"Of {count(len(claims), 'claim')} tested: {counts}."
 
-# %% ../../nbs/index.ipynb #17152ba9
+# %% ../../nbs/index.ipynb #8f3f32fe
 _KEY = """
 ## How to read a verdict
 
@@ -64,10 +64,10 @@ _ELSEWHERE = (
 )
 PAPERS_OWN = (
     "searcheval sweep --model phi-3-mini gemma-2b qwen3-14b \\\n  --topology all --profile paper \\\n"
-    "  --data proofwriter-dataset-V2020.12.3 --data grade-school-math"
+    "  --data proofwriter --data gsm8k"
 )
 
-# %% ../../nbs/index.ipynb #f566bb20
+# %% ../../nbs/index.ipynb #ac968d25
 def standing(manifest: Mapping[str, Any]) -> str:
     "How this run stands to the papers."
     if manifest["model"].get("traces"):
@@ -89,7 +89,7 @@ def show_standing(manifests: Sequence[Mapping[str, Any]]) -> None:
         say(_ELSEWHERE.format(f"These are **other{', smaller' * smaller} models**"))
     else:
         say("\n".join(f"- {literal(name)}: {text}" for name, text in said.items()))
-    say(f"With a GPU and the two data sets, this runs the papers' own:\n\n```sh\n{PAPERS_OWN}\n```")
+    say(f"With a GPU, this runs the papers' own:\n\n```sh\n{PAPERS_OWN}\n```")
 
 
 def show_key() -> None:

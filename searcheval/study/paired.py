@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['differences', 'Change', 'compare_pair', 'changes']
 
-# %% ../../nbs/study/paired.ipynb #9700c29e
+# %% ../../nbs/study/paired.ipynb #a84c8b59
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..stats.estimates import estimate_mean
+from ..stats.estimates import estimate_mean, rate_interval
 from ..stats.verdicts import ALPHA, holm
 from ..store.digests import same_setting
 from ..store.folder import RunFolder
@@ -22,7 +23,7 @@ from ..store.settings import with_unsaid
 from .collection import Member
 from ..traversal.repairs.budget import CAUSES
 
-# %% ../../nbs/study/paired.ipynb #9cc1bae4
+# %% ../../nbs/study/paired.ipynb #e3d338c8
 _SAME_TASKS = (
     "seed",
     "small_graphs",
@@ -48,12 +49,19 @@ def _outcomes(folder: RunFolder) -> pd.DataFrame:
     parts = []
     if folder.has("behaviour", "replayed"):
         traces, steps = (folder.table("behaviour", name) for name in ("traces", "replayed"))
-        parts.append(traces.assign(measure="best path, " + traces["mode"], step=0, right=traces["optimal"]))
-        parts.append(steps.assign(measure="legal move, replay", right=steps["valid"], outcome=""))
+        parts.append(
+            traces.assign(measure="best paths in " + traces["mode"] + " traces", step=0, right=traces["optimal"])
+        )
+        parts.append(steps.assign(measure="legal moves in replay", right=steps["valid"], outcome=""))
         parts = [part.assign(task=part["objective"]) for part in parts]
     if folder.has("autopsy", "traces"):
         traces, replay = folder.table("autopsy", "traces"), folder.table("autopsy", "about")["replay"].iloc[0]
-        named = {"measure": f"no fault, autopsy{' in replay' * bool(replay)}", "phrasing": 0, "step": 0, "task": ""}
+        named = {
+            "measure": f"faultless {'steps' if replay else 'traces'} in the autopsy",
+            "phrasing": 0,
+            "step": 0,
+            "task": "",
+        }
         parts.append(traces.assign(**named, right=traces["fault"] == "", outcome=traces["fault"]))
     columns = [*_TRIAL, "right", "outcome", "cause"]
     return pd.concat(
@@ -63,7 +71,7 @@ def _outcomes(folder: RunFolder) -> pd.DataFrame:
 
 _TRIAL = ["measure", "graph", "phrasing", "step", "task"]
 
-# %% ../../nbs/study/paired.ipynb #a25ce7f1
+# %% ../../nbs/study/paired.ipynb #43b2ab2d
 def differences(trials: pd.DataFrame, by: str, resamples: int = 10_000) -> pd.DataFrame:
     "From rows with a `graph`, `before` and `after`: a row for each value of `by`, with how many rose and fell."
     rows = []
@@ -72,6 +80,9 @@ def differences(trials: pd.DataFrame, by: str, resamples: int = 10_000) -> pd.Da
             estimate_mean(own, "change", 0.0, resamples),
             own.groupby("graph")[["before", "after"]].mean().mean(),
         )
+        if one.n > 1 and pd.isna(one.low) and one.obstacle:
+            unseen = rate_interval(np.zeros(one.n), resamples)[1]
+            one = replace(one, low=one.value - unseen * (one.value + 1), high=one.value + unseen * (1 - one.value))
         flips = (int((own["change"] > 0).sum()), int((own["change"] < 0).sum()))
         rows.append(
             (name, *means, one.value, one.low, one.high, 0.0, one.n, *flips, min(2 * one.p_above, 2 * one.p_below, 1))
@@ -81,7 +92,7 @@ def differences(trials: pd.DataFrame, by: str, resamples: int = 10_000) -> pd.Da
     )
     return table.assign(p=table[by].map(holm(dict(zip(table[by], table["p"], strict=True)))))
 
-# %% ../../nbs/study/paired.ipynb #05068486
+# %% ../../nbs/study/paired.ipynb #5203d35e
 @dataclass(frozen=True, repr=False)
 class Change:
     """From the run `before` to the run `after`.
@@ -139,7 +150,7 @@ def _flipped(flips: pd.DataFrame, most: int = 6) -> Iterator[str]:
         lines.append(f"{measure}, now {'right' if right else 'wrong'}: {', '.join(graphs[:most])}{more}")
     yield from ["\n".join(lines)] * bool(lines)
 
-# %% ../../nbs/study/paired.ipynb #9a2794a9
+# %% ../../nbs/study/paired.ipynb #ee9c5c93
 def _budget(shared: pd.DataFrame, resamples: int) -> pd.DataFrame:
     own = shared[shared["measure"].str.contains("autopsy")]
     sides = ("before", "after")
@@ -149,12 +160,14 @@ def _budget(shared: pd.DataFrame, resamples: int) -> pd.DataFrame:
     return differences(pd.concat(rows), "cause", resamples)
 
 
-def _notes(before: RunFolder, after: RunFolder, examined: bool, left_out: int) -> tuple[str, ...]:
+def _notes(before: RunFolder, after: RunFolder, examined: bool, left_out: int, unshared: int) -> tuple[str, ...]:
     notes = []
     if asking := _differing(before, after, _ASKING):
         notes.append(f"The runs also differ in {', '.join(asking)}.")
     if left_out:
         notes.append(f"Trials that were cut off or refused in either run are left out: {left_out}.")
+    if unshared:
+        notes.append(f"Trials that only one of the runs has are left out: {unshared}.")
     if not examined:
         notes.append("To see how the budget moved, run the autopsy of both models on one rung, as with --set rung=3.")
     return tuple(notes)
@@ -163,7 +176,8 @@ def _notes(before: RunFolder, after: RunFolder, examined: bool, left_out: int) -
 def compare_pair(before: RunFolder, after: RunFolder, names: Sequence[str] = ()) -> Change:
     if differing := _differing(before, after, _SAME_TASKS):
         raise InputError(f"{before.path} and {after.path} have different tasks; run both with the same {differing[0]}")
-    both = _outcomes(before).merge(_outcomes(after), on=_TRIAL, suffixes=("_before", "_after"))
+    was, now = _outcomes(before), _outcomes(after)
+    both = was.merge(now, on=_TRIAL, suffixes=("_before", "_after"))
     both = both.rename(columns={"right_before": "before", "right_after": "after"})
     if (shared := both.dropna(subset=["before", "after"])).empty:
         fix = "run the chapter behaviour in both, or the autopsy with the same rung"
@@ -173,7 +187,7 @@ def compare_pair(before: RunFolder, after: RunFolder, names: Sequence[str] = ())
         names = names if names[0] != names[1] else [folder.path.resolve().name for folder in (before, after)]
     resamples = min(folder.manifest["settings"]["resamples"] for folder in (before, after))
     flips, budget = shared[shared["before"] != shared["after"]].drop(columns="task"), _budget(shared, resamples)
-    notes = _notes(before, after, len(budget) > 0, len(both) - len(shared))
+    notes = _notes(before, after, len(budget) > 0, len(both) - len(shared), len(was) + len(now) - 2 * len(both))
     return Change(
         names[0], names[1], differences(shared, "measure", resamples), flips.reset_index(drop=True), budget, notes
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'hybrid_study', 'hybrid_finding', 'hybrid_cost', 'hybrid_requests']
 
-# %% ../../nbs/traversal/hybrid.ipynb #8f83d85d
+# %% ../../nbs/traversal/hybrid.ipynb #da3087db
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -37,7 +37,7 @@ from searcheval.traversal.measures.path_choice import (
 from .measures.trace_scores import trace_row
 from .trials import attempts, tasks_of
 from ..views.figures import edge_table
-from ..views.prose import number, pick, with_interval
+from ..views.prose import count, number, pick, with_interval
 
 # %% ../../nbs/traversal/hybrid.ipynb #e02b7af5
 def _summary(rows: pd.DataFrame, by: list[str], scores: Sequence[str], resamples: int) -> pd.DataFrame:
@@ -112,7 +112,7 @@ def hybrid_study(run: Run) -> Tables:
         "claims": claims,
     }
 
-# %% ../../nbs/traversal/hybrid.ipynb #29330b71
+# %% ../../nbs/traversal/hybrid.ipynb #e3404589
 def _beside_chance(row: pd.Series) -> str:
     return f"{with_interval(row, percent=True)}, against {number(row['null'], percent=True)} for a blind choice"
 
@@ -127,9 +127,13 @@ def hybrid_finding(tables: Tables) -> str:
         text += f" It passed over {_beside_chance(passed).replace(' (', ' of the illegal ones (', 1)}."
     named = number(readable_share(choices), percent=True)
     source = "its text" if reading == TEXT else "its likelihoods"
-    return f"{text} These choices are read from {source}; {named} of its written answers named a path."
+    text += f" These choices are read from {source}; {named} of its written answers named a path."
+    if "censored" in choices:
+        lost = choices.query("reading == @TEXT")["censored"].count()
+        text += f" Left out: {count(lost, 'answer')} refused by a server, or cut off in a thought."
+    return text
 
-# %% ../../nbs/traversal/hybrid.ipynb #e76584d0
+# %% ../../nbs/traversal/hybrid.ipynb #bb1a982d
 def hybrid_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     lists = treated(given, given.hybrid_graphs) * (2 + 3 * min(given.rotations, 5))
     stated = 1.3 * min(given.choice_tokens, 300)
@@ -139,7 +143,7 @@ def hybrid_cost(given: Settings, sizes: Sizes) -> list[Stage]:
 def hybrid_requests(given: Settings, sizes: Sizes) -> list[Requests]:
     "A model that passes is asked again without the edges."
     (lists,) = hybrid_cost(given, sizes)
-    return [Requests(1.2 * lists.trials, 2 * sizes.base.prompt, given.choice_tokens / 2)]
+    return [Requests(1.2 * lists.trials, sizes.opening + 2 * sizes.base.prompt, given.choice_tokens / 2)]
 
 
 CHAPTER = Chapter(

@@ -41,16 +41,16 @@ class Said:
 def from_user(text: str) -> Messages:
     return [{"role": "user", "content": text}]
 
-# %% ../../../nbs/model/served/chat.ipynb #d7784045
+# %% ../../../nbs/model/served/chat.ipynb #ae00e42e
 def converse(
     model: Any, chat: Chat, most: int, settled: Callable[[str], bool] = lambda _: False
 ) -> Generator[list[Any], list[Any], Said]:
     "The reply to `chat`. Neither budget counts the thinking."
-    thinking = model.thinking_tokens * model.tokenizer.thinking
+    thinking = model.thinking_tokens * model.thinks
     (first,) = yield [replace(chat, budget=chat.budget + thinking)]
     more = most + (thinking or model.thinking_tokens * first.thinks)
-    lost_in_thought = thinking and first.thinks and "</think>" not in first.text
-    if first.ending != "budget" or more <= chat.budget + thinking or lost_in_thought or settled(first.text):
+    in_thought = first.thinks and "</think>" not in first.text
+    if first.ending != "budget" or more <= chat.budget + thinking or (thinking if in_thought else settled(first.text)):
         return first
     (second,) = yield [replace(chat, budget=more)]
     return first if second.ending == "refused" else second  # the larger budget may not fit the server's context

@@ -64,7 +64,7 @@ def _without_key(text: str) -> str:
     "Some services quote the key back. A placeholder such as `1`, for a local server, is no secret and may be any word."
     return text.replace(key, "[key]") if len(key := _key()) >= 8 else text
 
-# %% ../../../nbs/model/served/endpoint.ipynb #655ebd63
+# %% ../../../nbs/model/served/endpoint.ipynb #4ca551d6
 _FAILED = re.compile("error|abort|cancel|timeout|insufficient")
 
 
@@ -99,7 +99,7 @@ def read_completion(body: str) -> Result:
         raise _Busy(f"its reply failed with {str(error or 'finish_reason ' + found['ending'])[:200]!r}")
     return found | {key: found[key].encode(errors="replace").decode() for key in ("reply", "thought", "ending", "by")}
 
-# %% ../../../nbs/model/served/endpoint.ipynb #ad734d76
+# %% ../../../nbs/model/served/endpoint.ipynb #38a2d327
 def _dialects(options: dict[str, Any]) -> list[dict[str, Any]]:
     plain = {name: value for name, value in options.items() if name != "chat_template_kwargs"}
     unseeded = {name: value for name, value in plain.items() if name != "seed"}
@@ -107,8 +107,8 @@ def _dialects(options: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 _LOST = {
-    1: "takes no switch for thinking, so the model thinks as it is served",
-    3: "takes no temperature, so replies are sampled in its own way",
+    1: "the server takes no switch for thinking, so the model thinks as it is served",
+    3: "the server takes no temperature, so replies are sampled in its own way",
 }
 
 
@@ -124,6 +124,7 @@ class Endpoint:
     attempts: int = 6
     pause: float = 2.0
     answered: bool = field(default=False, init=False)
+    lost: set[str] = field(default_factory=set, init=False)  # what the replies so far went without
     _dialect: int | None = field(default=None, init=False)
     _by: set[str] = field(default_factory=set, init=False)
     _lock: Lock = field(default_factory=Lock, init=False)
@@ -195,12 +196,10 @@ class Endpoint:
                     refusals.append(refusal)
                     continue
                 self._dialect = number
-                for lost in (text for first, text in _LOST.items() if number >= first):
-                    print(f"warning: {self.url} {lost}", file=sys.stderr)
-                return found
+                return found | {"dialect": number}
         if refusals:
             raise refusals[0]
-        return self._insist(messages, dialects[self._dialect or 0])
+        return self._insist(messages, dialects[self._dialect or 0]) | {"dialect": self._dialect or 0}
 
     def reply(self, messages: Messages, what: str, check: Callable[[Result], object] = bool, **options: Any) -> Result:
         "As `read_completion` gives it. It is not stored if `check` raises `Refused`."
@@ -214,5 +213,8 @@ class Endpoint:
         if found is not kept:
             check(found)
             self.store.put(key, found, About(self.model, what, found["read"] + found["written"]))
+        for lost in {text for first, text in _LOST.items() if found.get("dialect", 0) >= first} - self.lost:
+            self.lost.add(lost)
+            print(f"warning: {lost}", file=sys.stderr)
         self.answered = True
         return found

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['as_said', 'ServedModel']
 
-# %% ../../../nbs/model/served/models.ipynb #d069117e
+# %% ../../../nbs/model/served/models.ipynb #dc6ddc1f
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -19,14 +19,17 @@ from tqdm import tqdm
 from transformers import PreTrainedTokenizerFast
 
 from ...errors import InputError
-from .chat import Chat, Said
+from .chat import Chat, Said, from_user
 from .endpoint import AT_ONCE, Endpoint, Refused, check_url
 from ..tokens import Tokenizer
 from ...store.fingerprint import fingerprint
 from ...store.results import Result, Store
 from ...store.settings import Settings
+from ...tasks.ladder import LADDER, rung_task
+from ...tasks.parsing.parser import thinking_in
+from ...tasks.prompts import build_prompt
 
-# %% ../../../nbs/model/served/models.ipynb #b3175f94
+# %% ../../../nbs/model/served/models.ipynb #c4299d90
 @cache
 def _stand_in() -> PreTrainedTokenizerFast:
     pieces = tokenizers.Tokenizer(tokenizers.models.WordLevel({"piece": 0}, unk_token="piece"))
@@ -34,17 +37,27 @@ def _stand_in() -> PreTrainedTokenizerFast:
     return PreTrainedTokenizerFast(tokenizer_object=pieces)
 
 
-def as_said(found: Result) -> Said:
+def _is_cut(found: Result) -> bool:
+    return bool(re.search("length|tokens|^none$", found["ending"]))
+
+
+def _require_reply(found: Result) -> None:
     "A reply that the server withheld, or that is empty for no reason that it gives, says nothing of the model."
-    reply, cut = found["reply"], bool(re.search("length|tokens", found["ending"]))
-    if re.search("filter|refusal|safety", found["ending"]) or not (cut or reply.strip()):
-        return Said()
+    if re.search("filter|refusal|safety", found["ending"]) or not (_is_cut(found) or found["reply"].strip()):
+        raise Refused(f"the server's replies are withheld or empty, with finish_reason {found['ending'][:40]!r}")
+
+
+def as_said(found: Result, thinks: bool = False) -> Said:
+    "If the model `thinks`, a cut reply with no tag is all thought: a template may have written the opening tag."
+    reply, cut = found["reply"], _is_cut(found)
     thought = found["thought"] * (found["thought"].strip() != reply.strip())  # some servers give the reply twice
     if thought or found["hidden"] or not reply.strip():
         reply = f"<think>{thought}" + (f"</think>\n{reply}" if reply.strip() else "")
+    elif thinks and cut and "think>" not in reply:
+        reply = f"<think>{reply}"
     return Said(reply, "budget" if cut else "end", found["read"], found["written"])
 
-# %% ../../../nbs/model/served/models.ipynb #35c66f1f
+# %% ../../../nbs/model/served/models.ipynb #5a49375e
 _MOST_REFUSALS = 24
 
 
@@ -54,7 +67,9 @@ class ServedModel:
 
     settings: Settings
     served, device, context = True, "a server", 2**20
+    thinks: bool = field(default=False, init=False)
     _refusals: int = field(default=0, init=False)
+    _met: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
         check_url(self.settings.endpoint)
@@ -87,7 +102,7 @@ class ServedModel:
         options |= {"seed": chat.seed % 2**31} if chat.temperature else {}
         options["chat_template_kwargs"] = dict.fromkeys(("enable_thinking", "thinking"), self.settings.thinking)
         try:
-            said = as_said(self.endpoint.reply(chat.messages, label, **options))
+            said = as_said(self.endpoint.reply(chat.messages, label, _require_reply, **options), self.thinks)
         except Refused:
             self._refusals += 1
             if self._refusals >= (_MOST_REFUSALS if self.endpoint.answered else 3):
@@ -95,6 +110,13 @@ class ServedModel:
             return Said()
         self._refusals = 0
         return said
+
+    def _meet(self) -> None:
+        "One small task, with room to spare, shows whether the model thinks."
+        task = build_prompt(rung_task(LADDER[0], seed="first"), 0, self.settings.shots, self.settings.template)
+        said = self._answer(Chat(from_user(task.text), 200 + self.thinking_tokens), "first request")
+        hidden = said.text.startswith("<think></think>")
+        self.thinks, self._met = self.settings.thinking or hidden or bool(thinking_in(said.text)), True
 
     def _carry_out(self, program: Any, label: str, stopped: Event) -> Result | None:
         answers = None
@@ -107,7 +129,9 @@ class ServedModel:
 
     def measure(self, measure: Callable[..., Any], jobs: Sequence[Any], label: str) -> Iterator[Result]:
         "The result for each job. It is the replies that are stored, so a program that is cut short loses none."
-        stopped, _ = Event(), self.endpoint
+        if not self._met:
+            self._meet()
+        stopped = Event()
         bar = tqdm(total=len(jobs), desc=label or None, unit="trial", ncols=110, delay=1, mininterval=1)
         with bar, ThreadPoolExecutor(self.settings.batch_size or AT_ONCE) as pool:
             futures = [pool.submit(self._carry_out, measure(self, job), label, stopped) for job in jobs]

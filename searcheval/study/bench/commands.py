@@ -18,7 +18,7 @@ from ...model.engine.speed import product_flops
 from ...model.run import model_of
 from ...store.settings import load_settings
 
-# %% ../../../nbs/study/bench/commands.ipynb #e059b02d
+# %% ../../../nbs/study/bench/commands.ipynb #681023f6
 ORGANISM = "control-drifts"
 
 
@@ -35,7 +35,7 @@ def time_autopsy(model: str, device: str, profile: str = "quick") -> dict[str, A
 
 def autopsy_times(model: str | None, device: str | None) -> dict[str, Any]:
     "The records of a model and of an organism."
-    settings = load_settings(model=model, device=device)
+    settings = load_settings(model=model or "smollm2-135m", device=device)
     speed = product_flops(model_of(settings)) / 1e9  # this also keeps a download off the clock
     times = [time_autopsy(name, settings.device) for name in dict.fromkeys([settings.model, ORGANISM])]
     return {"product_gflops": speed, "autopsies": times}

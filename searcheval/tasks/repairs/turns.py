@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['WORDINGS', 'supplied_lines', 'turns', 'starts_again', 'step_in', 'has_gone_wrong']
 
-# %% ../../../nbs/tasks/repairs/turns.ipynb #867a436e
+# %% ../../../nbs/tasks/repairs/turns.ipynb #d0cc88bd
 from collections.abc import Collection
 from dataclasses import replace
 
 from ..parsing.parser import parse, without_thinking
-from ..planner import Path
+from ..planner import Path, optimal_paths
 from ..prompts import step_opening
 from .faults import Block, follow, read_blocks, true_lines
 from ..task import Task
@@ -39,27 +39,29 @@ def turns(wording: str, prompt: str, before: str, opening: str, step: int, form:
     text = f"{prompt}\n{begun}".removesuffix("\n")  # a template ends the line
     return [{"role": "user", "content": f"{text.rstrip()}\n\n{order}" if order and wording != "bare" else text}]
 
-# %% ../../../nbs/tasks/repairs/turns.ipynb #2bf5d9aa
+# %% ../../../nbs/tasks/repairs/turns.ipynb #fe33630b
 def starts_again(task: Task, path: Path, reply: str) -> bool:
     steps = parse(reply, task).steps
     return bool(path[1:] and steps and steps[0].current == task.start and (steps[1:] or "step 1" in reply.lower()))
 
 
-def step_in(task: Task, path: Path, opening: str, reply: str) -> Block:
-    "The step after `path`, as `reply` has it."
+def step_in(task: Task, path: Path, opening: str, reply: str) -> Block | None:
+    "The step after `path`, as `reply` has it. None if it went another way with no fault."
     reply = without_thinking(reply).lstrip("\n")
     trace = parse(reply, task)
     blocks = read_blocks(task, trace)
-    if starts_again(task, path, reply) or (blocks and not trace.steps and blocks[0].current == task.start):
-        walked = (task.start, *(block.next for block in blocks[: len(path) - 1]))
-        return blocks[len(path) - 1] if walked == path and blocks[len(path) - 1 :] else Block()
-    given = next(iter(read_blocks(task, parse(f"{opening}Frontier: None\nNext: None\n", task))), Block())
-    own = blocks[0] if trace.steps else next(iter(read_blocks(task, parse(opening + reply, task))), Block())
-    if trace.steps and own.current is None and not opening:
-        return own
-    return replace(
-        own, current=own.current or given.current, visited=given.visited if own.visited is None else own.visited
-    )
+    first = path.index(blocks[0].current) if blocks and blocks[0].current in path[:-1] else None
+    if first is not None and (starts_again(task, path, reply) or blocks[0].next == path[first + 1] or not trace.steps):
+        repeated, rest = blocks[: len(path) - 1 - first], blocks[len(path) - 1 - first :]
+        walked = (*path[: first + 1], *(block.next for block in repeated))
+        if walked == path[: len(walked)]:
+            return rest[0] if rest else Block()
+        return None if any(best[: len(walked)] == walked for best in optimal_paths(task)) else Block()
+    if not trace.steps:
+        blocks = read_blocks(task, parse(opening + reply, task))
+    own, given = next(iter(blocks), Block()), opening.count("\n") - 1
+    current = own.current or (path[-1] if given > 0 else None)
+    return replace(own, current=current, visited=path[:-1] if own.visited is None and given > 1 else own.visited)
 
 
 def has_gone_wrong(task: Task, path: Path, reply: str) -> bool:

@@ -22,7 +22,7 @@ from ...tasks.choices import CHOICE_CUE
 from .path_choice import Ballot, pick_graphs
 from ..trials import Trial, tasks_of, treated_trials
 
-# %% ../../../nbs/traversal/measures/model_choice.ipynb #b99753b5
+# %% ../../../nbs/traversal/measures/model_choice.ipynb #4e0b81c6
 @dataclass(frozen=True)
 class PathList:
     "A job: a prompt that lists `options` paths, and the tokens that the answer may take."
@@ -37,7 +37,12 @@ def choice(model: Model, job: PathList) -> Program[Result]:
     tokens = job.prompt.tokens
     if model.served:
         said = yield from converse(model, Chat(from_user(tokens.text[:-1]), job.budget), job.budget)
-        return {"text": said.text, "truncated": said.ending != "end", "scores": None}
+        return {
+            "text": said.text,
+            "truncated": said.ending != "end",
+            "scores": None,
+            "refused": said.ending == "refused",
+        }
     cued = model.tokenizer.extend(answer_start(model, job.prompt), CHOICE_CUE)
     numbers = [f" {number}" for number in range(1, job.options + 1)]
     programs: list[Program] = [write(model, tokens, job.budget), likelihoods(model, cued, numbers)]

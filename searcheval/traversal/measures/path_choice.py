@@ -101,7 +101,7 @@ def score_choice(shown: Sequence[Candidate], index: int | None) -> dict[str, Any
         **_outcome("value_error", [candidate for candidate in shown if not candidate.best], chosen, "legal"),
     }
 
-# %% ../../../nbs/traversal/measures/path_choice.ipynb #934192c4
+# %% ../../../nbs/traversal/measures/path_choice.ipynb #5847c955
 def best_stated(ballot: Ballot) -> int:
     "The choice of one who reads nothing but the totals."
     return int(np.argmax([candidate.value for candidate in ballot.shown]))
@@ -118,6 +118,8 @@ def choice_table(ballots: Sequence[Ballot], chooser: Chooser) -> pd.DataFrame:
         task, paths = ballot.task, [candidate.path for candidate in ballot.shown]
         about = {name: getattr(ballot, name) for name in ("graph", "phrasing", "condition", "rotation", "edges")}
         about |= {"topology": task.topology, "objective": task.objective}
+        unsaid = answer["truncated"] and "think>" in answer["text"] and not without_thinking(answer["text"]).strip()
+        about |= {"censored": True} if unsaid or answer.get("refused") else {}
         picks = {TEXT: read_choice(answer["text"], task, paths, answer["truncated"])}
         if answer["scores"] is not None:
             picks[LIKELIHOOD] = int(np.argmax(answer["scores"]))
@@ -128,7 +130,7 @@ def choice_table(ballots: Sequence[Ballot], chooser: Chooser) -> pd.DataFrame:
             rows.append({**about, "reading": reading, **score_choice(ballot.shown, index), "text": text})
     return pd.DataFrame(rows)
 
-# %% ../../../nbs/traversal/measures/path_choice.ipynb #aa260df6
+# %% ../../../nbs/traversal/measures/path_choice.ipynb #0ae21b94
 # claim -> the condition and the score that it rests on
 BASIS = {
     "hybrid.selection": (ALL_KINDS, "optimal"),
@@ -147,7 +149,11 @@ def rejection(rows: pd.DataFrame, resamples: int) -> Estimate:
 
 
 def readable_share(choices: pd.DataFrame) -> float:
-    return float(choices.query("reading == @TEXT and edges")["position"].notna().mean())
+    "Among the answers that were neither refused nor cut off in a thought."
+    written = choices.query("reading == @TEXT and edges")
+    return float(
+        written[written["censored"].isna() if "censored" in written else slice(None)]["position"].notna().mean()
+    )
 
 
 def verdict_reading(choices: pd.DataFrame) -> str:

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Examination', 'recurring', 'examine', 'untrained_for', 'caveats', 'budget_tables']
 
-# %% ../../../nbs/traversal/repairs/examination.ipynb #f82ffd97
+# %% ../../../nbs/traversal/repairs/examination.ipynb #599d8d73
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from ...model.run import Run, outside_training
+from ...model.served.models import ServedModel
 from ...stats.estimates import estimate_rate, summarize
 from ...store.folder import Tables
 from ...store.organisms import trained_for
@@ -74,7 +75,7 @@ def untrained_for(run: Run) -> str:
         return "this control model was not trained to read tables or a step without its history; control-healthy was"
     return outside_training(run.settings)
 
-# %% ../../../nbs/traversal/repairs/examination.ipynb #39e34f24
+# %% ../../../nbs/traversal/repairs/examination.ipynb #e0369a50
 def caveats(run: Run, found: Examination) -> str:
     "Whatever would make a reader take the budget for more than it is."
     unfit = found.tried.loc[~found.tried["fits"].astype(bool), "case"].nunique()
@@ -95,6 +96,7 @@ def caveats(run: Run, found: Examination) -> str:
         said.append(f"only {recurring(found):.0%} of the errors come again when their step is asked alone")
     if run.model.served and (goes_on := wording_table(run)["goes_on"][0]) < 0.5:
         said.append(f"it goes on from a begun answer in only {goes_on:.0%} of tries, so the repairs may not reach it")
+    said += sorted(run.model.endpoint.lost) if isinstance(run.model, ServedModel) else []
     return "; ".join(filter(None, said))
 
 # %% ../../../nbs/traversal/repairs/examination.ipynb #8f78a2e0

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TRIED_GRAPHS', 'StepAsked', 'asked_step', 'wording_table', 'wording_of', 'replayed_in_turns']
 
-# %% ../../../nbs/traversal/repairs/served.ipynb #c9c70c68
+# %% ../../../nbs/traversal/repairs/served.ipynb #3dbdb37c
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -19,13 +19,14 @@ from ...model.served.chat import Chat, converse
 from ...store.results import Result
 from ...tasks.ladder import rung_tasks
 from ...tasks.parsing.course import is_stuck
+from ...tasks.parsing.parser import without_thinking
 from ...tasks.planner import Path, optimal_paths
 from ...tasks.prompts import build_prompt, write_history, write_scratchpad, write_step
 from ...tasks.repairs.faults import STATE_FIELDS, Block
 from ...tasks.repairs.turns import WORDINGS, has_gone_wrong, starts_again, step_in, supplied_lines, turns
 from ...tasks.task import Task
 
-# %% ../../../nbs/traversal/repairs/served.ipynb #8c9c2586
+# %% ../../../nbs/traversal/repairs/served.ipynb #1e6481f1
 @dataclass(frozen=True)
 class StepAsked:
     "A job: the step after `path`, which follows the text `before`."
@@ -44,12 +45,14 @@ def _whole_lines(text: str) -> str:
 
 
 def _settled(job: StepAsked, opening: str, text: str) -> bool:
-    moved = step_in(job.task, job.path, opening, _whole_lines(text)).next is not None
-    return moved or has_gone_wrong(job.task, job.path, text) or is_stuck(text, job.task)
+    "Whether a reply that was cut off has shown its step, or that it never will."
+    block = step_in(job.task, job.path, opening, _whole_lines(text))
+    lost = has_gone_wrong(job.task, job.path, text) or is_stuck(without_thinking(text).strip(), job.task)
+    return block is None or block.next is not None or lost
 
 
 def asked_step(model: Any, job: StepAsked) -> Program[Result]:
-    "The step's `block` and `text`. With no `block`, the reply was cut off or `refused`."
+    "The step's `block` and `text`. With no `block`, the reply was `refused`, was cut off, or took another best path."
     task, path, count = job.task, job.path, lambda text: len(model.tokenizer.encode(text.text).ids)
     opening, best = supplied_lines(task, path, job.supplied), optimal_paths(task)[0]
     messages = turns(job.wording, job.prompt, job.before, opening, len(path), job.form)
@@ -59,7 +62,8 @@ def asked_step(model: Any, job: StepAsked) -> Program[Result]:
     if said.ending == "refused" or (said.ending == "budget" and not settled(said.text)):
         return {"text": said.text, "refused": said.ending == "refused"}
     text = _whole_lines(said.text) or said.text if said.ending == "budget" else said.text
-    return {"text": text, "refused": False, "block": asdict(step_in(task, path, opening, text))}
+    block = step_in(task, path, opening, text)
+    return {"text": text, "refused": False} | ({"block": asdict(block)} if block else {})
 
 # %% ../../../nbs/traversal/repairs/served.ipynb #f4e520cb
 TRIED_GRAPHS = 6
@@ -90,7 +94,7 @@ def wording_of(run: Run) -> str:
         vars(run.model)["wording"] = wording_table(run)["wording"][0]
     return vars(run.model).get("wording", "")
 
-# %% ../../../nbs/traversal/repairs/served.ipynb #563a2766
+# %% ../../../nbs/traversal/repairs/served.ipynb #5a69fc53
 def replayed_in_turns(run: Run, walks: list[Any]) -> list[list[Result]]:
     "For each walk and step, its `frontier` and `next`. Empty where the reply is left out."
     jobs = [

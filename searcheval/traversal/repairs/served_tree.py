@@ -20,7 +20,7 @@ from ...tasks.replies import Reply
 from ...tasks.task import Task
 from .served import StepAsked, asked_step
 
-# %% ../../../nbs/traversal/repairs/served_tree.ipynb #9b9a8d94
+# %% ../../../nbs/traversal/repairs/served_tree.ipynb #1ad7e13f
 @dataclass(frozen=True)
 class _Branch:
     path: Path
@@ -33,6 +33,10 @@ def _verdict(text: str) -> int:
     "The last word counts, since a model may reason first."
     said = re.findall(r"\b(yes|no)\b", without_thinking(text).lower())
     return {"yes": 1, "no": -1}[said[-1]] if said else 0
+
+
+def _opens_with_verdict(text: str) -> bool:
+    return bool(re.match(r"\W{0,3}(yes|no)\W{0,2}[.,!\n]", text.lstrip(), re.I))
 
 
 def _written(step: int, block: Block, move: str) -> str:
@@ -51,8 +55,15 @@ def _grown(model: Any, task: Task, prompt: str, check: str, branch: _Branch, wid
     for move in list(dict.fromkeys([block.next, *(block.frontier or ())]))[: width * bool(block.next)]:
         path, text = (*branch.path, str(move)), branch.text + _written(len(branch.path), block, str(move))
         asked = from_user(f"{prompt}\n{text}{check.format(path=', '.join(path))}")
-        said = yield from converse(model, Chat(asked, 8), 256, lambda text: bool(_verdict(text)))
-        twigs.append(_Branch(path, text, _verdict(said.text), "end" * task.is_finished(path)))
+        said = yield from converse(model, Chat(asked, 8), 256, _opens_with_verdict)
+        if said.ending == "refused":
+            return [replace(branch, ending="refused")]
+        value = (
+            _verdict(said.text)
+            if said.ending == "end"
+            else _verdict(said.text.lstrip()[:6]) * _opens_with_verdict(said.text)
+        )
+        twigs.append(_Branch(path, text, value, "end" * task.is_finished(path)))
     return twigs or [replace(branch, ending="end")]
 
 
@@ -73,5 +84,7 @@ def tree_in_turns(model: Any, task: Task, prompt: str, check: str, width: int) -
         grown = []
         for branch in beam:
             grown += yield from _counted(_grown(model, task, prompt, check, branch, width), spent)
+        if any(twig.ending == "refused" for twig in grown):  # it might have been the best
+            return Reply(prompt, beam[0].text, "walk", "refused", *spent)
         beam = sorted(grown, key=lambda twig: -twig.value)[:width]
     return Reply(prompt, beam[0].text, "walk", beam[0].ending or "end", *spent)
