@@ -6,9 +6,12 @@ project:
 book:
   title: SearchEval
   subtitle: Where does a language model's multi-step reasoning break?
-  search: false # it needs a web server, and the book must work from a folder
+  search: true
+  sidebar:
+    collapse-level: 1
   page-navigation: true
   appendices: # only in the reference study's book
+    - docs/tutorial.md
     - docs/autopsy.md
     - docs/verdicts.md
     - docs/reference.md
@@ -34,10 +37,14 @@ book:
     - docs/control.md
     - docs/speed.md
     - docs/developing.md
+    - docs/glossary.md
 
 format:
   html:
-    theme: [default, book.scss]
+    theme:
+      light: [default, book.scss]
+      dark: [default, book.scss, dark.scss]
+    respect-user-color-scheme: true
     number-sections: false
     toc-depth: 2
     html-math-method: plain # MathJax would come from the network

@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[1]
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet")
 ALONE = ("--no-deps", "--no-build-isolation", "--no-index")
 _SOURCES = (
-    "searcheval nbs docs reference settings.ini _quarto.yml book.scss pyproject.toml README.md LICENSE .gitignore"
+    "searcheval nbs docs reference settings.ini _quarto.yml book.scss dark.scss pyproject.toml README.md LICENSE "
+    ".gitignore"
 )
 
 

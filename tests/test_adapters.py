@@ -86,6 +86,9 @@ def test_the_walkers_loss_is_that_of_whole_sequences_and_its_graphs_are_held_out
 
 @pytest.mark.slow
 def test_the_walkers_recipe_gives_an_adapter(tiny_folder, tiny_model, tmp_path):
-    train_walker(tmp_path, WalkerRecipe(str(tiny_folder), steps=4, frozen=1, keep_every=2, rate=0.1, traces_a_step=2))
+    train_walker(
+        tmp_path,
+        WalkerRecipe(str(tiny_folder), steps=2, repair_steps=4, frozen=1, keep_every=2, rate=0.1, traces_a_step=2),
+    )
     chances = [chance_of_a(model) for model in (tiny_model, load_model(tmp_path / "step-2"), load_model(tmp_path))]
     assert len({round(chance, 4) for chance in chances}) == 3

@@ -1,6 +1,7 @@
 """The book, opened from file:// in Chromium. The reference study's is rendered by an installed wheel, with no model."""
 
 import re
+from html import unescape
 from io import StringIO
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -18,7 +19,10 @@ from searcheval.contents.registry import all_claims, book_root, chapters
 from searcheval.model.run import open_run
 from searcheval.store.folder import RunFolder
 from searcheval.study.chapters import executed_notebook
+from searcheval.study.collection import find_runs
+from searcheval.study.findings import ACROSS
 from searcheval.study.publish.book import _is_ours, render_any
+from searcheval.study.publish.evidence import anchor
 from searcheval.study.publish.pages import to_page
 from searcheval.traversal.reports.viewer_data import look_tables
 from searcheval.traversal.trials import attempts, trials
@@ -29,7 +33,9 @@ AWKWARD = "<script>window.ran = 1</script>\n:::\n```\n{{< meta title >}} *a* $x$
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 PAGES = [chapter.page for chapter in chapters().values()]
 MANUAL = [name[:-3] for name in yaml.safe_load((book_root() / "_quarto.yml").read_text())["book"]["appendices"]]
+MANUAL.append("docs/functions")
 DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))"
+MEASURED = "verdict != 'not measurable'"
 STRAY = re.compile(r"\bnan\b|<NA>|:::|#\||# Parameters|\*\*", re.I)
 
 
@@ -65,10 +71,12 @@ def is_broken(url):
 
 
 @pytest.mark.parametrize("name", ["index", "study/compare", *PAGES, *MANUAL])
-def test_a_page_draws_with_no_error_and_no_network(book, page, name):
+def test_a_page_draws_on_a_phone_with_no_error_and_no_network(book, page, name):
     path = book / f"{name}.html"
+    page.set_viewport_size({"width": 390, "height": 800})
     page.goto(path.as_uri())
     page.wait_for_function(DRAWN)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
     if name not in MANUAL:
         assert name == "index" or page.locator(".plot, .trace-viewer svg").count() > 0
         assert page.locator(".finding").count() == 1
@@ -83,13 +91,53 @@ def test_a_page_draws_with_no_error_and_no_network(book, page, name):
 
 def test_the_first_page_has_every_claim_and_says_whose_they_are(book, page):
     page.goto((book / "index.html").as_uri())
-    assert page.locator("table.verdicts tbody tr").count() == len(all_claims()) == 74
-    assert page.locator("table.verdicts tbody a").count() == len(all_claims())
-    assert all(
-        words in page.inner_text("main") for words in ("other, smaller models", "--model phi-3-mini", *all_claims())
-    )
+    assert page.locator("table.by-model tbody tr").count() == len(all_claims()) == 74
+    assert all(words in page.inner_text("main") for words in ("not a replication", "--model phi-3-mini", *all_claims()))
     assert [path.name for path in book.rglob("*") if path.stat().st_size > 3e6] == ["figures.js"]
     assert _is_ours(book)  # so that it can be rendered again
+
+
+def test_the_first_screen_has_the_question_and_a_trace_going_wrong(book, page):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto((book / "index.html").as_uri())
+    assert "does it lack the map" in page.inner_text(".finding")
+    drawing = page.locator(".trace-viewer svg").first.bounding_box()
+    assert drawing["height"] > 200 and drawing["y"] + drawing["height"] <= 800
+    assert page.locator(".status.wrong").count() == 1 and page.locator(".marked").count() > 0
+
+
+def test_every_verdict_leads_to_the_same_verdict_for_the_same_model(book, page):
+    page.goto((book / "index.html").as_uri())
+    marks = page.eval_on_selector_all("table.by-model a", "marks => marks.map(mark => [mark.href, mark.title])")
+    members = find_runs()
+    kept = {(m.subject, row.id, row.verdict) for m in members for row in m.folder.claims().itertuples()}
+    claims, seen = {anchor(claim): claim for claim in all_claims()}, set()
+    for url, title in marks:
+        subject, verdict = re.match(r"(.*): ([a-z]+);", title).groups()
+        path, place = urlsplit(url).path, urlsplit(url).fragment
+        html = unescape(Path(unquote(path)).read_text())
+        assert re.search(f'id="{place}"[^>]*>\\s*<strong class="verdict {verdict}"', html), url
+        if subject != ACROSS:
+            assert (subject, claims[place], verdict) in kept and f"<strong>{subject}</strong>" in html
+            seen.add((subject, claims[place]))
+    firsts = {member.subject: member for member in members[::-1]}.values()
+    assert seen >= {(m.subject, claim) for m in firsts for claim in m.folder.claims().query(MEASURED).id}
+
+
+def test_search_works_from_a_folder(book, page):
+    page.goto((book / "traversal/drift.html").as_uri())
+    page.locator("#quarto-search input").fill("placebo")
+    page.locator(".search-result-link[href*=autopsy]").first.wait_for()
+
+
+def test_the_dark_theme_and_the_menu_of_a_phone(book, page):
+    page.emulate_media(color_scheme="dark")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((book / "index.html").as_uri())
+    page.wait_for_function("getComputedStyle(document.body).backgroundColor == 'rgb(22, 25, 29)'")
+    page.locator(".quarto-btn-toggle").click()
+    page.locator("#quarto-sidebar.show").wait_for()
+    assert page.locator("#quarto-sidebar").bounding_box()["width"] <= 390
 
 
 CUT_OFF = """texts => texts.filter(text => {
@@ -101,10 +149,9 @@ CUT_OFF = """texts => texts.filter(text => {
 @pytest.mark.parametrize(
     "name", ["index", "study/compare", "traversal/viewer", "dags/reconstruction", "dags/depth_span"]
 )
-def test_a_page_fits_a_phone(book, page, name):
+def test_a_figure_fits_a_phone(book, page, name):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto((book / f"{name}.html").as_uri())
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.wait_for_function(DRAWN)
     assert page.eval_on_selector_all(".plot .xtitle, .plot .ytick text", CUT_OFF) == []
 
@@ -122,7 +169,7 @@ def test_the_viewer_follows_the_keys_and_the_controls(book, page):
     before = [panel.inner_html() for panel in panels.all()]
     page.keyboard.press("ArrowDown")
     assert [panel.inner_html() != was for panel, was in zip(panels.all(), before, strict=True)] == [0, 1, 1, 1]
-    page.keyboard.press("n")
+    page.keyboard.press("N")
     page.keyboard.press("e")
     assert viewer.locator(".status.wrong").count() == viewer.locator(".first-error").count() == 1
 

@@ -168,7 +168,7 @@ def test_a_trivial_baseline_that_wins_is_reported(splits):
     claim = judge({"dag.depth": against_baselines(scores, "depth", 1000)}).iloc[0]
     assert claim.verdict == "contradicted" and "verbatim leaf" in claim.reason
     warning = shortcut_warning(method_summary(scores, chance(splits.test), 1000), leads(scores, 1000))
-    assert "**is beaten** by a rule that only looks for the statement" in warning
+    assert "is below that of a rule that only looks for the statement" in warning
     scores = method_scores({"probe": noisy_readings(splits, np.array([[0.01]]))})
     assert "On depth" not in shortcut_warning(method_summary(scores, chance(splits.test), 1000), leads(scores, 1000))
 

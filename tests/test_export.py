@@ -1,6 +1,7 @@
 """Tables and figures as files."""
 
 import csv
+import re
 from io import StringIO
 from xml.etree import ElementTree
 
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 from searcheval.store.folder import RunFolder
 from searcheval.study.chapters import executed_notebook
-from searcheval.study.publish.pages import PLOTLY
+from searcheval.study.publish.evidence import PLOTLY
 from searcheval.views.exports import as_csv, as_latex
 from searcheval.views.figures import blank_figure
 
@@ -36,12 +37,19 @@ def test_latex_by_hand():
     assert as_latex(table).splitlines() == [
         r"\begin{tabular}{lrr}",
         r"\toprule",
-        r"claim\_id & $\rho$ & n \\",
+        r"Claim id & $\rho$ & n \\",
         r"\midrule",
         r"{[}a] \textless{} b &  & 12 \\",
         r"\bottomrule",
         r"\end{tabular}",
     ]
+
+
+def test_latex_puts_an_interval_beside_its_estimate():
+    table = pd.DataFrame({"id": ["a_b", "c"], "estimate": [0.5, 0.25], "low": [-0.1, None], "high": [0.75, None]})
+    head, _, first, second = as_latex(table).splitlines()[2:6]
+    assert head == r"Claim & Estimate {[}95\% CI] \\"
+    assert (first, second) == (r"a\_b & 0.500 {[}$-$0.100, 0.750] \\", r"c & 0.250 \\")
 
 
 @pytest.mark.slow
@@ -55,7 +63,7 @@ def test_a_run_exports(command, needs_browser, tmp_path):
         executed_notebook(folder, page).parent.mkdir(parents=True, exist_ok=True)
         cells = [nbformat.v4.new_code_cell("", outputs=outputs)]
         nbformat.write(nbformat.v4.new_notebook(cells=cells), executed_notebook(folder, page))
-    assert command("export", folder.path, "--figures", "svg,PNG").exit_code == 0
+    assert command("export", folder.path, "--figures", "svg,PNG,pdf").exit_code == 0
     out = folder.path / "export"
     assert (
         pd.read_csv(out / "tables/rsa.short.csv").a[0] == 1 / 3 and len(pd.read_csv(out / "tables/rsa.long.csv")) == 500
@@ -63,4 +71,6 @@ def test_a_run_exports(command, needs_browser, tmp_path):
     assert sorted(path.name for path in out.glob("tables/*.tex")) == ["claims.tex", "rsa.short.tex"]
     assert "my axis" in "".join(ElementTree.parse(out / "figures/rsa-1.svg").getroot().itertext())
     assert (out / "figures/rsa-1.png").read_bytes().startswith(b"\x89PNG")
+    width = re.search(rb"/MediaBox \[0 0 ([\d.]+)", (out / "figures/rsa-1.pdf").read_bytes())[1]
+    assert float(width) / 72 == pytest.approx(3.25, abs=0.03)  # inches
     assert pd.read_csv(out / "figures/captions.csv").to_numpy().tolist() == [["rsa-1", "Why."]]

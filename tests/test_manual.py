@@ -18,13 +18,13 @@ def example(page, word):
     return found
 
 
-def test_an_edit_of_your_own():
-    found = example("edits.md", "step_five")
-    fifth = [trial.walk.path[5] for trial in found["trials"](found["run"], "long")]
-    assert (
-        sum(row[0] == move for row, move in zip(found["chosen"], fifth, strict=True)) >= 6
-    )  # untreated, it can search
-    assert {len(row) for row in found["chosen"]} == {3}
+def test_a_hypothesis_of_your_own():
+    found = example("edits.md", "hidden_names")
+    walk, effect = found["tried"][0].walk, found["effect"]
+    ids = [walk.prompt.tokens.ids[at] for at in found["tokens_of"](walk.path[2:4], walk.prompt)]
+    hidden = found["run"].model.tokenizer.hf.decode(ids)
+    assert set(re.findall(r"[A-Z][a-z]+ [A-Z0-9]+", hidden)) == set(walk.path[2:4]), hidden
+    assert effect.n == 20 and effect.high < -0.5 and abs(effect.null) < 0.2 and len(found["figure"].data[0].x) == 2
 
 
 @pytest.mark.slow

@@ -58,7 +58,8 @@ def test_the_manuals_commands_list_forecast_run_render_export_and_sweep_it(noteb
     run = Path(re.search("Results: (.*)", ran)[1])
     page, first = ((run / "book" / name).read_text() for name in ("first_move.html", "index.html"))
     assert "The first move is legal in" in page and page.count('class="plot"') == 1
-    assert all(words in first for words in ("Your chapters", "First moves", 'first_move.html">The first move beats'))
+    assert all(words in first for words in ("Your chapters", "First moves", 'first_move.html#claim-first-move-legal">'))
+    assert 'id="claim-first-move-legal"' in page
     assert list(run.rglob("first_move-1.svg")) and list(run.rglob("first_move.by_topology.csv"))
     (sweep,) = (tmp_path / "runs").glob("sweep_*")
     assert "first_move.legal" in (sweep / "findings.csv").read_text()

@@ -63,6 +63,27 @@ def test_a_trace_with_nothing_to_read_is_still_shown(run, text):
     assert "".join(shown["pieces"]) == prompt.text + text and len(shown["frames"]) == len(shown["steps"]) > 0
 
 
+@pytest.mark.parametrize(
+    ("step", "error", "wrong", "marked"),
+    [
+        ("Current: {0}\nVisited: none\nFrontier: {1}\nNext: {1}", "", "", ""),
+        ("Current: {0}\nVisited: {2}\nFrontier: {1}\nNext: {1}", "state_corruption", "visited", "{2}"),
+        ("Current: {0}\nVisited: none\nFrontier: {2}\nNext: {2}", "hallucinated_edge", "frontier, next", "{2} {2}"),
+        ("Current: {0}\nVisited: none\nFrontier: {1}\nNext: {0}", "hallucinated_edge", "next", "{0}"),
+        ("Current: {0}\nVisited: none\nFrontier: {1}\nNext: whichever", "serialization", "next", ""),
+    ],
+)
+def test_the_wrong_fields_of_a_step_are_marked(step, error, wrong, marked):
+    run = open_run("control", topology="line", profile="smoke")
+    trial = nth_trial(run, 0)
+    prompt, path = trial.walk.prompt.tokens, trial.walk.path
+    tokens = run.model.tokenizer.extend(prompt, f"Step 1\n{step.format(*path)}\n\n")
+    tables = look_tables(run, {"one": Attempt(trial, "free", tokens, len(prompt.text))})
+    row, pieces = tables["steps"].iloc[1], tables["trials"].pieces[0]
+    assert (row.error, row.wrong) == (error, wrong)
+    assert " ".join(pieces[at].strip() for at in row.marked) == marked.format(*path)
+
+
 @pytest.mark.parametrize("kind", EDITS)
 @pytest.mark.slow
 def test_an_edit_acts_from_its_step_on_and_not_at_strength_zero(run, kind):

@@ -13,7 +13,6 @@ from pathlib import Path
 from filelock import FileLock
 
 from searcheval.api import diagnose
-from searcheval.contents.registry import chapters
 from searcheval.store.folder import RunFolder
 from searcheval.store.settings import load_settings
 from searcheval.study.chapters import select_chapters
@@ -34,7 +33,7 @@ QUICK = f"{MATCHED}; complex_graphs=0; program_budgets=4; forced_steps=2; edit_g
 UNSEEN = "held_back=yes; train_proofs=72; dev_proofs=24; test_proofs=40; answered_proofs=24; answer_tokens=96"
 LARGE = "autopsy_errors=30; autopsy_walks=8; edge_graphs=16; inside=no; batch_size=16"
 PROOFS = "dags/probes,dags/beyond,dags/correctness"
-WALKS = ",".join(name for name in chapters() if not name.startswith("dags/"))
+CONTROL = "attention,drift,patching,ablation,steering"
 FIRST = "behaviour,viewer,hybrid,rsa,dags/probes"
 
 # A folder's name, and its model, profile, settings and chapters. None is every chapter.
@@ -46,7 +45,7 @@ RUNS = {
     "gpt2": ("gpt2", "quick", f"{QUICK}; shots=0", FIRST),  # its context has no room for a worked example
     "smollm2-360m-instruct": ("smollm2-360m", "quick", QUICK, f"autopsy,{FIRST}"),
     "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{QUICK}; dtype=bfloat16", f"autopsy,{FIRST}"),
-    "tuned-walker": ("tuned-walker", "quick", "", WALKS),
+    "tuned-walker": ("tuned-walker", "quick", "", f"autopsy,behaviour,viewer,rsa,{CONTROL},diagnosis"),
     "control-prover": ("control-prover", "quick", "held_back=yes", "dags/probes,dags/beyond"),
     "smollm2-135m-instruct-unseen": ("smollm2-135m", "quick", UNSEEN, f"{PROOFS},dags/depth_span,dags/reconstruction"),
     "smollm2-1.7b-instruct-unseen": ("smollm2-1.7b", "quick", f"{UNSEEN}; dtype=bfloat16", PROOFS),

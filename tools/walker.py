@@ -15,7 +15,7 @@ from searcheval.model.run import open_run
 from searcheval.study.collection import reference_folder
 from searcheval.study.learning import checkpoint_rows
 
-STEPS, RUNG = (0, 50, 150, 500), 3
+STEPS, RUNG = (0, 150, 500, 600), 3
 
 
 def rows(folder: Path, step: int) -> pd.DataFrame:

@@ -21,17 +21,20 @@ function fitted(data, original) {
   return layout;
 }
 
-document.querySelectorAll(".plot").forEach((plot, index) => {
-  const { data, layout } = JSON.parse(plot.dataset.figure), narrow = plot.clientWidth < 520;
+document.querySelectorAll(".plot").forEach((plot) => {
+  const { data, layout } = JSON.parse(plot.dataset.figure), narrow = document.querySelector("main").clientWidth < 520;
   const shown = narrow ? { ...fitted(data, layout), font: { size: 11 }, dragmode: false } : structuredClone(layout);
   if (narrow && data.filter((trace) => trace.name && trace.showlegend !== false).length > 3) shown.height += 60;
   plot.style.height = `${shown.height}px`;
   Plotly.newPlot(plot, data, shown, { responsive: true, displayModeBar: false });
   const buttons = Object.assign(document.createElement("div"), { className: "downloads" });
   for (const format of ["svg", "png"]) {
-    const options = { format, width: 760, height: layout.height, scale: format === "png" ? 3 : 1, filename: `${page}-${index + 1}` };
+    const options = { format, width: 760, height: layout.height, scale: format === "png" ? 3 : 1, filename: `${page}-${plot.dataset.number}` };
     const onclick = () => Plotly.downloadImage(narrow ? { data, layout } : plot, options);
     buttons.append(Object.assign(document.createElement("button"), { textContent: format.toUpperCase(), onclick }));
   }
   plot.after(buttons);
 });
+
+// A figure in a closed fold had no width to be drawn at.
+document.addEventListener("shown.bs.collapse", (event) => event.target.querySelectorAll(".plot").forEach(Plotly.Plots.resize));

@@ -44,6 +44,11 @@
     return svg("g", {}, curve, arrow(bend, to, WRONG, 3).lastChild);
   }
 
+  function loop([x, y]) {
+    const curve = svg("path", { d: `M${x - 7},${y + 10} C${x - 30},${y + 44} ${x + 30},${y + 44} ${x + 10},${y + 15}`, fill: "none", stroke: WRONG, "stroke-width": 3 });
+    return svg("g", {}, curve, arrow([x + 22, y + 36], [x, y], WRONG, 3).lastChild);
+  }
+
   function placed(trial) {
     const spread = (axis, low, high) => {
       const values = trial.places.map((place) => place[axis]), least = Math.min(...values), span = Math.max(...values) - least;
@@ -69,8 +74,9 @@
       parts.push(label(cx, cy + (inside ? 4 : 24), names[k], "middle", inside && role === "current" ? { fill: "#FFFFFF" } : {}));
       if (end) parts.push(label(cx, cy - 18, end, "middle", { "font-weight": 600 }));
     });
-    if (at(step.current) && at(step.next) && step.next !== step.current) {
-      parts.push(step.valid ? arrow(at(step.current), at(step.next), LEGAL, 3) : jump(at(step.current), at(step.next)));
+    if (at(step.current) && at(step.next)) {
+      const [from, to] = [at(step.current), at(step.next)];
+      parts.push(fill(step.valid ? arrow(from, to, LEGAL, 3) : step.next === step.current ? loop(from) : jump(from, to), { class: "move" }, []));
     }
     ["current", "frontier", "visited"].forEach((role, k) => {
       parts.push(svg("circle", { cx: 10 + 72 * k, cy: 278, r: 6, fill: COLOURS[role], stroke: INK }), label(20 + 72 * k, 282, role, "start"));
@@ -84,14 +90,16 @@
 
   function drawText(trial, step, frame, box) {
     const shades = shares(frame.attention), [, , darkest, sink] = frame.range, last = step.step === trial.steps.length - 1;
+    const marked = new Set(trial.steps.slice(0, step.step + 1).flatMap((one) => one.marked ?? []));
     const spans = trial.pieces.slice(0, last ? undefined : step.tokens).map((piece, k) => {
-      const kinds = [k >= trial.answer && "written", k === step.query - 1 && "query", k >= (step.query || step.tokens) && "later"];
+      const kinds = [k >= trial.answer && "written", k === step.query - 1 && shades.length && "query", k >= step.tokens && "later", marked.has(k) && "marked"];
       const span = html("span", { class: kinds.filter(Boolean).join(" ") }, piece), shade = shades[k - 1];
       if (shade) Object.assign(span, { title: percent(shade * shade * darkest) }).style.background = `rgba(230, 159, 0, ${shade.toFixed(2)})`;
       return span;
     });
     box.replaceChildren(...spans);
     const scale = `The boxed token is reading. The darkest gets ${percent(darkest)}, and the first token, unshaded, ${percent(sink)}.`;
+    if (!shades.length && step.step) return [box, "Labels in a wrong field are red. Scroll up for the prompt."];
     return [box, `${step.step ? scale : "Attention is read from step 1 on."} Scroll up for the prompt.`];
   }
 
@@ -143,18 +151,20 @@
       : trial.error_step ? `The first error is at step ${trial.error_step}: ${words(trial.outcome)}.` : `It makes no error (${words(trial.outcome)}).`;
     if (!step.step) return `Before the first step, at ${trial.start}. ${whole ? "" : "The trace has no whole step. "}${ending}`;
     const move = trial.mode === "replay" ? `The correct move is to ${step.next}.` : step.next ? `It moves to ${step.next}, which is ${step.valid ? "legal" : "not legal"}.` : "It names no single move.";
-    return `Step ${step.step} of ${whole} shown, at ${step.current}. True frontier: ${listed(step.frontier)}. ${move} ${ending}`;
+    const fields = (step.wrong ?? "").replace(/\b\w/g, (letter) => letter.toUpperCase());
+    const wrong = fields ? `${step.error === "serialization" ? "Wrong or unreadable" : "Wrong"} here: ${fields}. ` : "";
+    return `Step ${step.step} of ${whole} shown, at ${step.current}. True frontier: ${listed(step.frontier)}. ${move} ${wrong}${ending}`;
   }
 
   function start(root) {
-    const trials = JSON.parse(root.dataset.trials);
+    const trials = JSON.parse(root.dataset.trials), brief = "brief" in root.dataset;
     delete root.dataset.trials;
     const pick = html("select", { name: "trial" }, ...trials.map((trial, value) => html("option", { value }, trial.trial)));
     pick.selectedIndex = Math.max(0, trials.findIndex((trial) => trial.mode !== "replay" && trial.steps.length > 3)); // with steps to go through
-    const [step, layer] = ["step", "layer"].map((name) => html("input", { type: "range", name, "aria-label": name, min: 0, max: 999, value: name === "step" ? 1 : 999 }));
+    const [step, layer] = ["step", "layer"].map((name) => html("input", { type: "range", name, "aria-label": name, min: 0, max: 999, value: name === "step" ? (brief && trials[0].error_step) || 1 : 999 }));
     const [stepName, layerName, box] = [html("span"), html("span"), html("div", { class: "text", tabindex: 0 })];
     const toError = html("button", { type: "button" }, "First error"), status = html("div", { class: "status", "aria-live": "polite" });
-    const titles = ["The graph", "The text, shaded by attention", "Similarity of node states", "Drift"];
+    const titles = brief ? ["The graph", "What the model wrote"] : ["The graph", "The text, shaded by attention", "Similarity of node states", "Drift"];
     const panels = titles.map(() => [html("div"), html("small")]);
     panels[1][0].append(box);
 
@@ -166,7 +176,7 @@
       layer.setAttribute("aria-valuetext", layerName.textContent);
       status.textContent = describe(trial, now);
       status.classList.toggle("wrong", now.step > 0 && now.step === trial.error_step);
-      const drawn = [drawGraph(trial, now), drawText(trial, now, frame, box), drawSimilarity(trial, frame), drawDrift(trial, now, layer.value)];
+      const drawn = [drawGraph(trial, now), drawText(trial, now, frame, box), ...(brief ? [] : [drawSimilarity(trial, frame), drawDrift(trial, now, layer.value)])];
       drawn.forEach(([picture, note], k) => {
         if (picture !== box) panels[k][0].replaceChildren(picture);
         panels[k][1].textContent = note;
@@ -191,16 +201,17 @@
     };
     root.onkeydown = (event) => {
       const taken = event.key.startsWith("Arrow") && (event.target.matches("select, input") || (event.target === box && /Up|Down/.test(event.key)));
-      if (taken || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(keys, event.key)) return;
+      const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
+      if (taken || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(keys, key)) return;
       event.preventDefault();
       event.stopPropagation();
-      keys[event.key]();
+      keys[key]();
     };
     fill(root, { tabindex: 0, role: "group", "aria-label": "Trace viewer" }, []).replaceChildren(
-      html("div", { class: "controls" }, html("label", {}, "Trial", pick), html("label", {}, stepName, step), html("label", {}, layerName, layer), toError),
+      html("div", { class: "controls" }, html("label", { class: "full" }, "Trial", pick), html("label", {}, stepName, step), html("label", { class: "full" }, layerName, layer), toError),
       status,
       html("div", { class: "panels" }, ...panels.map((panel, k) => html("figure", {}, html("strong", {}, titles[k]), ...panel))),
-      html("small", { class: "keys" }, "Keys, once the viewer has the focus: ← → step, ↑ ↓ layer, N and P trial, E first error."),
+      html("small", { class: "keys full" }, "Keys, once the viewer has the focus: ← → step, ↑ ↓ layer, N and P trial, E first error."),
     );
     follow();
   }

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAPERS_BASELINES', 'CHAPTER', 'baselines_study', 'baselines_finding', 'baselines_cost']
 
-# %% ../../nbs/dags/baselines.ipynb #05fd828f
+# %% ../../nbs/dags/baselines.ipynb #186e5e52
 import pandas as pd
 
 from ..contents.claims import READS_PROOFS, Claim

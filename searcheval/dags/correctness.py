@@ -108,7 +108,7 @@ def correctness_study(run: Run) -> Tables:
         "claims": judge({"dag.correctness": correctness_evidence(answers, resamples)}),
     }
 
-# %% ../../nbs/dags/correctness.ipynb #b81b57a1
+# %% ../../nbs/dags/correctness.ipynb #d9065807
 LINK = {
     "supported": "The proof is easier to read when the model answers correctly",
     "contradicted": "The proof is harder to read when the model answers correctly",

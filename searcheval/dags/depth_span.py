@@ -6,7 +6,7 @@
 __all__ = ['FITTED', 'UNSHRUNK', 'RAW', 'STRETCHED', 'BALANCED', 'CHAPTER', 'emergence_tables', 'pair_table', 'depth_span_study',
            'depth_headline', 'depth_span_finding']
 
-# %% ../../nbs/dags/depth_span.ipynb #e86f66c7
+# %% ../../nbs/dags/depth_span.ipynb #9c118ad5
 from dataclasses import replace
 
 import pandas as pd

@@ -6,7 +6,7 @@
 __all__ = ['PEAK', 'CHAPTER', 'Rebuilt', 'rebuild_all', 'from_order', 'reconstruction_evidence', 'reconstruction_study',
            'reconstruction_finding']
 
-# %% ../../nbs/dags/reconstruction.ipynb #7e3c39eb
+# %% ../../nbs/dags/reconstruction.ipynb #214ea8fe
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

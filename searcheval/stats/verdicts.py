@@ -6,7 +6,7 @@
 __all__ = ['SUPPORTED', 'CONTRADICTED', 'INCONCLUSIVE', 'NOT_MEASURABLE', 'VERDICTS', 'MIN_GRAPHS', 'ALPHA', 'Evidence', 'Ruling',
            'plural', 'holm', 'judge']
 
-# %% ../../nbs/stats/verdicts.ipynb #ec8e1566
+# %% ../../nbs/stats/verdicts.ipynb #8a5b0587
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ import pandas as pd
 from ..contents.claims import Claim
 from ..contents.registry import all_claims, claim_chapters
 from ..errors import InputError
-from .estimates import Estimate
+from .estimates import AgainstRange, Estimate
 
-# %% ../../nbs/stats/verdicts.ipynb #b5dc1fbd
+# %% ../../nbs/stats/verdicts.ipynb #04d83f22
 SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_MEASURABLE = "supported", "contradicted", "inconclusive", "not measurable"
 VERDICTS = (SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_MEASURABLE)
 MIN_GRAPHS = 8
@@ -45,7 +45,7 @@ class Ruling:
 
 Evidence = Mapping[str, Estimate | Sequence[Estimate] | Ruling]
 
-# %% ../../nbs/stats/verdicts.ipynb #85f4f9a8
+# %% ../../nbs/stats/verdicts.ipynb #42a67389
 def _obstacle(estimate: Estimate) -> str:
     count = f"{estimate.n} usable graph{'s' * (estimate.n != 1)}"
     if estimate.n < MIN_GRAPHS:
@@ -72,7 +72,7 @@ def _half_effect(claim: Claim, estimate: Estimate) -> float:
     nearest = min((sign * (size - estimate.null) for size in claim.reported or ()), default=0)
     return estimate.null + sign * nearest / 2 if nearest > 0 else nan
 
-# %% ../../nbs/stats/verdicts.ipynb #e41dcc20
+# %% ../../nbs/stats/verdicts.ipynb #abda0fbb
 def _directed(claim: Claim, estimates: Sequence[Estimate], p: float) -> tuple[Estimate, str, str]:
     other = "below" if claim.test == "above" else "above"
     favour, oppose = _sides(claim, estimates)
@@ -87,6 +87,9 @@ def _directed(claim: Claim, estimates: Sequence[Estimate], p: float) -> tuple[Es
     if weakest.high < half if claim.test == "above" else weakest.low > half:
         reason = f"the interval rules out {half:.2f}, half of the reported effect (corrected {shown})"
         return weakest, CONTRADICTED, reason
+    if isinstance(weakest, AgainstRange) and weakest.ends[0] < weakest.low <= weakest.high < weakest.ends[1]:
+        ends = " to ".join(f"{end:.2f}" for end in weakest.ends)
+        return weakest, INCONCLUSIVE, f"the null allows anything from {ends}, so more graphs would not settle this"
     return weakest, INCONCLUSIVE, f"not told apart from the null (corrected {shown})"
 
 
@@ -102,7 +105,7 @@ def _within(claim: Claim, estimates: Sequence[Estimate]) -> tuple[Estimate, str,
         return worst, SUPPORTED, f"the interval lies inside {bounds}"
     return worst, INCONCLUSIVE, f"the interval lies partly inside {bounds}"
 
-# %% ../../nbs/stats/verdicts.ipynb #64e0b592
+# %% ../../nbs/stats/verdicts.ipynb #a8ba10d1
 def _decided(claim: Claim, found: Sequence[Estimate] | Ruling, p: float) -> tuple[Estimate, str, str]:
     if isinstance(found, Ruling):
         return found.estimate, found.verdict, found.reason
@@ -129,7 +132,7 @@ def _row(claim: Claim, found: Sequence[Estimate] | Ruling, p: float, unit: str) 
     reason = f"{shown.label}: {reason}" if shown.label else reason
     return {"id": claim.id, **numbers, "verdict": verdict, "reason": reason, "p": p, "size": size, "mode": claim.mode}
 
-# %% ../../nbs/stats/verdicts.ipynb #7742655a
+# %% ../../nbs/stats/verdicts.ipynb #d87a86b8
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:
     "Holm's corrected p-values. statsmodels collects garbage on each call, which would dominate the simulations."
     names = sorted(p_values, key=p_values.__getitem__)

@@ -20,7 +20,7 @@ from ..errors import InputError
 from ..store.folder import RunFolder
 from ..store.organisms import trained_for
 
-# %% ../../nbs/study/collection.ipynb #01f22d58
+# %% ../../nbs/study/collection.ipynb #d4ff5177
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([mb])")
 _SIZE_WORDS = {"tiny", "mini", "small", "medium", "large", "xl"}
 _TUNED = {"instruct", "it", "chat"}
@@ -32,6 +32,7 @@ class Member:
 
     folder: RunFolder
     label: str = ""
+    subject: str = ""  # frozen runs of one model on the same topologies are parts of one study, and share it
     marked: bool = False  # whether its family has a model with Instruct or the like in its name
 
     @cached_property
@@ -80,7 +81,7 @@ class Member:
         named = [float(size[1]) * 1000 ** (2 + (size[2] == "b")) for size in map(_SIZE.fullmatch, self._words) if size]
         return self.manifest["model"].get("parameters") or int(max(named, default=0))
 
-# %% ../../nbs/study/collection.ipynb #f91876e9
+# %% ../../nbs/study/collection.ipynb #49712d32
 def reference_folder() -> Path:
     return shipped_root() / "reference"
 
@@ -93,7 +94,10 @@ def _labelled(members: list[Member]) -> list[Member]:
         short = f"{member.name}, {member.topology}" if by_topology and member.topology else member.name
         options = (short, f"{short}, {member.profile}", f"{short}, {member.folder.path.name}")
         label = next(option for option in options if option not in taken)
-        taken[label] = replace(member, label=label)
+        subject = short if member.folder.frozen else label
+        taken[label] = replace(
+            member, label=label, subject=subject + ", thinking" * bool(member.manifest["model"].get("thinking"))
+        )
     return list(taken.values())
 
 
@@ -116,7 +120,7 @@ def find_runs(path: Path | str | None = None) -> list[Member]:
     marked = {member.family for member in members if _TUNED & set(member._words)}
     return _labelled(sorted((replace(m, marked=m.family in marked) for m in members), key=_precedence))
 
-# %% ../../nbs/study/collection.ipynb #420bdf8c
+# %% ../../nbs/study/collection.ipynb #bd3c6017
 def by_size(members: Sequence[Member]) -> list[Member]:
     "In the order of a figure: by family, then from small to large."
     return sorted(members, key=lambda member: (not member.pretrained, member.family, member.parameters, member.recipe))
@@ -131,7 +135,11 @@ def stacked(members: Sequence[Member], chapter: str, name: str) -> pd.DataFrame:
     "That table of every run that has it, with the run's label as `run`. A `layer` also gets its relative `height`."
     parts = [
         table.assign(
-            run=member.label, name=member.name, graphs=member.topology, layers=member.manifest["model"].get("layers")
+            run=member.label,
+            subject=member.subject,
+            name=member.name,
+            graphs=member.topology,
+            layers=member.manifest["model"].get("layers"),
         )
         for member, table in tables_of(members, chapter, name)
     ]

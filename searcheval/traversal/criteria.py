@@ -72,7 +72,7 @@ def criteria_example(run: Run) -> Tables:
     example = pd.DataFrame(nodes).sort_values("depth", kind="stable").assign(graph=first.graph, step=step)
     return {"example": example, "example_graph": edge_table(first.task, first.path)}
 
-# %% ../../nbs/traversal/criteria.ipynb #8cddb7da
+# %% ../../nbs/traversal/criteria.ipynb #e099d4a9
 def exploration_rows(of: Sequence[Attempt], seed: int) -> pd.DataFrame:
     "A row for each trace. One with no readable move has no scores, rather than a low coverage."
     return pd.DataFrame(
@@ -94,7 +94,7 @@ def _written_backtracks(traces: dict[str, list[Attempt]]) -> pd.DataFrame:
     ]
     return pd.DataFrame(rows, columns=["mode", "readable", "backtracking"])
 
-# %% ../../nbs/traversal/criteria.ipynb #f6908ef2
+# %% ../../nbs/traversal/criteria.ipynb #14913459
 def _rows_at(run: Run, site: str, last_step: int | None) -> Tables:
     def readings(suite: str) -> Iterator[Reading]:
         return map(read_criteria, replays_at(run, site, suite, last_step))
@@ -118,7 +118,7 @@ def sited_rows(run: Run) -> Tables:
         "layer": at[probe]["layer"].assign(site=probe, goal_site=goal),
     }
 
-# %% ../../nbs/traversal/criteria.ipynb #73630dae
+# %% ../../nbs/traversal/criteria.ipynb #7f009c06
 def graded_if_walking(grades: pd.DataFrame, facts: pd.DataFrame, limit: str = "") -> pd.DataFrame:
     "A criterion describes a walk, so it gets no grade in a mode in which the model is not shown to make one."
     needs = grades["criterion"].map({"Backtracking": GUIDED, "Systematic exploration": FREE}).fillna(REPLAY)
@@ -154,19 +154,23 @@ def criteria_study(run: Run) -> Tables:
         "claims": judge(criteria_evidence(rows, resamples)[0]),
     }
 
-# %% ../../nbs/traversal/criteria.ipynb #81060bf7
+# %% ../../nbs/traversal/criteria.ipynb #623b6d0c
 def criteria_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     grades = tables["grades"].drop_duplicates("criterion", keep="last")  # over all of the run's graphs
     named = {grade: ", ".join(rows["criterion"]).lower() for grade, rows in grades.groupby("grade")}
-    parts = [f"**{grade}**: {named[grade]}" for grade in (MET, PARTLY, NOT_MET, NOT_MEASURABLE) if grade in named]
+    parts = [
+        f"**{grade.capitalize()}:** {named[grade]}."
+        for grade in (MET, PARTLY, NOT_MET, NOT_MEASURABLE)
+        if grade in named
+    ]
     coverage = pick(tables["claims"], id="criteria.coverage")
     covered = (
         f"Free traces with a readable move cover {with_interval(coverage, percent=True)} of the nodes."
         if coverage["n"]
         else "No free trace could be scored for coverage."
     )
-    return f"Over all of this run's graphs, the six criteria are {'; '.join(parts)}. {covered}"
+    return f"The model meets {(grades['grade'] == MET).sum()} of the 6 criteria of search. {' '.join(parts)} {covered}"
 
 # %% ../../nbs/traversal/criteria.ipynb #c5231bd1
 CHAPTER = Chapter(

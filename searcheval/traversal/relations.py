@@ -6,7 +6,7 @@
 __all__ = ['NAMES', 'CHAPTER', 'relations_example', 'vector_table', 'relation_vector', 'view_table', 'probe_facts',
            'relations_study', 'readable', 'relations_finding', 'probe_claim']
 
-# %% ../../nbs/traversal/relations.ipynb #78fcceda
+# %% ../../nbs/traversal/relations.ipynb #dcabfbd8
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import combinations, groupby, islice
@@ -85,7 +85,7 @@ def relations_example(run: Run) -> Tables:
     example = counts.assign(graph=trial.graph, step=reading.scene.step)
     return {"example": example, "example_graph": edge_table(trial.task, trial.walk.path)}
 
-# %% ../../nbs/traversal/relations.ipynb #e3878e1b
+# %% ../../nbs/traversal/relations.ipynb #e76065c9
 def vector_table(found: Findings) -> pd.DataFrame:
     "A row for each relation and layer that has a vector. `chosen` marks the layer where the probe did best on dev."
     rows = [
@@ -105,7 +105,7 @@ def relation_vector(tables: Tables, relation: str) -> tuple[int, Float[np.ndarra
         raise InputError(f"no dev graph had both true and false examples of {relation!r}; raise dev_graphs")
     return int(rows["layer"].iloc[0]), np.array(rows["vector"].iloc[0], np.float32)
 
-# %% ../../nbs/traversal/relations.ipynb #8b72637d
+# %% ../../nbs/traversal/relations.ipynb #e2ba3ca0
 _VIEWED = 12  # graphs
 
 
@@ -126,7 +126,7 @@ def view_table(replays: Iterable[Observation]) -> pd.DataFrame:
         parts[-1][["x", "y"]] *= np.sqrt(variances[[-1, -2]].clip(0))
     return pd.concat(parts, ignore_index=True)
 
-# %% ../../nbs/traversal/relations.ipynb #dc97d83b
+# %% ../../nbs/traversal/relations.ipynb #c56afdb6
 def _estimate_table(estimates: dict[str, Estimate]) -> pd.DataFrame:
     rows = pd.DataFrame([asdict(estimate) | {"form": form} for form, estimate in estimates.items()])
     return rows.rename(columns={"value": "estimate"})[["form", "estimate", "low", "high", "null", "n", "obstacle"]]
@@ -156,7 +156,7 @@ def _cosine_table(found: Findings) -> pd.DataFrame:
     ]
     return pd.DataFrame(rows, columns=["first", "second", "across_graphs", "pooled", "n"])
 
-# %% ../../nbs/traversal/relations.ipynb #dc78b755
+# %% ../../nbs/traversal/relations.ipynb #0421f216
 def _attention_table(found: Findings, resamples: int) -> pd.DataFrame:
     real, random = found.products.swapaxes(0, 1)
     products = {"all six vectors": real, "six random directions": random}
@@ -172,7 +172,7 @@ def probe_facts(chosen: pd.DataFrame, resamples: int) -> list[Fact]:
         for name, relations in among.items()
     ]
 
-# %% ../../nbs/traversal/relations.ipynb #7bf8a361
+# %% ../../nbs/traversal/relations.ipynb #f4325add
 def relations_study(run: Run) -> Tables:
     "All the tables of this chapter."
     settings, resamples, long = run.settings, run.settings.resamples, trials(run, "long")

@@ -83,7 +83,7 @@ def permuted_means(rows: pd.DataFrame, found: Iterator[Geometry], resamples: int
             totals[trial.graph] = totals.get(trial.graph, 0) + share
     return np.mean(list(totals.values()), axis=0) if totals else np.empty(0)
 
-# %% ../../nbs/traversal/rsa.ipynb #0a218573
+# %% ../../nbs/traversal/rsa.ipynb #8f11acb7
 def relabelled(task: Task, rng: Random) -> Task:
     "The task in the other style of label, dealt afresh."
     labels = make_labels(NOUNS[task.start.startswith(NOUNS[0])], len(task.nodes))
@@ -147,7 +147,7 @@ def step_rsa(geometry: Geometry) -> pd.DataFrame:
     }
     return pd.DataFrame(found).assign(layer=range(len(similarity)), graph=attempt.trial.graph, mode=attempt.mode)
 
-# %% ../../nbs/traversal/rsa.ipynb #7a703a96
+# %% ../../nbs/traversal/rsa.ipynb #94ae8453
 FORMS = ("plain", "partial", "unnamed", "text", "text_first", "sentence", "beyond_text")
 
 
@@ -176,7 +176,7 @@ def rsa_evidence(
         "rsa.dissociation": estimate_mean(gaps.rename("gap").reset_index(), "gap", 0.0, resamples),
     }
 
-# %% ../../nbs/traversal/rsa.ipynb #2c5afabe
+# %% ../../nbs/traversal/rsa.ipynb #c62e2e44
 def rsa_claims(run: Run, rows: pd.DataFrame, site: str, layer: int, traces: dict[str, list[Attempt]]) -> pd.DataFrame:
     resamples, at_layer = run.settings.resamples, rows[rows["layer"] == layer]
     solved = [(a.trial.graph, a.score.optimal) for a in traces["free"] if not a.censored]
@@ -198,7 +198,7 @@ def _mode_geometries(run: Run, of: Sequence[Attempt], site: str) -> Iterator[Geo
     mode = of[0].mode
     return geometries(run, of, mode, None if mode == "replay" else run.settings.trace_steps, site)
 
-# %% ../../nbs/traversal/rsa.ipynb #4674e8f2
+# %% ../../nbs/traversal/rsa.ipynb #c31a1d66
 def _forms(rows: pd.DataFrame, by: list[str], resamples: int, forms: Sequence[str] = FORMS[:2]) -> pd.DataFrame:
     return pd.concat([summarize(rows, by, form, 0.0, resamples).assign(form=form) for form in forms], ignore_index=True)
 
@@ -230,7 +230,7 @@ def _step_summary(run: Run, traces: dict[str, list[Attempt]], site: str) -> pd.D
     ]
     return pd.concat(forms, ignore_index=True)
 
-# %% ../../nbs/traversal/rsa.ipynb #25dd8e15
+# %% ../../nbs/traversal/rsa.ipynb #d99e1f78
 def rsa_study(run: Run) -> Tables:
     "All the tables of this chapter."
     resamples, base, (site, layer) = run.settings.resamples, trials(run, "base"), best_place(run)

@@ -25,7 +25,7 @@ def as_csv(table: pd.DataFrame) -> str:
     safe = table.assign(**{str(name): table[name].astype(object).map(_csv_cell) for name in text})
     return safe.rename(columns=_csv_cell).to_csv(index=False, lineterminator="\r\n")  # so that a lone \r is quoted
 
-# %% ../../nbs/views/exports.ipynb #7fdc5296
+# %% ../../nbs/views/exports.ipynb #ebb21f2e
 _LATEX = str.maketrans(
     {
         **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -43,9 +43,27 @@ def _plain(value: Any) -> str:
     return f"{value:.3f}".replace("-", "−") if isinstance(value, float) else str(value)
 
 
+_HEADINGS = {"id": "Claim", "n": "n", "p": "p"}
+
+
+def _heading(name: object) -> str:
+    words = str(name).replace("_", " ")
+    return _HEADINGS.get(words) or (words[:1].upper() + words[1:] if words[:1].isascii() else words)
+
+
+def _with_intervals(table: pd.DataFrame) -> pd.DataFrame:
+    "`estimate`, `low` and `high` as one column."
+    if not {"estimate", "low", "high"} <= set(table.columns):
+        return table
+    parts = (map(_plain, table[name]) for name in ("estimate", "low", "high"))
+    cells = [f"{value} [{low}, {high}]" if low and high else value for value, low, high in zip(*parts, strict=True)]
+    return table.assign(estimate=cells).drop(columns=["low", "high"]).rename(columns={"estimate": "estimate [95% CI]"})
+
+
 def as_latex(table: pd.DataFrame) -> str:
     "A `tabular` for the package booktabs. An undefined cell is empty."
-    rows = [list(table.columns), *(list(map(_plain, row.values())) for row in table.to_dict("records"))]
+    table = _with_intervals(table)
+    rows = [list(map(_heading, table.columns)), *(list(map(_plain, row.values())) for row in table.to_dict("records"))]
     head, *body = (" & ".join(" ".join(str(cell).split()).translate(_LATEX) for cell in row) + r" \\" for row in rows)
     sides = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in table.dtypes)
     lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]

@@ -19,9 +19,20 @@ import plotly.graph_objects as go
 
 from ..tasks.task import Task
 
-# %% ../../nbs/views/figures.ipynb #bda0b05d
+# %% ../../nbs/views/figures.ipynb #922a94ac
 TOPOLOGY_COLOURS = {"line": "#0072B2", "tree": "#009E73", "clustered": "#D55E00"}
-_OTHER_COLOURS = ("#222222", "#E69F00", "#56B4E9", "#CC79A7", "#8C6D31", "#332288", "#999933")
+_OTHER_COLOURS = (
+    "#222222",
+    "#E69F00",
+    "#56B4E9",
+    "#CC79A7",
+    "#8C6D31",
+    "#332288",
+    "#999933",
+    "#44AA99",
+    "#882255",
+    "#88CCEE",
+)
 OUTCOME_COLOURS = {"correct": "#222222", "incorrect": "#E69F00", "incomplete": "#56B4E9"}  # the same in every figure
 GREY = "#8A8A8A"
 _AXIS = {"gridcolor": "#ECECEC", "linecolor": "#999999", "zeroline": False, "automargin": True, "ticks": "outside"}
@@ -59,7 +70,7 @@ def _hover(rows: pd.DataFrame) -> dict[str, Any]:
     texts = [f"{row.estimate:.2f}{span}, n = {row.n}" for row, span in zip(rows.itertuples(), spans, strict=True)]
     return {"hovertext": texts, "hoverinfo": "text+name"}
 
-# %% ../../nbs/views/figures.ipynb #c1e73d78
+# %% ../../nbs/views/figures.ipynb #5ba6b9aa
 def curves(
     table: pd.DataFrame, x: str, by: str | None, x_title: str, y_title: str, null_name: str = "null"
 ) -> go.Figure:
@@ -80,7 +91,7 @@ def curves(
     whole = pd.api.types.is_integer_dtype(table[x]) and table[x].max() - table[x].min() <= 16
     return figure.update_xaxes(dtick=1 if whole else None)
 
-# %% ../../nbs/views/figures.ipynb #ea908ca0
+# %% ../../nbs/views/figures.ipynb #4fd3bcb5
 def intervals(table: pd.DataFrame, y: str, by: str | None, x_title: str, null_name: str = "null") -> go.Figure:
     "A dot with its 95% interval for each row, grouped by `y`, and a grey mark at each null."
     labels, series = list(dict.fromkeys(table[y])), _series(table, by)
@@ -131,7 +142,7 @@ def heatmap(
     figure.update_xaxes(type="category", showgrid=False)
     return figure.update_yaxes(type="category", autorange="reversed", showgrid=False)
 
-# %% ../../nbs/views/figures.ipynb #9ba66c1a
+# %% ../../nbs/views/figures.ipynb #43495dbf
 def edge_table(task: Task, path: Sequence[str]) -> pd.DataFrame:
     "The task's edges, with those on `path` marked."
     on_path = {*pairwise(path), *(() if task.directed else pairwise(path[::-1]))}

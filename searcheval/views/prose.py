@@ -4,12 +4,12 @@
 
 # %% auto #0
 __all__ = ['BY_SIZE', 'as_html', 'literal', 'set_unit', 'say', 'note', 'verdict_heading', 'quote', 'show', 'number', 'count',
-           'with_interval', 'too_few', 'pick', 'show_table', 'with_reported', 'show_verdicts', 'show_grouped_verdicts',
-           'size_cuts', 'describe_run']
+           'with_interval', 'too_few', 'pick', 'html_table', 'show_table', 'claim_named', 'with_reported',
+           'verdict_table', 'show_verdicts', 'show_grouped_verdicts', 'size_cuts', 'describe_run']
 
-# %% ../../nbs/views/prose.ipynb #8b009352
+# %% ../../nbs/views/prose.ipynb #174fb6be
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -55,7 +55,7 @@ def _in_unit(text: str) -> str:
         return text
     return _GRAPHS.sub(lambda found: f"{found[1]}start-goal pairs" if found[1] else f"{found[2]}start-goal pair", text)
 
-# %% ../../nbs/views/prose.ipynb #75d3424b
+# %% ../../nbs/views/prose.ipynb #bf1836d9
 def say(markdown: str) -> None:
     "Show a sentence or a heading that was made from results."
     display(Markdown(_in_unit(markdown)))
@@ -79,10 +79,13 @@ def quote(text: str, title: str) -> None:
     display(HTML(f'<div class="quoted"><strong>{as_html(title)}</strong>{body}</div>'))
 
 
-def show(figure: Any, caption: str) -> None:
-    "Show a plotly figure and its caption, which is Markdown."
+def show(figure: Any, caption: str, claims: Sequence[str] = (), leads: bool = False) -> None:
+    """Show a plotly figure and its caption, which is Markdown.
+
+    In the book, links to `claims` lead here. A page opens with the figure that `leads`, else its first with a claim.
+    """
     figure.show(renderer="plotly_mimetype")
-    note(f"*{caption}*")
+    display(Markdown(_in_unit(f"*{caption}*")), metadata={"role": "caption", "claims": list(claims), "leads": leads})
 
 # %% ../../nbs/views/prose.ipynb #28e7031f
 def number(value: Any, percent: bool = False) -> str:
@@ -118,13 +121,13 @@ def pick(table: pd.DataFrame, **where: object) -> pd.Series:
         raise ValueError(f"{len(rows)} rows match {where}")
     return rows.iloc[0] if len(rows) else pd.Series({"n": 0}).reindex([*table.columns.union(["n"])])
 
-# %% ../../nbs/views/prose.ipynb #05518b7b
+# %% ../../nbs/views/prose.ipynb #bd91f643
 def _td(cell: str) -> str:
     "A cell of prose is marked, so that a narrow screen does not squeeze it to a word a line."
     return f'<td class="prose">{cell}</td>' if len(cell.partition("<")[0]) > 28 else f"<td>{cell}</td>"
 
 
-def _table(header: list[str], rows: list[list[str]], source: pd.DataFrame, kind: str = "table") -> HTML:
+def html_table(header: list[str], rows: list[list[str]], source: pd.DataFrame, kind: str = "table") -> HTML:
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "".join("<tr>" + "".join(map(_td, row)) + "</tr>" for row in rows)
     start = f'<table class="table table-sm {kind}" data-quarto-disable-processing="true">'
@@ -148,12 +151,12 @@ def show_table(table: pd.DataFrame, caption: str, fold: str = "") -> None:
 
     titles = {"estimate": "estimate (95% interval)", "graphs": "start-goal pairs" if _counts_pairs() else "graphs"}
     header = [as_html(titles.get(name, name)) for name in columns]
-    shown = _table(header, [[cell(row, name) for name in columns] for row in table.to_dict("records")], table)
+    shown = html_table(header, [[cell(row, name) for name in columns] for row in table.to_dict("records")], table)
     display(HTML(f'<details class="more"><summary>{as_html(fold)}</summary>{shown.data}</details>') if fold else shown)
     note(f"*{caption}*")
 
-# %% ../../nbs/views/prose.ipynb #68a87093
-def _claim(name: str) -> Claim:
+# %% ../../nbs/views/prose.ipynb #269f16f0
+def claim_named(name: str) -> Claim:
     "A run may come from another copy of the book, with claims of its own."
     return all_claims().get(name) or Claim(name, name, "", "rule", "")
 
@@ -167,40 +170,39 @@ def _reported(claim: Claim) -> str:
 def with_reported(claims: pd.DataFrame) -> pd.DataFrame:
     "The figures of `claims` beside the paper's, as a table to print."
     columns = [name for name in ("estimate", "low", "high", "null", "n", "verdict", "run") if name in claims]
-    return claims[["id"]].assign(reported=[_reported(_claim(name)) for name in claims["id"]]).join(claims[columns])
+    return claims[["id"]].assign(reported=[_reported(claim_named(name)) for name in claims["id"]]).join(claims[columns])
 
 
 def _verdict_row(row: Mapping[str, Any], link: str | None) -> list[str]:
-    claim = _claim(row["id"])
+    claim = claim_named(row["id"])
     statement = f'<a href="{link}">{as_html(claim.statement)}</a>' if link else as_html(claim.statement)
     section = claim.section and f"§{as_html(claim.section)}"
     null = f"null {number(row['null'])}, " if pd.notna(row["null"]) else ""
     size = f"<br><small>size {row['size']}</small>" if row["size"] else ""
-    run = f'<br><small class="run">{as_html(row["run"])}</small>' if "run" in row else ""
-    others = f'<br><small class="others">In other runs, {as_html(row["others"])}</small>' if row.get("others") else ""
     return [
         f"{statement}<br><small>{' · '.join(filter(None, [as_html(claim.id), section, as_html(claim.mode)]))}</small>",
         _reported(claim) + size,
-        f"{_cell(row)}<br><small>{as_html(claim.measure)}; {null}n&nbsp;=&nbsp;{row['n']}</small>{run}",
+        f"{_cell(row)}<br><small>{as_html(claim.measure)}; {null}n&nbsp;=&nbsp;{row['n']}</small>",
         f'<strong class="verdict {row["verdict"].replace(" ", "-")}">{row["verdict"]}</strong>'
-        f"<br><small>{as_html(_in_unit(row['reason']))}</small>{others}",
+        f"<br><small>{as_html(_in_unit(row['reason']))}</small>",
     ]
 
-# %% ../../nbs/views/prose.ipynb #cdb6e37f
+# %% ../../nbs/views/prose.ipynb #487f3847
 BY_SIZE = (
     "Half of the reported effect is the point halfway from the null to the paper's figure. An interval that rules it "
     "out contradicts the claim, whatever the p, which only tests the null."
 )
 
 
-def _verdicts(claims: pd.DataFrame, links: Mapping[str, str]) -> HTML:
-    rows = [_verdict_row(row, links.get(row["id"])) for row in claims.to_dict("records")]
-    return _table(["Claim", "Paper", "Measured (95% interval)", "Verdict"], rows, with_reported(claims), "verdicts")
+def verdict_table(claims: pd.DataFrame, links: Mapping[str, str] | None = None) -> HTML:
+    rows = [_verdict_row(row, (links or {}).get(row["id"])) for row in claims.to_dict("records")]
+    return html_table(["Claim", "Paper", "Measured (95% interval)", "Verdict"], rows, with_reported(claims), "verdicts")
 
 
 def show_verdicts(claims: pd.DataFrame) -> None:
     "Show a table of verdicts."
-    display(_verdicts(claims, {}))
+    verdicts = {row["id"]: [row["verdict"], claim_named(row["id"]).statement] for row in claims.to_dict("records")}
+    display(verdict_table(claims), metadata={"verdicts": verdicts})
     if claims["reason"].str.contains("half of the reported effect").any():
         note(f"*{BY_SIZE}*")
 
@@ -210,9 +212,9 @@ def show_grouped_verdicts(claims: pd.DataFrame, links: Mapping[str, str]) -> Non
     topics = {name: chapter.topic for name, chapter in claim_chapters().items()}
     for title, own in claims.groupby(claims["id"].map(topics).fillna("Other claims"), sort=False):
         say(f"### {title}")
-        display(_verdicts(own, links))
+        display(verdict_table(own, links))
 
-# %% ../../nbs/views/prose.ipynb #ae5fe39e
+# %% ../../nbs/views/prose.ipynb #429897e0
 def _name(text: str) -> str:
     "An ordinary name as code, so that it can be read and searched for in the notebook's own text."
     return f"`{text}`" if re.fullmatch(r"[\w./-]+", text) else literal(text)

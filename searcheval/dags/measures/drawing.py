@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['EDGE_STYLES', 'stated_score', 'sample', 'describe_study', 'shortcut_warning', 'layer_figure', 'map_figure',
-           'proof_tables', 'draw_proof', 'example_proof', 'example_tables', 'shown_splits', 'say_if_generated',
-           'on_example']
+           'proof_tables', 'clear_curve', 'draw_proof', 'example_proof', 'example_tables', 'shown_splits',
+           'say_if_generated', 'on_example']
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #b4e7aae4
+# %% ../../../nbs/dags/measures/drawing.ipynb #53c1c394
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from html import escape
@@ -30,7 +30,7 @@ from ...tasks.proofs.proof_sets import Splits, listed, problem_splits, proof_spl
 from ...views.figures import GREY, blank_figure, curves, heatmap
 from ...views.prose import count, describe_run, literal, number, say, with_interval
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #83506f9a
+# %% ../../../nbs/dags/measures/drawing.ipynb #986ef746
 _IN_WORDS = {
     VERBATIM: "a rule that only looks for the statement in the theory",
     GOLD_GAP: "a rule that is told the true depths and links those one apart",
@@ -59,7 +59,7 @@ def describe_study(manifest: Mapping[str, Any], data: pd.DataFrame) -> str:
     whose, source = describe_run(manifest, count(data["proofs"].sum(), "proof")), data["source"].iloc[0]
     return f"{whose} {literal(source)} There are {train}, {dev}, and {test}."
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #cb4641b4
+# %% ../../../nbs/dags/measures/drawing.ipynb #0e74218d
 def shortcut_warning(peaks: pd.DataFrame, leads: pd.DataFrame, metrics: Mapping[str, str] | None = None) -> str:
     "Which baselines score higher than the probe, from a `method_summary` and its `leads`. `metrics` gives their names."
     metrics = metrics or {name: name for name in METRICS}
@@ -70,8 +70,10 @@ def shortcut_warning(peaks: pd.DataFrame, leads: pd.DataFrame, metrics: Mapping[
         winners = own.loc[own["high"] < 0, "method"].tolist()
         names = winners or [own.sort_values("estimate")["method"].iloc[0]]
         named = listed([f"{_IN_WORDS.get(name, name)} ({number(scores[name])})" for name in names])
-        verdict = f"**is beaten** by {named}" if winners else f"trails {named}, though not clearly"
-        sentences.append(f"On {metrics[metric]} the probe ({number(scores['probe'])}) {verdict}.")
+        # Only the verdict, which is corrected for the number of tests, says whether a gap is real.
+        sentences.append(
+            f"On {metrics[metric]} the probe's score ({number(scores['probe'])}) is below that of {named}."
+        )
     return " ".join(sentences)
 
 # %% ../../../nbs/dags/measures/drawing.ipynb #dfdcab40
@@ -115,29 +117,46 @@ def proof_tables(
     ]
     return nodes, pd.DataFrame(links, columns=["layer", "tail", "head", "kind"])
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #97e1aaeb
+# %% ../../../nbs/dags/measures/drawing.ipynb #eca71548
+def clear_curve(across: np.ndarray, tail: int, head: int, bow: float) -> tuple[np.ndarray, np.ndarray]:
+    "The points of an edge. It bows out as little as keeps it clear of the nodes in the rows that it skips."
+    skipped = np.arange(min(tail, head) + 1, max(tail, head))
+
+    def x(along: np.ndarray, arc: float) -> np.ndarray:
+        return across[tail] + along * (across[head] - across[tail]) + 4 * arc * along * (1 - along)
+
+    def room(arc: float) -> float:
+        gaps = (x((skipped + side - tail) / (head - tail), arc) - across[skipped] for side in (-0.2, 0, 0.2))
+        return min(np.abs(gap).min(initial=bow) for gap in gaps)
+
+    arc, along = (
+        max(bow * np.array([0, 1, -1, 2, -2, 3, -3, 4, -4]), key=lambda arc: round(room(arc), 6)),
+        np.linspace(0, 1, 11),
+    )
+    return x(along, arc), tail + along * (head - tail)
+
+# %% ../../../nbs/dags/measures/drawing.ipynb #dbe46019
 def _strokes(nodes: pd.DataFrame, edges: pd.DataFrame, bow: float) -> dict[str, list[list[Any]]]:
     "What changes with the layer, for each kind of edge and then for the nodes."
-    across, along = nodes.sort_values("row")["depth"].to_numpy(), np.linspace(0, 1, 11)
+    across = nodes.sort_values("row")["depth"].to_numpy()
     traces: list[tuple[list[Any], ...]] = []
     for kind in EDGE_STYLES:
         x, y, sizes = [None], [None], [0]  # an empty trace would drop out of the legend
         for tail, head in edges.loc[edges["kind"] == kind, ["tail", "head"]].to_numpy():
-            # A long edge bows out, or it would hide behind the short ones that it skips.
-            arc = bow * (abs(head - tail) - 1) * 4 * along * (1 - along)
-            x += [*(across[tail] + along * (across[head] - across[tail]) + arc).round(2).tolist(), None]
-            y += [*(tail + along * (head - tail)).round(2).tolist(), None]
+            xs, ys = clear_curve(across, tail, head, bow)
+            x += [*xs.round(2).tolist(), None]
+            y += [*ys.round(2).tolist(), None]
             sizes += [0] * 7 + [11] + [0] * 4
         traces.append((x, y, sizes))
     traces.append((across.round(2).tolist(), list(range(len(across))), [13] * len(across)))
     return dict(zip(("x", "y", "marker.size"), map(list, zip(*traces, strict=True)), strict=True))
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #09fa7cbf
+# %% ../../../nbs/dags/measures/drawing.ipynb #1941d8fb
 def draw_proof(nodes: pd.DataFrame, edges: pd.DataFrame, x_title: str, start: int = 0) -> go.Figure:
     "The drawing at the layer `start`. If the tables have several layers, a slider moves through them."
     first = nodes[nodes["layer"] == start].sort_values("row")
     low, high = min(nodes["depth"].min(), 0), max(nodes["depth"].max(), first["gold"].max(), 1)
-    bow = 0.45 * (high - low) / len(first)
+    bow = 0.05 * (high - low)
     views = {at: _strokes(own, edges[edges["layer"] == at], bow) for at, own in nodes.groupby("layer")}
     figure, slides = blank_figure(x_title, height=130 + 38 * len(first)), len(views) > 1
     *strokes, dots = zip(*views[start].values(), strict=True)
@@ -151,7 +170,7 @@ def draw_proof(nodes: pd.DataFrame, edges: pd.DataFrame, x_title: str, start: in
     figure.add_scatter(x=dots[0], y=dots[1], mode="markers", marker=marker, showlegend=False, **texts)
     ticks = [f"{escape(shorten(row.statement, 36, placeholder='…'))} ({row.gold})" for row in first.itertuples()]
     figure.update_yaxes(tickvals=first["row"].tolist(), ticktext=ticks, range=[len(first) - 0.5, -0.5])
-    figure.update_xaxes(range=[low - 0.3, high + 0.3 + bow]).update_layout(showlegend=slides)
+    figure.update_xaxes(range=[low - 0.1 - 3 * bow, high + 0.1 + 3 * bow]).update_layout(showlegend=slides)
     if slides:
         steps = [{"label": str(at), "method": "restyle", "args": [view]} for at, view in views.items()]
         slider = {"active": start, "steps": steps, "currentvalue": {"prefix": "layer "}, "pad": {"t": 55}}

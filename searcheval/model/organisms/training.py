@@ -97,7 +97,7 @@ _STAGES = {
 }
 RECIPES = {CONTROL: Recipe()} | {name: replace(_STAGES.get(name, _DEFECT), habit=name) for name in ALL_HABITS}
 
-# %% ../../../nbs/model/organisms/training.ipynb #4517637f
+# %% ../../../nbs/model/organisms/training.ipynb #b480cb59
 _SAVE_EVERY = 100
 
 
@@ -155,7 +155,8 @@ def train_control(folder: Path, seed: int = 0, steps: int | None = None, organis
     if one_of("organism", organism, (*RECIPES, PROVER, WALKER)) == WALKER:
         from searcheval.model.organisms.walker import WalkerRecipe, train_walker  # PEFT takes seconds to import
 
-        return train_walker(folder, WalkerRecipe(seed=seed, steps=WalkerRecipe.steps if steps is None else steps))
+        steps = WalkerRecipe.steps + WalkerRecipe.repair_steps if steps is None else steps
+        return train_walker(folder, WalkerRecipe(seed=seed, steps=steps - steps // 6, repair_steps=steps // 6))
     if organism == PROVER:
         return train_prover(folder, replace(PROVING, seed=seed, steps=PROVING.steps if steps is None else steps))
     recipe = RECIPES[organism]

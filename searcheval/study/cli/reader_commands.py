@@ -37,18 +37,21 @@ def results_folder(given: Path | None) -> Path:
     print(f"Taking the latest run, {latest.name}. For the reference study, say `reference`.", file=sys.stderr)
     return latest
 
-# %% ../../../nbs/study/cli/reader_commands.ipynb #6b5c6f77
+# %% ../../../nbs/study/cli/reader_commands.ipynb #246cb53a
 @reader_commands.command()
 def book(
     folder: FolderArgument = None,
     out: Annotated[
         Path | None, typer.Option(help="A folder for the pages. [default: book/, beside the results]")
     ] = None,
+    open_it: Annotated[bool, typer.Option("--open", help="Serve the book, and open it in a browser.")] = False,
 ) -> None:
     "Render a run, a comparison of runs, or the reference study. No model is loaded."
-    from searcheval.study.publish.book import show_book
+    from searcheval.study.publish.book import serve, show_book
 
-    show_book(results_folder(folder), out)
+    first = show_book(results_folder(folder), out)
+    if open_it:
+        serve(first.parent)
 
 
 @reader_commands.command()
@@ -71,13 +74,15 @@ def export(
     out: Annotated[
         Path | None, typer.Option(help="A folder for the files. [default: export/, beside the results]")
     ] = None,
-    figures: Annotated[str, typer.Option(help="svg, png, both with a comma, or none.")] = "svg",
+    figures: Annotated[str, typer.Option(help="svg, png or pdf, several with commas, or none.")] = "svg",
 ) -> None:
-    "Write every table as CSV and LaTeX, and every figure as SVG or PNG."
+    "Write every table as CSV and LaTeX, and every figure as SVG, PNG or PDF."
     from searcheval.study.publish.book import writable
     from searcheval.study.publish.export import export_figures, export_tables
 
-    kinds = [one_of("kind of figure", kind.strip().lower(), ("svg", "png", "none")) for kind in figures.split(",")]
+    kinds = [
+        one_of("kind of figure", kind.strip().lower(), ("svg", "png", "pdf", "none")) for kind in figures.split(",")
+    ]
     path = results_folder(folder)
     out = out or writable(path) / "export"
     print(f"{export_tables(path, out / 'tables')} tables: {out / 'tables'}", flush=True)

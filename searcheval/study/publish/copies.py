@@ -12,8 +12,8 @@ from ...contents.registry import shipped_root
 from ...errors import InputError
 from ...store.results import write_atomically
 
-# %% ../../../nbs/study/publish/copies.ipynb #66850e0f
-_COPIED = ("nbs", "docs", "settings.ini", "_quarto.yml", "book.scss")
+# %% ../../../nbs/study/publish/copies.ipynb #050edf30
+_COPIED = ("nbs", "docs", "settings.ini", "_quarto.yml", "book.scss", "dark.scss")
 
 
 def copy_book(target: Path) -> int:

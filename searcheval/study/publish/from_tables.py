@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['is_one_run', 'executed']
 
-# %% ../../../nbs/study/publish/from_tables.ipynb #659ecb8d
+# %% ../../../nbs/study/publish/from_tables.ipynb #893a982d
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import nbformat
 from tqdm import tqdm
 
 from ...contents.registry import chapters
@@ -21,8 +23,10 @@ from ...store.results import write_atomically
 from ..chapters import COMPARE, INDEX, execute, executed_notebook, read_notebook
 from ..collection import find_runs
 from ..kernel import Kernel, shared_kernel
+from ..subjects import OTHER, Page, book_pages
+from ...views.prose import literal
 
-# %% ../../../nbs/study/publish/from_tables.ipynb #5d9b3a2b
+# %% ../../../nbs/study/publish/from_tables.ipynb #a705f192
 _OVERVIEW = "study/overview"
 
 
@@ -34,29 +38,61 @@ def _pages(folder: RunFolder) -> list[str]:
     return [chapter.page for name, chapter in chapters().items() if name in folder.manifest["chapters"]]
 
 
-def _chapters_from_tables(source: RunFolder, scratch: Path, kernel: Kernel) -> RunFolder:
+def _notebook(source: RunFolder, page: str, scratch: Path, kernel: Kernel) -> Any:
+    "A run's own executed chapter, which its user may have edited, or else one drawn in a frozen copy at `scratch`."
+    if executed_notebook(source, page).exists():
+        return read_notebook(executed_notebook(source, page))
+    copy = RunFolder(scratch) if is_one_run(scratch) else source.freeze(scratch)
+    execute(page, copy, {}, kernel)
+    return read_notebook(executed_notebook(copy, page))
+
+
+def _keep(folder: RunFolder, page: str, notebook: Any) -> None:
+    write_atomically(executed_notebook(folder, page), nbformat.writes(notebook).encode())
+
+
+def _progress(pages: Sequence[Any]) -> Iterable[Any]:
+    return tqdm(pages, desc="Drawing the chapters", unit="page", ncols=80, file=sys.stderr)
+
+
+def _of_one(source: RunFolder, scratch: Path, kernel: Kernel) -> RunFolder:
     folder = source.freeze(scratch)
     if not (pages := _pages(folder)):
         path = source.path
         raise InputError(f"{path} holds no finished chapter; finish it with `searcheval run --out {path}`")
-    for page in tqdm(pages, desc="Drawing the chapters", unit="page", ncols=80, file=sys.stderr):
-        if (own := executed_notebook(source, page)).exists():  # the user may have edited that chapter
-            read_notebook(own)  # so that a damaged one is named, and not its copy
-            write_atomically(executed_notebook(folder, page), own.read_bytes())
-        else:
-            execute(page, folder, {}, kernel)
+    for page in _progress(pages):
+        _keep(folder, page, _notebook(source, page, scratch, kernel))
+    execute(INDEX, folder, {}, kernel)
     return folder
+
+# %% ../../../nbs/study/publish/from_tables.ipynb #aed8b2b4
+def _titled(title: str, page: Page, pages: Sequence[Page]) -> str:
+    "The first cell of a chapter, with the models that the reader can switch to."
+    heading, _, rest = title.partition("\n")
+    models = [
+        f"**{literal(one.member.subject)}**"
+        if one == page
+        else f"[{literal(one.member.subject)}]({Path(one.name).name}.qmd)"
+        for one in pages
+        if one.chapter == page.chapter
+    ]
+    heading += f" ({literal(page.member.subject)})" * (OTHER in page.name)
+    return f"{heading}\n{rest}\n\n::: models\nModel: {' · '.join(models)}\n:::"
 
 
 def _of_several(path: Path, scratch: Path, kernel: Kernel) -> RunFolder:
-    lead = find_runs(path)[0].folder
-    folder = _chapters_from_tables(lead, scratch, kernel) if lead.frozen else RunFolder(scratch)
-    for page in (_OVERVIEW, COMPARE):
-        execute(page, folder, {"runs": str(path.resolve())}, kernel)
+    folder, pages = RunFolder(scratch / "book"), book_pages(find_runs(path))
+    for page in _progress(pages):
+        source = page.member.folder
+        notebook = _notebook(source, chapters()[page.chapter].page, scratch / "runs" / source.path.name, kernel)
+        notebook.cells[0].source = _titled(notebook.cells[0].source, page, pages)
+        _keep(folder, page.name, notebook)
+    for name in (_OVERVIEW, COMPARE):
+        execute(name, folder, {"runs": str(path.resolve())}, kernel)
     executed_notebook(folder, _OVERVIEW).rename(executed_notebook(folder, INDEX))
     return folder
 
-# %% ../../../nbs/study/publish/from_tables.ipynb #eeefef61
+# %% ../../../nbs/study/publish/from_tables.ipynb #4ff3cea0
 def _has_pages(folder: RunFolder) -> bool:
     return all(executed_notebook(folder, page).exists() for page in (INDEX, *_pages(folder)))
 
@@ -69,9 +105,6 @@ def executed(path: Path) -> Iterator[RunFolder]:
         return
     with TemporaryDirectory() as scratch:
         with shared_kernel() as kernel:
-            if is_one_run(path):
-                folder = _chapters_from_tables(RunFolder(path), Path(scratch) / "run", kernel)
-                execute(INDEX, folder, {}, kernel)
-            else:
-                folder = _of_several(path, Path(scratch) / "run", kernel)
+            own = Path(scratch) / "run"
+            folder = _of_one(RunFolder(path), own, kernel) if is_one_run(path) else _of_several(path, own, kernel)
         yield folder

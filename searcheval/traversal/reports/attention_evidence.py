@@ -6,7 +6,7 @@
 __all__ = ['LATE_STEPS', 'WINDOW', 'early_blocks', 'attention_row', 'guided_row', 'against_all', 'beyond_dilution',
            'attention_evidence', 'literal_evidence']
 
-# %% ../../../nbs/traversal/reports/attention_evidence.ipynb #8ed3ffe5
+# %% ../../../nbs/traversal/reports/attention_evidence.ipynb #26f15707
 from collections.abc import Sequence
 from dataclasses import replace
 from math import nan
@@ -15,7 +15,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...stats.estimates import Estimate, by_graph, estimate_mean, percentile_interval, resampled_counts
+from searcheval.stats.estimates import (
+    AgainstRange,
+    Estimate,
+    by_graph,
+    estimate_mean,
+    percentile_interval,
+    resampled_counts,
+)
 from ...stats.resampling import estimate_correlation, estimate_difference
 from ...stats.verdicts import MIN_GRAPHS, Evidence
 from ..measures.attention_classes import NEXT, class_mass, node_mass, per_mention, walked
@@ -89,19 +96,20 @@ def _onset(guided: pd.DataFrame, rise: str, resamples: int, within: str | None) 
     left_out = f"{errors.isna().sum()} have no error and {(errors <= WINDOW).sum()} go wrong by step {WINDOW}"
     return replace(found, obstacle=f"of {len(guided)} traces, {left_out}")
 
-# %% ../../../nbs/traversal/reports/attention_evidence.ipynb #127e3556
+# %% ../../../nbs/traversal/reports/attention_evidence.ipynb #6af64999
 def against_all(estimates: Sequence[Estimate], claimed: str) -> Estimate:
     "One estimate from several that differ only in their null. `claimed` is the claim's direction."
     hardest = (max if claimed == "above" else min)(estimates, key=lambda estimate: estimate.null)
     above, below = np.max([(estimate.p_above, estimate.p_below) for estimate in estimates], axis=0)
-    return replace(hardest, p_above=float(above), p_below=float(below))
+    ends = min(one.null for one in estimates), max(one.null for one in estimates)
+    return AgainstRange(**vars(replace(hardest, p_above=float(above), p_below=float(below))), ends=ends)
 
 
 def beyond_dilution(replays: pd.DataFrame, name: str, claimed: str, resamples: int) -> Estimate:
     ends = [estimate_mean(replays, name, f"{name}_{end}", resamples) for end in ("lowest", "highest")]
     return against_all(ends, claimed)
 
-# %% ../../../nbs/traversal/reports/attention_evidence.ipynb #0909727c
+# %% ../../../nbs/traversal/reports/attention_evidence.ipynb #4919dbe8
 def _faster_fall(replays: pd.DataFrame, change: str, predictions: Sequence[str], resamples: int) -> Estimate:
     "How much further the state falls on clustered graphs than on lines, against the same gap in each prediction."
 
