@@ -11,6 +11,7 @@ sys.modules.setdefault("rfc3987_syntax", None)  # as the command does: it takes 
 gc.set_threshold(20_000)  # torch and transformers make each collection slow
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 LONGEST = "finished_run from_wheel test_sweep test_run test_model test_stopping test_reference test_bench".split()  # noqa: SIM905
 
 

@@ -10,7 +10,7 @@ import nbformat
 import pandas as pd
 import pytest
 import yaml
-from conftest import CHROMIUM
+from conftest import CHROMIUM, QUIET
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from playwright.sync_api import sync_playwright
@@ -30,7 +30,6 @@ from searcheval.views.prose import literal, quote, say, show_table
 from searcheval.views.viewer import show_viewer
 
 AWKWARD = "<script>window.ran = 1</script>\n:::\n```\n{{< meta title >}} *a* $x$ @fig-1 ` &amp; -- it's"
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 PAGES = [chapter.page for chapter in chapters().values()]
 MANUAL = [name[:-3] for name in yaml.safe_load((book_root() / "_quarto.yml").read_text())["book"]["appendices"]]
 MANUAL.append("docs/functions")

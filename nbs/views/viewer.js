@@ -71,7 +71,8 @@
       const role = node === step.current ? "current" : step.visited.includes(node) ? "visited" : step.frontier.includes(node) ? "frontier" : "other";
       const [cx, cy] = places[k], inside = names[k].length < 3, end = node === trial.start ? "start" : node === trial.goal ? "goal" : "";
       parts.push(svg("circle", { cx, cy, r: 11, fill: COLOURS[role], stroke: INK, "data-role": role }, svg("title", {}, `${node}: ${role}`)));
-      parts.push(label(cx, cy + (inside ? 4 : 24), names[k], "middle", inside && role === "current" ? { fill: "#FFFFFF" } : {}));
+      const half = 3.6 * names[k].length;
+      parts.push(label(Math.min(Math.max(cx, half), WIDTH - half), cy + (inside ? 4 : 24), names[k], "middle", inside && role === "current" ? { fill: "#FFFFFF" } : {}));
       if (end) parts.push(label(cx, cy - 18, end, "middle", { "font-weight": 600 }));
     });
     if (at(step.current) && at(step.next)) {

@@ -120,7 +120,7 @@ def find_runs(path: Path | str | None = None) -> list[Member]:
     marked = {member.family for member in members if _TUNED & set(member._words)}
     return _labelled(sorted((replace(m, marked=m.family in marked) for m in members), key=_precedence))
 
-# %% ../../nbs/study/collection.ipynb #bd3c6017
+# %% ../../nbs/study/collection.ipynb #5dee0e7e
 def by_size(members: Sequence[Member]) -> list[Member]:
     "In the order of a figure: by family, then from small to large."
     return sorted(members, key=lambda member: (not member.pretrained, member.family, member.parameters, member.recipe))

@@ -6,7 +6,7 @@
 __all__ = ['TOPOLOGY_COLOURS', 'OUTCOME_COLOURS', 'GREY', 'THEME', 'blank_figure', 'curves', 'intervals', 'shares', 'heatmap',
            'edge_table', 'graph_layout', 'draw_graph']
 
-# %% ../../nbs/views/figures.ipynb #f97b3f36
+# %% ../../nbs/views/figures.ipynb #9cb5432b
 from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import pairwise
@@ -18,8 +18,9 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ..tasks.task import Task
+from .labels import LETTER, LINE, box, label_sides
 
-# %% ../../nbs/views/figures.ipynb #922a94ac
+# %% ../../nbs/views/figures.ipynb #50110dd9
 TOPOLOGY_COLOURS = {"line": "#0072B2", "tree": "#009E73", "clustered": "#D55E00"}
 _OTHER_COLOURS = (
     "#222222",
@@ -142,7 +143,7 @@ def heatmap(
     figure.update_xaxes(type="category", showgrid=False)
     return figure.update_yaxes(type="category", autorange="reversed", showgrid=False)
 
-# %% ../../nbs/views/figures.ipynb #43495dbf
+# %% ../../nbs/views/figures.ipynb #4e0bea1f
 def edge_table(task: Task, path: Sequence[str]) -> pd.DataFrame:
     "The task's edges, with those on `path` marked."
     on_path = {*pairwise(path), *(() if task.directed else pairwise(path[::-1]))}
@@ -151,8 +152,9 @@ def edge_table(task: Task, path: Sequence[str]) -> pd.DataFrame:
     return edges.assign(start=path[0], end=path[-1], directed=task.directed)
 
 
-def _mark_edges(figure: go.Figure, edges: pd.DataFrame, places: Mapping[str, np.ndarray]) -> None:
-    "Arrowheads and weights, where the graph has them. Both sit nearer the far end, so that opposite arcs stay apart."
+def _mark_edges(figure: go.Figure, edges: pd.DataFrame, places: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    "Draw arrowheads and weights nearer the far end, so that opposite arcs stay apart. Returns the weights' boxes."
+    boxes = []
     weighted = (edges.get("weight", 1) != np.ones(len(edges))).any()
     for edge in edges.to_dict("records"):
         tail, head = places[edge["u"]], places[edge["v"]]
@@ -162,8 +164,10 @@ def _mark_edges(figure: go.Figure, edges: pd.DataFrame, places: Mapping[str, np.
         if weighted:
             (x, y), text = tail + (0.6 if edge["directed"] else 0.5) * (head - tail), f"{edge['weight']:.3g}"
             figure.add_annotation(x=x, y=y, text=text, showarrow=False, font_size=10, bgcolor="white")
+            boxes.append(box(np.array([x, y]), text))
+    return boxes
 
-# %% ../../nbs/views/figures.ipynb #54978a00
+# %% ../../nbs/views/figures.ipynb #210400ac
 def graph_layout(graph: nx.Graph) -> dict[str, np.ndarray]:
     "A place for each node, with the long way across the page."
     places = nx.kamada_kawai_layout(graph.to_undirected(), weight=None)
@@ -172,25 +176,32 @@ def graph_layout(graph: nx.Graph) -> dict[str, np.ndarray]:
     return dict(zip(places, points @ (axes.T * np.where(axes.sum(1) < 0, -1, 1)), strict=True))  # signs are arbitrary
 
 
+def _in_pixels(places: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    "The places in a picture that leaves room for the names at its edges, and its size."
+    points, widest = np.array(list(places.values())), LETTER * max(map(len, places))
+    span = np.ptp(points, axis=0)
+    flat = span[1] < 0.1
+    size = np.array([740, 100 if flat else np.clip(widest * len(places) / 4, 240, 560)])
+    margin = np.array([min(widest / 2 + 10, 120), size[1] / 2 if flat else 2 * LINE])
+    scaled = margin + (points - points.min(axis=0)) / span.clip(0.1) * (size - 2 * margin)
+    return dict(zip(places, scaled, strict=True)), size
+
+
 def draw_graph(edges: pd.DataFrame) -> go.Figure:
     "The graph of an `edge_table`."
-    places = graph_layout(nx.from_pandas_edgelist(edges, "u", "v"))
-    figure = blank_figure(height=280)
+    places, size = _in_pixels(graph_layout(nx.from_pandas_edgelist(edges, "u", "v")))
+    figure = blank_figure(height=int(size[1]) + 40)
     styles = {False: ("edge", {"color": "#BBBBBB"}), True: ("best path", {"color": "#E69F00", "width": 4})}
     for on_path, (name, line) in styles.items():
         ends = edges.loc[edges["on_path"] == on_path, ["u", "v"]].to_numpy()
         x, y = ([at for u, v in ends for at in (places[u][k], places[v][k], None)] for k in (0, 1))
         figure.add_scatter(x=x, y=y, mode="lines", line=line, name=name, hoverinfo="skip", showlegend=on_path)
-    _mark_edges(figure, edges, places)
+    lines = [np.array([places[u], places[v]]) for u, v in zip(edges["u"], edges["v"], strict=True)]
+    sides = label_sides(places, _mark_edges(figure, edges, places), lines, size)
     roles = {edges["start"].iloc[0]: ("start", "#56B4E9"), edges["end"].iloc[0]: ("end", "#CC79A7")}
-    reach = 1.3 * max(0.3, *(abs(float(y)) for _, y in places.values()))
-    flat = reach < 0.4  # a line, whose labels take turns above and below so that they do not touch
-    below = sorted(places, key=lambda node: places[node][0])[1::2] if flat else []
     for node, (x, y) in places.items():
         name, colour = roles.get(node, ("", "#444444"))
-        side = "bottom center" if node in below else "top center"
-        label = {"text": [escape(node)], "textposition": side, "hoverinfo": "skip", "cliponaxis": False}
+        label = {"text": [escape(node)], "textposition": sides[node], "hoverinfo": "skip", "cliponaxis": False}
         marker = {"size": 16 if name else 10, "color": colour}
         figure.add_scatter(x=[x], y=[y], mode="markers+text", marker=marker, name=name, showlegend=bool(name), **label)
-    figure.update_layout(height=140 if flat else 280)
-    return figure.update_xaxes(visible=False).update_yaxes(visible=False, range=[-reach, reach])
+    return figure.update_xaxes(visible=False, range=[0, size[0]]).update_yaxes(visible=False, range=[0, size[1]])

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ...stats.verdicts import NOT_MEASURABLE
 from ...views.prose import as_html
 
-# %% ../../../nbs/study/publish/evidence.ipynb #46773b76
+# %% ../../../nbs/study/publish/evidence.ipynb #cb904816
 PLOTLY = "application/vnd.plotly.v1+json"
 Output = dict[str, Any]
 
@@ -40,7 +40,8 @@ def _about(output: Output) -> Mapping[str, Any]:
 def _figures(cells: Sequence[Any]) -> Iterator[tuple[Any, Output, Output]]:
     "Each figure with its cell, and the output after it."
     for cell in cells:
-        for figure, following in pairwise([*cell.get("outputs", ()), {}]):
+        outputs: list[Output] = [*cell.get("outputs", ()), {}]
+        for figure, following in pairwise(outputs):
             if PLOTLY in figure.get("data", {}):
                 yield cell, figure, following
 
