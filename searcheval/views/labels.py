@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['LETTER', 'LINE', 'GAP', 'SIDES', 'box', 'covered', 'label_sides']
 
-# %% ../../nbs/views/labels.ipynb #98456d64
+# %% ../../nbs/views/labels.ipynb #e7093703
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def covered(one: np.ndarray, others: np.ndarray) -> float:
     sides = np.minimum(one[2:], others[:, 2:]) - np.maximum(one[:2], others[:, :2])
     return float(sides.clip(0).prod(axis=1).sum())
 
-# %% ../../nbs/views/labels.ipynb #f9c77779
+# %% ../../nbs/views/labels.ipynb #8ed0697e
 def label_sides(
     places: Mapping[str, np.ndarray], taken: Sequence[np.ndarray], lines: Sequence[np.ndarray], size: np.ndarray
 ) -> dict[str, str]:
@@ -43,7 +43,7 @@ def label_sides(
         for node, own in options.items()
         for side, one in own.items()
     }
-    chosen = dict.fromkeys(places, "top center")
+    chosen = dict(zip(sorted(places, key=lambda node: places[node][0]), cycle(["top center", "bottom center"])))
     for node in [*places] * 3:
         rest = np.array([options[other][side] for other, side in chosen.items() if other != node]).reshape(-1, 4)
         costs = {
