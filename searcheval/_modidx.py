@@ -200,6 +200,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                              'searcheval/dags/measures/beyond_surface.py'),
                                                          'searcheval.dags.measures.beyond_surface._residual_directions': ( 'dags/measures/beyond_surface.html#_residual_directions',
                                                                                                                            'searcheval/dags/measures/beyond_surface.py'),
+                                                         'searcheval.dags.measures.beyond_surface._rhos': ( 'dags/measures/beyond_surface.html#_rhos',
+                                                                                                            'searcheval/dags/measures/beyond_surface.py'),
                                                          'searcheval.dags.measures.beyond_surface.evidence': ( 'dags/measures/beyond_surface.html#evidence',
                                                                                                                'searcheval/dags/measures/beyond_surface.py'),
                                                          'searcheval.dags.measures.beyond_surface.gain_rows': ( 'dags/measures/beyond_surface.html#gain_rows',

@@ -57,6 +57,15 @@ def test_only_states_that_hold_more_than_the_surface_gain(code, gains):
         assert (estimate_mean(gain_rows(reader, states, splits, surface), "gain", 0.0, 2000).p_above < 0.01) == gains
 
 
+@pytest.mark.parametrize("counts", [(32, 8, 100), (72, 24, 100)])
+def test_on_few_proofs_states_that_only_mark_a_copied_statement_gain_nothing(counts):
+    splits = planted_splits(counts)
+    states = planted_states(splits, lambda proof, rng: only_surface(proof, rng)[:, :4] * [1, 0, 0, 0], [1, 0.02])
+    surface = surface_depths(splits)
+    for reader in readers(states, fit_states(states, splits, 40), surface).values():
+        assert estimate_mean(gain_rows(reader, states, splits, surface), "gain", 0.0, 2000).p_above > 0.05
+
+
 @pytest.mark.slow
 def test_the_prover_passes_and_its_untrained_twin_does_not():
     sizes = {

@@ -45,7 +45,8 @@ RUNS = {
     "gpt2": ("gpt2", "quick", f"{QUICK}; shots=0", FIRST),  # its context has no room for a worked example
     "smollm2-360m-instruct": ("smollm2-360m", "quick", QUICK, f"autopsy,{FIRST}"),
     "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{QUICK}; dtype=bfloat16", f"autopsy,{FIRST}"),
-    "tuned-walker": ("tuned-walker", "quick", "", f"autopsy,behaviour,viewer,rsa,{CONTROL},diagnosis"),
+    "tuned-walker": ("tuned-walker", "quick", "", "autopsy,behaviour,viewer,rsa,diagnosis"),
+    "tuned-walker-edge": ("tuned-walker", "quick", "long_graphs=60", CONTROL),
     "control-prover": ("control-prover", "quick", "held_back=yes", "dags/probes,dags/beyond"),
     "smollm2-135m-instruct-unseen": ("smollm2-135m", "quick", UNSEEN, f"{PROOFS},dags/depth_span,dags/reconstruction"),
     "smollm2-1.7b-instruct-unseen": ("smollm2-1.7b", "quick", f"{UNSEEN}; dtype=bfloat16", PROOFS),

@@ -6,7 +6,7 @@
 __all__ = ['PAPERS', 'RESIDUAL', 'GAIN', 'TWINS', 'surface_depths', 'Reader', 'readers', 'gain_rows', 'twin_states', 'twin_rows',
            'evidence']
 
-# %% ../../../nbs/dags/measures/beyond_surface.ipynb #449e588f
+# %% ../../../nbs/dags/measures/beyond_surface.ipynb #61633daf
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from sklearn.linear_model import LinearRegression, RidgeCV
+from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -27,7 +28,7 @@ from ...tasks.proofs.dag import Proof
 from ...tasks.proofs.proof_sets import Splits
 from ...tasks.proofs.surface import Twins, surface_features
 
-# %% ../../../nbs/dags/measures/beyond_surface.ipynb #f1136ed6
+# %% ../../../nbs/dags/measures/beyond_surface.ipynb #4ceef9c9
 _PENALTIES = np.logspace(0, 6, 13)
 
 
@@ -54,10 +55,17 @@ def surface_depths(splits: Splits) -> Float[np.ndarray, " node"]:
     proofs, train = every_proof(splits), _parts(splits)[0]
     plain = np.array([surface_features(proof.theory, text) for proof in proofs for text in proof.nodes])
     features = _centred(np.hstack([plain, plain[:, 1:] * plain[:, :1]]), proofs)
-    fitted = make_pipeline(StandardScaler(), RidgeCV(_PENALTIES / 10)).fit(features[train], _depths(splits.train))
-    return fitted.predict(features)
+    depths, theories = _depths(splits.train), [proof.group for proof in splits.train for _ in proof.nodes]
+    copied = LinearRegression().fit(features[train, :1], depths).predict(features[:, :1])
+    folds = (
+        list(GroupKFold(min(5, len(set(theories)))).split(theories, groups=theories))
+        if len(set(theories)) > 1
+        else None
+    )
+    rest = make_pipeline(StandardScaler(), RidgeCV(_PENALTIES / 10, cv=folds, scoring="neg_mean_squared_error"))
+    return copied + rest.fit(features[train], depths - copied[train]).predict(features)
 
-# %% ../../../nbs/dags/measures/beyond_surface.ipynb #47930cc5
+# %% ../../../nbs/dags/measures/beyond_surface.ipynb #6c4d543f
 PAPERS, RESIDUAL = "the paper's probe", "a probe for what the surface leaves"
 
 
@@ -98,19 +106,21 @@ def readers(states: States, fitted: Fitted, surface: np.ndarray) -> dict[str, Re
     return {name: _best(own, states, fitted.splits, surface) for name, own in directions.items()}
 
 
-def gain_rows(reader: Reader, states: States, splits: Splits, surface: np.ndarray) -> pd.DataFrame:
-    "For each test proof, the ρ of the surface model, and of its sum with the probe."
-    test = _parts(splits)[2]
-    both = reader.weights @ [surface[test], states[reader.layer, test] @ reader.direction]
-    rows = [
-        (proof.id, proof.group, *(float(spearman(guess.round(6), proof.depths().astype(float))) for guess in guesses))
-        for proof, *guesses in zip(
-            splits.test, _each(surface[test], splits.test), _each(both, splits.test), strict=True
-        )
-    ]
-    return pd.DataFrame(rows, columns=["proof", "graph", "surface", "both"]).eval("gain = both - surface")
+def _rhos(guesses: np.ndarray, proofs: Sequence[Proof]) -> pd.Series:
+    pairs = zip(_each(guesses, proofs), proofs, strict=True)
+    return pd.Series([float(spearman(own.round(6), proof.depths().astype(float))) for own, proof in pairs], dtype=float)
 
-# %% ../../../nbs/dags/measures/beyond_surface.ipynb #f58c135d
+
+def gain_rows(reader: Reader, states: States, splits: Splits, surface: np.ndarray) -> pd.DataFrame:
+    "For each test proof, ρ with the probe and without: the surface model's, or the plain rule's if it is better."
+    test, proofs = _parts(splits)[2], splits.test
+    both = reader.weights @ [surface[test], states[reader.layer, test] @ reader.direction]
+    rule = np.array([-surface_features(proof.theory, text)[0] for proof in proofs for text in proof.nodes])
+    alone = max(_rhos(surface[test], proofs), _rhos(rule, proofs), key=lambda rhos: rhos.mean())
+    names = pd.DataFrame([(proof.id, proof.group) for proof in proofs], columns=["proof", "graph"])
+    return names.assign(surface=alone, both=_rhos(both, proofs)).eval("gain = both - surface")
+
+# %% ../../../nbs/dags/measures/beyond_surface.ipynb #65e0a79a
 def twin_states(run: Run, pairs: Sequence[Twins]) -> list[Float[np.ndarray, "layer width"]]:
     "For each pair, the conclusion's state less its anchors', in the long twin less the short."
     jobs = [
