@@ -5560,6 +5560,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'searcheval/views/prose.py')},
             'searcheval.views.viewer': { 'searcheval.views.viewer._as_bytes': ('views/viewer.html#_as_bytes', 'searcheval/views/viewer.py'),
                                          'searcheval.views.viewer._frame': ('views/viewer.html#_frame', 'searcheval/views/viewer.py'),
+                                         'searcheval.views.viewer._records': ('views/viewer.html#_records', 'searcheval/views/viewer.py'),
                                          'searcheval.views.viewer.show_trace': ( 'views/viewer.html#show_trace',
                                                                                  'searcheval/views/viewer.py'),
                                          'searcheval.views.viewer.show_viewer': ( 'views/viewer.html#show_viewer',

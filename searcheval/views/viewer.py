@@ -18,7 +18,7 @@ from ..contents.registry import shipped_root
 from ..store.folder import Tables
 from .prose import as_html
 
-# %% ../../nbs/views/viewer.ipynb #9172af64
+# %% ../../nbs/views/viewer.ipynb #666d17d4
 def _as_bytes(shares: np.ndarray) -> str:
     return base64.b64encode((255 * shares).round().astype(np.uint8).tobytes()).decode()
 
@@ -35,19 +35,25 @@ def _frame(row: Any) -> dict[str, Any]:
     }
 
 
+def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    "JSON has null for a missing value, and no NaN."
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
 def viewer_data(tables: Tables) -> list[dict[str, Any]]:
     "For each trial: its row, its steps, and for each step a frame a layer."
     found = []
-    for trial in tables["trials"].to_dict("records"):
+    for trial in _records(tables["trials"]):
         steps, layers = (tables[name][tables[name]["trial"] == trial["trial"]] for name in ("steps", "layers"))
         frames = [list(map(_frame, rows.itertuples())) for _, rows in layers.groupby("step")]
-        own = {"steps": steps.drop(columns="trial").to_dict("records"), "layers": layers["layer"].unique()}
+        own = {"steps": _records(steps.drop(columns="trial")), "layers": layers["layer"].unique()}
         found.append(trial | own | {"frames": frames})
     return found
 
 
 def viewer_html(tables: Tables, brief: bool = False) -> str:
-    data = as_html(json.dumps(viewer_data(tables), default=lambda array: array.tolist(), separators=(",", ":")))
+    text = json.dumps(viewer_data(tables), default=lambda array: array.tolist(), separators=(",", ":"), allow_nan=False)
+    data = as_html(text)
     style, script = (
         (shipped_root() / "nbs" / "views" / f"viewer.{kind}").read_text(encoding="utf-8") for kind in ("css", "js")
     )
