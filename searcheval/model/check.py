@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Check', 'check_model']
 
-# %% ../../nbs/model/check.ipynb #032bd0c8
+# %% ../../nbs/model/check.ipynb #96acf854
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +18,7 @@ from ..errors import InputError
 from .capture import Captured, Read, keep
 from .edits import Edit, ablate_heads, floor_attention, onward
 from .engine.kv_tree import Tree
+from .engine.precision import in_float32
 from .engine.routes import Ask, relative_error
 from .models import Model
 from .programs import Program, drive
@@ -67,7 +68,7 @@ class _Bench:
             for index, expected in enumerate(plain):
                 yield scores[index], captured.states[:, index], captured.attention[:, index], expected
 
-# %% ../../nbs/model/check.ipynb #3dc6f774
+# %% ../../nbs/model/check.ipynb #34842df4
 def _spans(bench: _Bench) -> float:
     "A mention's tokens must spell its label, and need both their first and their last to do so."
     faults = 0
@@ -93,7 +94,7 @@ def _seams(bench: _Bench) -> float:
         encode(p.tokens.text + cue).ids != ids for p, cues, forks in rows for cue, ids in zip(cues, forks, strict=True)
     )
 
-# %% ../../nbs/model/check.ipynb #8cb64b09
+# %% ../../nbs/model/check.ipynb #cc8c1388
 def _decoding(bench: _Bench) -> float:
     return max(relative_error(scores, plain[0]) for scores, _, _, plain in bench.compared())
 
@@ -109,7 +110,7 @@ def _attention(bench: _Bench) -> float:
         for _, _, rows, plain in bench.compared()
     )
 
-# %% ../../nbs/model/check.ipynb #91082ba1
+# %% ../../nbs/model/check.ipynb #4b4d4b64
 def _edits(bench: _Bench) -> list[Edit]:
     "One edit of each site, on the last three tokens."
     ids, block = bench.forks[1][0], (bench.model.layers - 1) // 2
@@ -133,7 +134,7 @@ def _real_edit(bench: _Bench) -> float:
         errors.append(np.inf if whole.equal(idle) else relative_error(_under(bench, edit), whole.log_softmax(-1)))
     return max(errors)
 
-# %% ../../nbs/model/check.ipynb #352bfabe
+# %% ../../nbs/model/check.ipynb #637f4503
 _CHECKS = {
     "spans: the tokens of each mention spell its label": _spans,
     "one BOS token, where the model wants one": _one_bos,
@@ -158,7 +159,7 @@ def check_model(model: Model) -> Iterator[Check]:
     bench = _Bench(model)
     for name, check in _CHECKS.items():
         try:
-            with torch.inference_mode():
+            with torch.inference_mode(), in_float32(torch.float32):  # int8's rounding of inputs would hide a fault
                 error = check(bench)
         except (InputError, RuntimeError, KeyError, TypeError) as failure:
             yield Check(name, False, " ".join(str(failure).split()))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #e43f9508
+# %% ../../nbs/model/models.ipynb #849cbc76
 import copy
 import hashlib
 import json
@@ -27,6 +27,7 @@ from transformers.utils import cached_file
 from ..errors import InputError
 from .adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapted, base_of
 from .alterations import Held, code_homes, code_versions, is_patched, runs_own_code, tensor_bytes
+from .engine.int8 import in_int8
 from .engine.prefix_cache import Shelf, shelf_tokens
 from .engine.routes import Engine
 from .tokens import Tokenizer
@@ -84,7 +85,7 @@ class _Architecture:
             return set(map(type, self.skeleton().modules()))
         return set()
 
-# %% ../../nbs/model/models.ipynb #69263a5e
+# %% ../../nbs/model/models.ipynb #c991b137
 _LIBRARIES = ("numpy", "scipy", "tokenizers", "torch", "transformer_lens", "transformers")
 
 
@@ -98,13 +99,19 @@ class Model(_Architecture):
     held: Held | None = field(default=None, repr=False)
     _patched: Held | None = field(default=None, init=False, repr=False)
     adapts: str = ""  # the model that this one is an adapter on
+    int8: bool = False  # its large matrices are; `dtype` is that of the rest
     _identity: str = field(default="", init=False, repr=False)
     served = False
+
+    @property
+    def precision(self) -> str:
+        "The setting `dtype` that gives this model."
+        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
 
     def identity(self) -> str:
         "A digest of all in the model that decides a result. If it has changed, the engine is built afresh."
         held = self._changeable()
-        extras = filter(None, [held and held.state(), self.tokenizer.date])
+        extras = filter(None, [held and held.state(), self.tokenizer.date, self.int8])
         identity = fingerprint(self.digest(), str(self.dtype), sorted(self.stop_ids), *extras)
         if self._identity not in ("", identity):
             self.unload()
@@ -125,7 +132,8 @@ class Model(_Architecture):
             self.shelf = Shelf(0)  # a hook may act differently from one measure to the next
             raise Unkeyable("the hooks or patched code of a network")
         homes = code_homes(map(type, held.network.modules()) if held else self._classes)
-        return sorted(code_versions(homes) | {(name, library_version(name)) for name in _LIBRARIES})
+        rounding = {("int8", fingerprint(in_int8))} if self.int8 else set()
+        return sorted(code_versions(homes) | rounding | {(name, library_version(name)) for name in _LIBRARIES})
 
     @cached_property
     def engine(self) -> Engine:
@@ -150,7 +158,7 @@ class Model(_Architecture):
             "architecture": self.config.model_type,
             "layers": self.layers,
             "parameters": self.parameters,
-            "dtype": str(self.dtype).removeprefix("torch."),
+            "dtype": self.precision,
             "chat_template": self.tokenizer.chat,
             "thinking": self.tokenizer.thinking,
             "date": self.tokenizer.date,
@@ -165,7 +173,8 @@ class Model(_Architecture):
                 self.unload()  # the two might not fit
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
-                return _from_config(self.config, self.dtype).to(self.device)
+                network = _from_config(self.config, torch.bfloat16 if self.int8 else self.dtype)
+            return in_int8(network) if self.int8 else network.to(self.device)
 
         digest = fingerprint("untrained", self.digest(), seed, torch.__version__, transformers.__version__)
         blank = replace(self, name=f"{self.name} (untrained)", digest=lambda: digest, load=initialise, held=None)
@@ -269,7 +278,7 @@ def _read_weights(source: str, config: Any, dtype: torch.dtype, device: torch.de
         raise InputError(f"cannot load the model {source}: its weights lack {missing[0]} and {len(missing) - 1} more")
     return network.to(device)
 
-# %% ../../nbs/model/models.ipynb #faab2aa6
+# %% ../../nbs/model/models.ipynb #ec923204
 def _base(home: Path) -> tuple[str, str | None]:
     base, revision = base_of(home / ADAPTER_CONFIG)
     if (model_folder(base) / ADAPTER_CONFIG).is_file():
@@ -302,6 +311,12 @@ def _with_adapter(base: Model, name: str, home: Path, commit: str, trust_remote_
     return replace(base, **named, tokenizer=tokenizer, stop_ids=stops, digest=lambda: digest, load=load)  # type: ignore[arg-type]
 
 
+def _in_int8(read: Model) -> Model:
+    if read.device.type != "cpu":
+        raise InputError(f"int8 is for a CPU, and the device is {read.device}; set device=cpu, or dtype=auto")
+    return replace(read, dtype=torch.float32, int8=True, load=lambda: in_int8(read.load()))
+
+
 CONTROL = "control"
 CONTROL_FOLDER = shipped_folder(CONTROL)
 
@@ -318,6 +333,10 @@ def load_model(
 ) -> Model:
     "The model or adapter with that hub name, or in that folder, or one of the package's own."
     transformers.logging.disable_progress_bar()
+    settings: dict[str, Any] = {"device": device, "chat_template": chat_template, "thinking": thinking}
+    settings["trust_remote_code"] = trust_remote_code
+    if dtype == "int8":
+        return _in_int8(load_model(name, revision, dtype="bfloat16", **settings))
     name, revision = str(name), revision or None
     folder = model_folder(name)
     local = bool(name) and folder.is_dir()
@@ -329,8 +348,7 @@ def load_model(
         home = folder.resolve() if local else _hub_config(name, revision).parent
         digest = _folder_digest(folder) if local else home.name
         if (home / ADAPTER_CONFIG).is_file():
-            settings = {"device": device, "dtype": dtype, "chat_template": chat_template, "thinking": thinking}
-            base = load_model(*_base(home), **settings, trust_remote_code=trust_remote_code)  # type: ignore[arg-type]
+            base = load_model(*_base(home), dtype=dtype, **settings)
             return _with_adapter(base, name, home, "" if local else digest, trust_remote_code)
         config = AutoConfig.from_pretrained(source, **options)
         tokenizer = AutoTokenizer.from_pretrained(source, **options)

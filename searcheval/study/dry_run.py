@@ -87,18 +87,22 @@ def _row(own: Sequence[Stage], arithmetic: float, layers: int) -> dict[str, floa
         "bytes": _RESULTS + sum(_PACKED * s.trials * s.numbers for s in own),
     }
 
-# %% ../../nbs/study/dry_run.ipynb #73d3d23e
+# %% ../../nbs/study/dry_run.ipynb #4e67e627
 def _memory(settings: Settings, model: Model, work: dict[str, list[Stage]], on_proofs: Sequence[str]) -> float:
     "The processes, the weights and their copies, the shelf, and the larger of a batch's cache and the probes' states."
     parameters = model.skeleton().num_parameters()
     every = [stage for own in work.values() for stage in own if stage.trials]
-    packs, untrained = can_pack(model.device, model.dtype, parameters), any(stage.untrained for stage in every)
+    packs = not model.int8 and can_pack(model.device, model.dtype, parameters)
+    untrained, size = (
+        any(stage.untrained for stage in every),
+        2 if model.int8 else model.dtype.itemsize,
+    )  # as it is read
     copies = 1 + 1.5 * packs + untrained * (1 + packs)
     shelf = cache_bytes(model) * shelf_tokens(model.config, model.dtype, model.device)
     batch = settings.batch_size or default_batch_size(model)
     cache = max((2 * min(batch, s.trials) * s.tokens * cache_bytes(model) for s in every if s.writes), default=0)
     states = max((2 * s.trials * s.numbers for name in on_proofs for s in work[name]), default=0)
-    return _PROCESSES + bool(every) * (copies * parameters * model.dtype.itemsize + shelf) + max(cache, states)
+    return _PROCESSES + bool(every) * (copies * parameters * size + shelf) + max(cache, states)
 
 
 def forecast(settings: Settings, chosen: Sequence[Chapter], render: bool = True) -> tuple[pd.DataFrame, float]:

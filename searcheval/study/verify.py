@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 
 from ..contents.notebooks import with_code
 from ..contents.registry import chapters
@@ -32,7 +31,7 @@ from ..store.folder import RunFolder, Tables
 from ..store.results import Result, Store
 from ..store.settings import Settings, load_settings, recorded_values
 
-# %% ../../nbs/study/verify.ipynb #e3363bb5
+# %% ../../nbs/study/verify.ipynb #0d9e0557
 _FILES = ("graph", "traces", "tasks", "data")
 
 
@@ -108,11 +107,11 @@ def result_difference(found: Any, expected: Any) -> float:
     is_array = isinstance(found, np.ndarray) or isinstance(expected, np.ndarray)
     return float(not (np.array_equal(found, expected) if is_array else found == expected))
 
-# %% ../../nbs/study/verify.ipynb #37b6ef99
+# %% ../../nbs/study/verify.ipynb #e113aaa7
 def _check_result(run: _WatchedRun, used: _Used) -> Check:
     (found,) = stored(used.model, run.scratch, used.measure, [used.job], used.label)
     difference = result_difference(found, run.store.get(used.key))
-    tolerance = 1e-3 if used.model.dtype == torch.float32 else 0.05
+    tolerance = 1e-3 if used.model.precision == "float32" else 0.05
     return Check(f"result of {used.label}", difference <= tolerance, f"{used.key[:12]}, off by {difference:.0e}")
 
 

@@ -29,12 +29,12 @@ def covered(one: np.ndarray, others: np.ndarray) -> float:
     sides = np.minimum(one[2:], others[:, 2:]) - np.maximum(one[:2], others[:, :2])
     return float(sides.clip(0).prod(axis=1).sum())
 
-# %% ../../nbs/views/labels.ipynb #8ed0697e
+# %% ../../nbs/views/labels.ipynb #2660a570
 def label_sides(
     places: Mapping[str, np.ndarray], taken: Sequence[np.ndarray], lines: Sequence[np.ndarray], size: np.ndarray
 ) -> dict[str, str]:
     "A plotly `textposition` for each node. `taken` are boxes to keep clear, and `lines` are pairs of points."
-    dots = np.concatenate([np.linspace(*line, 20) for line in lines])
+    dots = np.concatenate([np.linspace(start, end, 20) for start, end in lines])
     inked, frame = np.hstack([dots - 1, dots + 1]), np.array([[0, 0, *size]])
     fixed = np.array([*taken, *(np.concatenate([at - GAP, at + GAP]) for at in places.values())])
     options = {node: {side: box(at, node, way) for side, way in SIDES.items()} for node, at in places.items()}

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['token_flops', 'product_flops']
 
-# %% ../../../nbs/model/engine/speed.ipynb #f706b9d3
+# %% ../../../nbs/model/engine/speed.ipynb #71426414
 import time
 
 import torch
 
+from .int8 import Int8Linear
 from ..models import Model
 from ..weights import can_pack, pack_linears
 
-# %% ../../../nbs/model/engine/speed.ipynb #c028f810
+# %% ../../../nbs/model/engine/speed.ipynb #bc2067fc
 def token_flops(model: Model) -> int:
     network = model.skeleton()
     head = network.get_output_embeddings().weight
@@ -25,21 +26,24 @@ _ROWS, _WIDTH = 512, 1024
 
 
 @torch.inference_mode()
-def _rate(layer: torch.nn.Linear, seconds: float) -> float:
-    rows, fastest, end = layer.weight.new_ones(_ROWS, _WIDTH), float("inf"), time.perf_counter() + seconds
+def _rate(layer: torch.nn.Module, rows: torch.Tensor, seconds: float) -> float:
+    fastest, end = float("inf"), time.perf_counter() + seconds
     while (started := time.perf_counter()) < end or fastest == float("inf"):
         for _ in range(3):
             layer(rows)
         layer(rows)[0, 0].item()  # waits for a GPU
         fastest = min(fastest, (time.perf_counter() - started) / 4)
-    return 2 * _ROWS * layer.weight.numel() / fastest
+    return 2 * rows.numel() * 2 * _WIDTH / fastest
 
 
 def product_flops(model: Model, seconds: float = 0.5) -> float:
     "The best rate, in operations a second, of a large matrix product on the model's device and in its dtype."
     layer = torch.nn.Linear(_WIDTH, 2 * _WIDTH, bias=False, device=model.device, dtype=model.dtype)
-    plain = _rate(layer, seconds)
+    rows = layer.weight.new_ones(_ROWS, _WIDTH)
+    if model.int8:
+        return _rate(Int8Linear(layer), rows, seconds)
+    plain = _rate(layer, rows, seconds)
     if not can_pack(model.device, model.dtype, layer.weight.numel()):
         return plain
     pack_linears(layer, {})
-    return max(plain, _rate(layer, seconds))
+    return max(plain, _rate(layer, rows, seconds))

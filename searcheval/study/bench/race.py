@@ -88,7 +88,7 @@ def _apart(*arguments: Any) -> Lap:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(lap, *arguments).result()
 
-# %% ../../../nbs/study/bench/race.ipynb #273b05ca
+# %% ../../../nbs/study/bench/race.ipynb #fc212e45
 TOLERANCE = 1e-3
 
 
@@ -117,7 +117,7 @@ def _everything(model: Model, trial: Lines) -> int:
     per_token = (model.layers + 1) * config.hidden_size + model.layers * config.num_attention_heads * length
     return length * per_token * model.dtype.itemsize
 
-# %% ../../../nbs/study/bench/race.ipynb #93ef43f5
+# %% ../../../nbs/study/bench/race.ipynb #26b1c2ad
 def _sample(trials: Sequence[Lines], count: int | None) -> tuple[list[int], list[Lines], float]:
     "The rows of `count` sequences, those sequences as trials, and the factor from their time to that of all."
     lines = [line for trial in trials for line in trial]
@@ -127,7 +127,7 @@ def _sample(trials: Sequence[Lines], count: int | None) -> tuple[list[int], list
     tokens = np.array([len(line.ids) + line.writes for line in lines])
     return rows, [(lines[row],) for row in rows], float(tokens.sum() / tokens[rows].sum())
 
-# %% ../../../nbs/study/bench/race.ipynb #6a12f9d7
+# %% ../../../nbs/study/bench/race.ipynb #d98a9697
 def race(
     settings: Settings,
     name: str,
@@ -167,11 +167,11 @@ def race(
         "stored_share": own.stored / sum(_everything(model, trial) for trial in trials),
     }
 
-# %% ../../../nbs/study/bench/race.ipynb #ab77ad54
+# %% ../../../nbs/study/bench/race.ipynb #a24b975f
 def benchmark(settings: Settings, names: Sequence[str], peers: Sequence[str], share: float, sampled: bool) -> dict:
     "The records of the workloads `names`, against those of `peers` that are installed."
     model = model_of(settings)
-    if model.config.model_type != "llama" or model.dtype != torch.float32:
+    if model.config.model_type != "llama" or model.precision != "float32":
         raise InputError("the peers are written for Llama models such as SmolLM2, and agree only in float32")
     absent = [who for who in peers if who != "paper" and not find_spec(who)]
     if absent:
