@@ -157,7 +157,7 @@ def test_a_wrong_turn_is_not_put_down_to_neighbours_that_the_model_had_listed():
     run = open_run("control", profile="smoke")
     (trial,) = rung_trials(run, 5, 1, "dev")
     cases = [Case(5, trial, trial.walk.path[:2], fault) for fault in ("illegal move", "wrong turn")]
-    assert set(retrials(run, cases, "", most=1).query("arm == 'row of neighbours'").case) == {0}
+    assert set(retrials(run, cases, "", most=1).query("arm == 'row of neighbours' and gain.notna()").case) == {0}
 
 
 def test_graphs_that_the_user_chose_are_kept():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -152,6 +153,6 @@ def test_a_hub_model_is_opened_again_only_when_its_commit_or_a_setting_changes(m
     monkeypatch.setattr("searcheval.model.run.load_model", lambda *a, **k: opened.append(a) or load_model(*a, **k))
     first = open_run("gpt2").model
     assert open_run("gpt2").model is first and len(opened) == 1
-    monkeypatch.setattr(models, "_hub_commit", lambda *_: "f" * 40)
+    monkeypatch.setattr(models, "_hub_config", lambda *_: Path("f" * 40, "config.json"))
     assert open_run("gpt2").model.revision == "f" * 40 != first.revision
     assert open_run("gpt2", settings="dtype=bfloat16").model.dtype == torch.bfloat16 and len(opened) == 3

@@ -82,9 +82,10 @@ def test_confounds_and_shared_theories_give_few_false_alarms():
 def test_answers_that_say_nothing_are_not_measurable(says):
     table = simulated(np.random.default_rng(2), 40)
     table["sampled"] = "incomplete" if says == "nothing" else np.where(table.truth, "correct", "incorrect")
+    table["completed"] = table["sampled"]
     claim = judge({"dag.correctness": correctness_evidence(table, 300)}).iloc[0]
     assert claim.verdict == "not measurable" and np.isnan(claim.estimate)
-    assert ("80 of 80 answers incomplete" in claim.reason) == (says == "nothing")
+    assert ("80 incomplete" in claim.reason) == (says == "nothing")
 
 
 def test_the_surface_rules_solve_a_plain_chain_and_only_in_order():

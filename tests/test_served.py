@@ -34,11 +34,12 @@ def free_rows(server, count=8, **settings):
 @pytest.mark.parametrize("defect", ["map", "control"])
 def test_the_autopsy_names_a_known_defect_and_pays_once(server, defect, tmp_path):
     server.otherwise = lambda asked: completion(walker(asked, defect))
-    found = autopsy("big", profile="smoke", endpoint=server.url, settings={"autopsy_errors": 12, "autopsy_walks": 12})
+    sizes = {"autopsy_errors": 12, "autopsy_walks": 18}  # half the walks are on a rung with nothing to remedy
+    found = autopsy("big", profile="smoke", endpoint=server.url, settings=sizes)
     assert (found.cause, found.remedy, found.as_json()["recur"]) == (defect, defect, 1) and found.budget[defect] > 0.9
     asked = [body for _, _, body in server.seen]
     assert all(body["messages"][-1]["role"] == "user" and "logprobs" not in body for body in asked)
-    again = autopsy("big", profile="smoke", endpoint=server.url, settings={"autopsy_errors": 12, "autopsy_walks": 12})
+    again = autopsy("big", profile="smoke", endpoint=server.url, settings=sizes)
     assert again.budget == found.budget and len(server.seen) == len(asked)
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 

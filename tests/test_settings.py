@@ -83,7 +83,8 @@ def test_giving_a_setting_its_own_value_changes_nothing(model, profile):
 
 
 def test_the_files_model_keeps_its_revision_under_its_short_name(own_file):
-    own_file.write_text(shipped().replace("revision =", "revision = abc"))
+    own = shipped().replace("model = tuned-walker", "model = HuggingFaceTB/SmolLM2-135M-Instruct")
+    own_file.write_text(own.replace("revision =", "revision = abc"))
     assert load_settings(model="smollm2-135m").revision == "abc"
 
 

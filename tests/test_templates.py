@@ -64,6 +64,7 @@ def test_a_template_that_always_opens_a_thought_gets_the_budget_for_one(tmp_path
     assert answer_start(run.model, trial.walk.prompt).text.rstrip().endswith(end)
 
     asked = []
-    monkeypatch.setattr(Run, "measure", lambda _, __, jobs, label: asked.extend(jobs) or [{"text": "", "log_odds": 0}])
+    answer = {"text": "", "log_odds": 0, "said": None}
+    monkeypatch.setattr(Run, "measure", lambda _, __, jobs, label: asked.extend(jobs) or [answer])
     answer_table(run, run_splits(run).test[:1])
     assert asked[0].budget == run.settings.answer_tokens + extra

@@ -31,7 +31,7 @@ MATCHED = "train_proofs=200; dev_proofs=60; test_proofs=120"
 QUICK = f"{MATCHED}; complex_graphs=0; program_budgets=4; forced_steps=2; edit_graphs=10; steered_steps=3; map_graphs=3"
 # Proofs that no choice in this book has seen.
 UNSEEN = "held_back=yes; train_proofs=72; dev_proofs=24; test_proofs=40; answered_proofs=24; answer_tokens=96"
-LARGE = "autopsy_errors=30; autopsy_walks=8; edge_graphs=16; inside=no; batch_size=16"
+LARGE = "autopsy_errors=30; autopsy_walks=8; edge_graphs=16; inside=no; batch_size=16; dtype=int8"
 PROOFS = "dags/probes,dags/beyond,dags/correctness"
 CONTROL = "attention,drift,patching,ablation,steering"
 FIRST = "behaviour,viewer,hybrid,rsa,dags/probes"
@@ -49,8 +49,8 @@ RUNS = {
     "tuned-walker-edge": ("tuned-walker", "quick", "long_graphs=60", CONTROL),
     "control-prover": ("control-prover", "quick", "held_back=yes", "dags/probes,dags/beyond"),
     "smollm2-135m-instruct-unseen": ("smollm2-135m", "quick", UNSEEN, f"{PROOFS},dags/depth_span,dags/reconstruction"),
-    "smollm2-1.7b-instruct-unseen": ("smollm2-1.7b", "quick", f"{UNSEEN}; dtype=bfloat16", PROOFS),
-    "smollm3-3b": ("smollm3-3b", "quick", f"{UNSEEN}; {LARGE}", f"autopsy,{PROOFS}"),
+    "smollm2-1.7b-instruct-unseen": ("smollm2-1.7b", "quick", f"{UNSEEN}; dtype=int8", PROOFS),
+    "smollm3-3b": ("smollm3-3b", "quick", f"{UNSEEN}; {LARGE}", f"autopsy,{CONTROL},{PROOFS}"),
 }
 
 

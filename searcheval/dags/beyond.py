@@ -69,7 +69,7 @@ def beyond_study(run: Run) -> Tables:
         "tests": _tests(rows),
     }
 
-# %% ../../nbs/dags/beyond.ipynb #080136df
+# %% ../../nbs/dags/beyond.ipynb #7ed7393b
 def beyond_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     tests = tables["tests"]
@@ -87,7 +87,7 @@ def beyond_finding(tables: Tables) -> str:
         text += f", and follows {with_interval(twins, True, 'theory')} of the twins." if twins["n"] else "."
     return text
 
-
+# %% ../../nbs/dags/beyond.ipynb #4cb719ca
 def beyond_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     return [Stage(0.6 * given.test_proofs, 4 * sizes.theory + sizes.statements, numbers=6 * sizes.state)]
 

@@ -31,7 +31,7 @@ def _rounded(rows: Float[Tensor, "row in"]) -> tuple[Int8[Tensor, "row in"], Flo
     scales = turned.abs().amax(-1, keepdim=True).clamp_(min=1e-30) / 127
     return turned.div_(scales).round_().to(torch.int8), scales
 
-# %% ../../../nbs/model/engine/int8.ipynb #8d4347dc
+# %% ../../../nbs/model/engine/int8.ipynb #6f87c6f9
 _ROWS = 512  # of a matrix, widened at a time
 
 
@@ -54,7 +54,7 @@ class _Product(torch.autograd.Function):
         return (sums * own).mul_(scales)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:
         whole, scales = ctx.matrix
         return _turned((slope * scales) @ whole.float()), None, None
 
