@@ -46,7 +46,7 @@ def test_a_row_does_not_depend_on_its_batch_or_on_the_cpu(monkeypatch):
     found = rounded(states)
     torch.testing.assert_close(rounded(states[:, :1]), found[:, :1])
     monkeypatch.setattr(int8, "has_vnni", lambda: False)
-    torch.testing.assert_close(rounded(states), found)
+    torch.testing.assert_close(Int8Linear(layer)(states), found)
     assert rounded(states[:, :0]).shape == (1, 0, 600) and rounded(0 * states)[0, 0].equal(layer.bias)
 
 

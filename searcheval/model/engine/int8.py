@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['has_vnni', 'Int8Linear', 'roundable', 'in_int8']
 
-# %% ../../../nbs/model/engine/int8.ipynb #13cdb6a5
+# %% ../../../nbs/model/engine/int8.ipynb #5d770e4a
 from typing import Any
 
 import scipy.linalg
 import torch
-from jaxtyping import Float, Int8
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from ...errors import InputError
 from .precision import UNROUNDED
 
-# %% ../../../nbs/model/engine/int8.ipynb #ff07dc5d
+# %% ../../../nbs/model/engine/int8.ipynb #3c894ce2
 _BLOCK = 32
 _TURN = torch.from_numpy(scipy.linalg.hadamard(_BLOCK) / _BLOCK**0.5).float()  # its own inverse
 
@@ -25,38 +25,56 @@ def _turned(rows: Float[Tensor, "row in"]) -> Float[Tensor, "row in"]:
     return (rows.reshape(-1, _BLOCK) @ _TURN).view(rows.shape)
 
 
-def _rounded(rows: Float[Tensor, "row in"]) -> tuple[Int8[Tensor, "row in"], Float[Tensor, "row 1"]]:
+def _rounded(rows: Float[Tensor, "row in"]) -> tuple[Float[Tensor, "row in"], Float[Tensor, "row 1"]]:
     "Whole numbers, and the scale of each row."
     turned = _turned(rows)
-    scales = turned.abs().amax(-1, keepdim=True).clamp_(min=1e-30) / 127
-    return turned.div_(scales).round_().to(torch.int8), scales
+    scales = torch.maximum(turned.amax(-1, keepdim=True), -turned.amin(-1, keepdim=True)).clamp_(min=1e-30) / 127
+    return turned.mul_(1 / scales).round_(), scales
 
-# %% ../../../nbs/model/engine/int8.ipynb #6f87c6f9
-_ROWS = 512  # of a matrix, widened at a time
-
-
-def _in_floats(rows: Tensor, whole: Tensor) -> Tensor:
-    return torch.cat([rows @ part.float().T for part in whole.split(_ROWS)], -1)
+# %% ../../../nbs/model/engine/int8.ipynb #2deec1a6
+_COLUMNS = 512  # of a matrix, widened at a time
+_ZERO = 128  # oneDNN is fast only on inputs with no sign
 
 
 def has_vnni() -> bool:
     return torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()
 
 
+class _Matrix:
+    "A turned and rounded matrix. It never changes, so copies of a network share it."
+
+    def __init__(self, weight: Float[Tensor, "out in"]) -> None:
+        rows, scales = _rounded(weight)
+        whole = rows.to(torch.int8)
+        self.whole = torch.ops.onednn.qlinear_prepack(whole, None) if has_vnni() else whole.T
+        self.scales, self.zeros = scales[:, 0], torch.zeros(len(whole), dtype=torch.long)
+
+    def __deepcopy__(self, _: Any) -> "_Matrix":
+        return self
+
+    def in_floats(self, rows: Tensor) -> Tensor:
+        return torch.cat([rows @ part.float() for part in self.whole.to_dense().split(_COLUMNS, 1)], -1) * self.scales
+
+    def in_bytes(self, rows: Tensor) -> Tensor:
+        "The same, for rows of whole numbers, which it uses up."
+        if not (self.whole.is_mkldnn and len(rows)):
+            return self.in_floats(rows)
+        sides = (rows.add_(_ZERO).to(torch.uint8), 1.0, _ZERO, self.whole, self.scales, self.zeros)
+        return torch.ops.onednn.qlinear_pointwise(*sides, None, 1.0, 0, torch.float32, "none", [], "")
+
+# %% ../../../nbs/model/engine/int8.ipynb #3189dd2b
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, whole: Tensor, scales: Tensor) -> Tensor:
-        ctx.matrix = whole, scales
+    def forward(ctx: Any, rows: Tensor, matrix: _Matrix) -> Tensor:
+        ctx.matrix = matrix
         if UNROUNDED.get():
-            return _in_floats(_turned(rows), whole).mul_(scales)
-        inputs, own = _rounded(rows)
-        sums = torch._int_mm(inputs, whole.T) if has_vnni() and len(rows) else _in_floats(inputs.float(), whole)
-        return (sums * own).mul_(scales)
+            return matrix.in_floats(_turned(rows))
+        whole, scales = _rounded(rows)
+        return matrix.in_bytes(whole).mul_(scales)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:
-        whole, scales = ctx.matrix
-        return _turned((slope * scales) @ whole.float()), None, None
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None]:
+        return _turned((slope * ctx.matrix.scales) @ ctx.matrix.whole.to_dense().float().T), None
 
 
 class Int8Linear(nn.Module):
@@ -65,11 +83,10 @@ class Int8Linear(nn.Module):
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
         self.in_features, self.out_features, self.bias = layer.in_features, layer.out_features, layer.bias
-        whole, scales = _rounded(layer.weight.detach().float())
-        self.whole, self.scales = nn.Buffer(whole), nn.Buffer(scales[:, 0])
+        self.matrix = _Matrix(layer.weight.detach().float())
 
     def forward(self, states: Tensor) -> Tensor:
-        output = _Product.apply(states.reshape(-1, self.in_features), self.whole, self.scales)
+        output = _Product.apply(states.reshape(-1, self.in_features), self.matrix)
         output = output.view(*states.shape[:-1], self.out_features)
         return output if self.bias is None else output + self.bias
 
