@@ -50,7 +50,9 @@ RUNS = {
     "control-prover": ("control-prover", "quick", "held_back=yes", "dags/probes,dags/beyond"),
     "smollm2-135m-instruct-unseen": ("smollm2-135m", "quick", UNSEEN, f"{PROOFS},dags/depth_span,dags/reconstruction"),
     "smollm2-1.7b-instruct-unseen": ("smollm2-1.7b", "quick", f"{UNSEEN}; dtype=int8", PROOFS),
-    "smollm3-3b": ("smollm3-3b", "quick", f"{UNSEEN}; {LARGE}", f"autopsy,{CONTROL},{PROOFS}"),
+    "smollm3-3b": ("smollm3-3b", "quick", f"{UNSEEN}; {LARGE}", f"autopsy,patching,ablation,steering,{PROOFS}"),
+    # Its edge has 3 moves, too few for a trend, so these two chapters take the rung above.
+    "smollm3-3b-edge": ("smollm3-3b", "quick", "rung=2; long_graphs=32; batch_size=16; dtype=int8", "attention,drift"),
 }
 
 
@@ -64,7 +66,7 @@ def thaw(frozen: Path, out: Path) -> None:
 
 def run(name: str, data: list[Path], only: str | None) -> None:
     model, profile, settings, named = RUNS[name]
-    data = [] if model in ("control-prover", "tuned-walker") else data
+    data = [] if model in ("control-prover", "tuned-walker") or name.endswith("-edge") else data
     out = load_settings().runs / "reference-study" / name
     frozen, lock = reference_folder() / name, FileLock(out.parent / ".lock")
     with lock:
