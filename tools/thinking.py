@@ -1,6 +1,6 @@
 """Compare a model with its thinking off and on, on the same graphs of one rung, for reference/thinking.csv.
 
-    python tools/thinking.py MODEL RUNG GRAPHS THINKING_TOKENS
+    python tools/thinking.py MODEL DTYPE RUNG GRAPHS THINKING_TOKENS
 
 It resumes from the store.
 """
@@ -18,21 +18,22 @@ from searcheval.traversal.repairs.edge import rung_trials
 from searcheval.traversal.trials import attempts
 
 
-def rows(model: str, rung: int, graphs: int, tokens: int, thinking: bool) -> pd.DataFrame:
-    run = open_run(model, profile="quick", settings={"thinking": thinking, "thinking_tokens": tokens})
+def rows(model: str, dtype: str, rung: int, graphs: int, tokens: int, thinking: bool) -> pd.DataFrame:
+    run = open_run(model, profile="quick", settings={"dtype": dtype, "thinking": thinking, "thinking_tokens": tokens})
     table = pd.DataFrame(map(trace_row, attempts(run, "free", rung_trials(run, rung, graphs, "test"))))
-    about = {"model": run.model.name, "rung": rung, "thinking": thinking, "thinking_tokens": tokens * thinking}
+    about = {"model": run.model.name, "dtype": run.model.precision, "rung": rung}
+    about |= {"thinking": thinking, "thinking_tokens": tokens * thinking}
     shown = table.assign(**about, thought_characters=table["text"].map(thinking_in).str.len())
     return shown[[*about, "graph", "outcome", "optimal", "flawless", "tokens", "thought_characters", "text"]]
 
 
-def main(model: str, *sizes: int) -> None:
+def main(model: str, dtype: str, *sizes: int) -> None:
     rung, graphs, tokens = sizes
-    off, on = (rows(model, rung, graphs, tokens, thinking) for thinking in (False, True))
+    off, on = (rows(model, dtype, rung, graphs, tokens, thinking) for thinking in (False, True))
     pd.concat([off, on]).to_csv(reference_folder() / "thinking.csv", index=False)
     paired = off[["graph"]].assign(measure="best path", before=off["optimal"], after=on["optimal"])
     print(differences(paired.dropna(), "measure").to_string(index=False))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], *map(int, sys.argv[2:]))
+    main(*sys.argv[1:3], *map(int, sys.argv[3:]))
