@@ -7,6 +7,7 @@ from random import Random
 import peft
 import pytest
 import torch
+from tiny import save_model
 from transformers import AutoModelForCausalLM
 
 from searcheval.errors import InputError
@@ -17,9 +18,9 @@ from searcheval.model.programs import drive
 from searcheval.tasks.graphs import make_labels
 
 
-def save_adapter(base, folder, seed=0):
+def save_adapter(base, folder, seed=0, targets=("q_proj", "v_proj"), **options):
     torch.manual_seed(seed)
-    config = peft.LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False, lora_alpha=32)
+    config = peft.LoraConfig(target_modules=list(targets), init_lora_weights=False, lora_alpha=32, **options)
     tuned = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
     tuned.save_pretrained(folder)
     return tuned.eval()
@@ -29,13 +30,31 @@ def chance_of_a(model):
     return drive(model, [likelihoods(model, model.tokenizer.encode("Next:"), [" Room", "\n"])])[0][0]
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.15)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.15), ("int8", 0.3)])
 def test_it_gives_what_peft_gives(tiny_folder, tiny_model, tmp_path, dtype, tolerance):
-    tuned, model = save_adapter(tiny_folder, tmp_path), load_model(tmp_path, dtype=dtype)
+    tuned, model = save_adapter(tiny_folder, tmp_path), load_model(tmp_path, dtype=dtype, device="cpu")
     *context, token = model.tokenizer.encode("Next: Room").ids
     expected = tuned(torch.tensor([context])).logits[0, -1].log_softmax(-1)[token].item()
     assert chance_of_a(model) == pytest.approx(expected, abs=tolerance)
     assert abs(chance_of_a(tiny_model) - expected) > 0.3 and model.describe()["adapts"] == str(tiny_folder)
+
+
+@pytest.mark.filterwarnings("ignore:.*(tie_word_embeddings|embedding)")
+@pytest.mark.parametrize("target", ["lm_head", "embed_tokens"])
+def test_an_adapter_on_one_side_of_a_tied_embedding_leaves_the_other_alone(tmp_path, target):
+    tuned = save_adapter(
+        save_model(tmp_path / "base", tie_word_embeddings=True), tmp_path / "adapter", targets=[target]
+    )
+    model = load_model(tmp_path / "adapter")
+    *context, token = model.tokenizer.encode("Next: Room").ids
+    expected = tuned(torch.tensor([context])).logits[0, -1].log_softmax(-1)[token].item()
+    assert chance_of_a(model) == pytest.approx(expected, abs=1e-3)
+
+
+def test_dora_is_refused_in_int8(tiny_folder, tmp_path):
+    save_adapter(tiny_folder, tmp_path, use_dora=True)
+    with pytest.raises(InputError, match="DoRA"):
+        load_model(tmp_path, dtype="int8", device="cpu").load()
 
 
 def test_its_key_covers_the_adapter_and_its_model(tiny_folder, tmp_path):

@@ -11,7 +11,7 @@ from searcheval.model.engine.int8 import Int8Linear
 from searcheval.model.engine.kv_tree import Tree
 from searcheval.model.engine.passes import plain_pass
 from searcheval.model.engine.routes import Ask
-from searcheval.model.models import load_model
+from searcheval.model.models import load_model, wrap_model
 
 
 def layer_and_states(rows=40):
@@ -72,7 +72,12 @@ def test_a_model_keeps_its_route_and_nearly_its_logits_under_a_key_of_its_own(tm
 
 def test_a_network_with_nothing_to_round_is_refused(tmp_path):
     with pytest.raises(InputError, match="no linear layer"):
-        load_model(save_model(tmp_path, "gpt2"), dtype="int8", device="cpu").load()
+        load_model(save_model(tmp_path, "gpt2"), dtype="int8", device="cpu")
+
+
+def test_a_network_whose_matrices_no_key_would_cover_is_refused(tiny_model, tokenizer):
+    with pytest.raises(InputError, match="cannot be wrapped"):
+        wrap_model(int8.in_int8(tiny_model.load()), tokenizer)
 
 
 def test_it_passes_the_check_and_a_run_in_it_verifies(command, tmp_path):

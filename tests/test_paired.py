@@ -38,6 +38,11 @@ def test_the_difference_is_that_of_mcnemars_test(tmp_path, command):
     assert "now wrong: base-9" in command("compare", before, after).output
 
 
+def test_another_precision_is_pointed_out(tmp_path):
+    runs = [made_up(tmp_path / dtype, [0, 1], {"dtype": dtype}) for dtype in ("float32", "int8")]
+    assert "The runs also differ in dtype." in paired(*runs).notes
+
+
 def test_other_tasks_under_the_same_ids_are_refused(tmp_path):
     with pytest.raises(InputError, match="different tasks.*seed"):
         paired(made_up(tmp_path / "a", [0, 1]), made_up(tmp_path / "b", [0, 1], seed=1))

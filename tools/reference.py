@@ -50,7 +50,12 @@ RUNS = {
     "control-prover": ("control-prover", "quick", "held_back=yes", "dags/probes,dags/beyond"),
     "smollm2-135m-instruct-unseen": ("smollm2-135m", "quick", UNSEEN, f"{PROOFS},dags/depth_span,dags/reconstruction"),
     "smollm2-1.7b-instruct-unseen": ("smollm2-1.7b", "quick", f"{UNSEEN}; dtype=int8", PROOFS),
-    "smollm3-3b": ("smollm3-3b", "quick", f"{UNSEEN}; {LARGE}", f"autopsy,attention,patching,ablation,steering,{PROOFS}"),
+    "smollm3-3b": (
+        "smollm3-3b",
+        "quick",
+        f"{UNSEEN}; {LARGE}",
+        f"autopsy,attention,patching,ablation,steering,{PROOFS}",
+    ),
     # Its edge has 3 moves, too few for a trend, so drift takes the rung above.
     "smollm3-3b-edge": ("smollm3-3b", "quick", "rung=2; long_graphs=32; batch_size=16; dtype=int8", "drift"),
 }

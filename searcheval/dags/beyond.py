@@ -69,18 +69,18 @@ def beyond_study(run: Run) -> Tables:
         "tests": _tests(rows),
     }
 
-# %% ../../nbs/dags/beyond.ipynb #7ed7393b
+# %% ../../nbs/dags/beyond.ipynb #115c72d5
 def beyond_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     tests = tables["tests"]
-    passed = [test for test in (GAIN, TWINS) if tests.loc[tests["test"] == test, "passes"].any()]
+    passed = max((tuple(own.query("passes")["test"]) for _, own in tests.groupby("probe", sort=False)), key=len)
     told = {
         (GAIN, TWINS): "A probe reads more than the surface, by both tests",
         (GAIN,): "A probe adds to the surface features, and is not shown to follow the twins",
         (TWINS,): "A probe follows the twins, and is not shown to add to the surface features",
         (): "No probe is shown to read more than the surface",
     }
-    text = f"**{told[tuple(passed)]}.** Surface features alone give ρ = {number(tables['gains']['surface'].mean())}."
+    text = f"**{told[passed]}.** Surface features alone give ρ = {number(tables['gains']['surface'].mean())}."
     for probe in (PAPERS, RESIDUAL):
         gain, twins = (pick(tests, test=test, probe=probe) for test in (GAIN, TWINS))
         text += f" {probe.capitalize()} adds {stated_score(gain)}"

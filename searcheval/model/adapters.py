@@ -33,11 +33,12 @@ def base_of(config_file: Path) -> tuple[str, str | None]:
     beside = [folder / base for folder in config_file.parents[:3] if (folder / base).is_dir()]
     return (str(beside[0]), None) if beside and not Path(base).is_dir() else (base, config.get("revision"))
 
-# %% ../../nbs/model/adapters.ipynb #51c4de3c
+# %% ../../nbs/model/adapters.ipynb #f7ac378f
 def adapted(network: Any, folder: Path) -> Any:
     "`network`, with the adapter in `folder`."
     import peft
 
+    was_tied = network.get_input_embeddings().weight is network.get_output_embeddings().weight
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Found missing adapter keys")  # they would stay as they were initialised
         try:
@@ -45,4 +46,6 @@ def adapted(network: Any, folder: Path) -> Any:
         except UserWarning:
             raise InputError(f"the adapter in {folder} lacks weights for layers that its configuration names") from None
     mergeable = network.dtype == torch.float32 and tuned.active_peft_config.peft_type == "LORA"
-    return tuned.merge_and_unload() if mergeable else tuned.get_base_model()
+    ends = (network.get_input_embeddings(), network.get_output_embeddings())
+    tied = was_tied and any(hasattr(end, "base_layer") for end in ends)
+    return tuned.merge_and_unload() if mergeable and not tied else tuned.get_base_model()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #849cbc76
+# %% ../../nbs/model/models.ipynb #a0682972
 import copy
 import hashlib
 import json
@@ -27,7 +27,7 @@ from transformers.utils import cached_file
 from ..errors import InputError
 from .adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapted, base_of
 from .alterations import Held, code_homes, code_versions, is_patched, runs_own_code, tensor_bytes
-from .engine.int8 import in_int8
+from .engine.int8 import Int8Linear, in_int8, roundable
 from .engine.prefix_cache import Shelf, shelf_tokens
 from .engine.routes import Engine
 from .tokens import Tokenizer
@@ -85,7 +85,7 @@ class _Architecture:
             return set(map(type, self.skeleton().modules()))
         return set()
 
-# %% ../../nbs/model/models.ipynb #c991b137
+# %% ../../nbs/model/models.ipynb #d13ec112
 _LIBRARIES = ("numpy", "scipy", "tokenizers", "torch", "transformer_lens", "transformers")
 
 
@@ -132,8 +132,9 @@ class Model(_Architecture):
             self.shelf = Shelf(0)  # a hook may act differently from one measure to the next
             raise Unkeyable("the hooks or patched code of a network")
         homes = code_homes(map(type, held.network.modules()) if held else self._classes)
-        rounding = {("int8", fingerprint(in_int8))} if self.int8 else set()
-        return sorted(code_versions(homes) | rounding | {(name, library_version(name)) for name in _LIBRARIES})
+        loading = {("int8", fingerprint(in_int8))} if self.int8 else set()
+        loading |= {("adapter", fingerprint(adapted)), ("peft", library_version("peft"))} if self.adapts else set()
+        return sorted(code_versions(homes) | loading | {(name, library_version(name)) for name in _LIBRARIES})
 
     @cached_property
     def engine(self) -> Engine:
@@ -278,7 +279,7 @@ def _read_weights(source: str, config: Any, dtype: torch.dtype, device: torch.de
         raise InputError(f"cannot load the model {source}: its weights lack {missing[0]} and {len(missing) - 1} more")
     return network.to(device)
 
-# %% ../../nbs/model/models.ipynb #ec923204
+# %% ../../nbs/model/models.ipynb #41d7dbd9
 def _base(home: Path) -> tuple[str, str | None]:
     base, revision = base_of(home / ADAPTER_CONFIG)
     if (model_folder(base) / ADAPTER_CONFIG).is_file():
@@ -314,6 +315,7 @@ def _with_adapter(base: Model, name: str, home: Path, commit: str, trust_remote_
 def _in_int8(read: Model) -> Model:
     if read.device.type != "cpu":
         raise InputError(f"int8 is for a CPU, and the device is {read.device}; set device=cpu, or dtype=auto")
+    roundable(read.skeleton())  # refuses before any weights are read
     return replace(read, dtype=torch.float32, int8=True, load=lambda: in_int8(read.load()))
 
 
@@ -369,7 +371,7 @@ def load_model(
     wrapped = Tokenizer(tokenizer, chat_template, thinking)
     return Model(name, "" if local else digest, config, wrapped, stops, place, kind, lambda: digest, load)
 
-# %% ../../nbs/model/models.ipynb #8a2097fe
+# %% ../../nbs/model/models.ipynb #d9b1c4e4
 def _network_digest(network: Any) -> str:
     digest = hashlib.sha256(json.dumps(network.config.to_diff_dict(), sort_keys=True, default=str).encode())
     for tensor in network.state_dict().values():
@@ -381,6 +383,8 @@ def wrap_model(
     network: Any, tokenizer: Any, name: str = "", *, chat_template: bool = True, thinking: bool = False
 ) -> Model:
     "A transformers model and its tokenizer, on the device and in the dtype that they already have."
+    if any(isinstance(part, Int8Linear) for part in network.modules()):  # its matrices would be in no key
+        raise InputError('a network in int8 cannot be wrapped; save it, and use load_model(folder, dtype="int8")')
     held, wrapped = Held(network), Tokenizer(tokenizer, chat_template, thinking)
     vocabulary = wrapped.backend.to_str()
     return Model(

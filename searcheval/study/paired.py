@@ -23,7 +23,7 @@ from ..store.settings import with_unsaid
 from .collection import Member
 from ..traversal.repairs.budget import CAUSES
 
-# %% ../../nbs/study/paired.ipynb #e3d338c8
+# %% ../../nbs/study/paired.ipynb #67be94ab
 _SAME_TASKS = (
     "seed",
     "small_graphs",
@@ -150,7 +150,7 @@ def _flipped(flips: pd.DataFrame, most: int = 6) -> Iterator[str]:
         lines.append(f"{measure}, now {'right' if right else 'wrong'}: {', '.join(graphs[:most])}{more}")
     yield from ["\n".join(lines)] * bool(lines)
 
-# %% ../../nbs/study/paired.ipynb #ee9c5c93
+# %% ../../nbs/study/paired.ipynb #425925de
 def _budget(shared: pd.DataFrame, resamples: int) -> pd.DataFrame:
     own = shared[shared["measure"].str.contains("autopsy")]
     sides = ("before", "after")
@@ -162,12 +162,16 @@ def _budget(shared: pd.DataFrame, resamples: int) -> pd.DataFrame:
 
 def _notes(before: RunFolder, after: RunFolder, examined: bool, left_out: int, unshared: int) -> tuple[str, ...]:
     notes = []
-    if asking := _differing(before, after, _ASKING):
+    dtypes = {folder.manifest["model"].get("dtype") for folder in (before, after)}
+    if asking := _differing(before, after, _ASKING) + ["dtype"] * (len(dtypes) > 1):
         notes.append(f"The runs also differ in {', '.join(asking)}.")
     if left_out:
         notes.append(f"Trials that were cut off or refused in either run are left out: {left_out}.")
     if unshared:
-        notes.append(f"Trials that only one of the runs has are left out: {unshared}.")
+        notes.append(f"Trials that only one of the runs has scored are left out: {unshared}.")
+    for side, folder in (("first", before), ("second", after)):
+        if folder.has("autopsy", "about") and (caveat := folder.table("autopsy", "about")["caveat"].iloc[0]):
+            notes.append(f"On the {side} run's autopsy: {caveat}")
     if not examined:
         notes.append("To see how the budget moved, run the autopsy of both models on one rung, as with --set rung=3.")
     return tuple(notes)

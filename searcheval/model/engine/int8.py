@@ -90,10 +90,12 @@ class Int8Linear(nn.Module):
         output = output.view(*states.shape[:-1], self.out_features)
         return output if self.bias is None else output + self.bias
 
-# %% ../../../nbs/model/engine/int8.ipynb #8b632af4
+# %% ../../../nbs/model/engine/int8.ipynb #c2bafcd9
 def roundable(network: Any) -> list[str]:
-    "The names of the layers that `in_int8` replaces."
-    return [
+    "The names of the layers that `in_int8` replaces. A network that it cannot serve is refused."
+    if any("lora_magnitude_vector." in name for name, _ in network.named_modules()):
+        raise InputError("a DoRA adapter reads its model's weights, which int8 does not keep; set dtype=auto")
+    names = [
         name
         for name, part in network.named_modules()
         if type(part) is nn.Linear
@@ -101,12 +103,13 @@ def roundable(network: Any) -> list[str]:
         and part.in_features % _BLOCK == 0
         and "lora_" not in name
     ]
+    if not names:
+        raise InputError(f"{type(network).__name__} has no linear layer that int8 can replace; set dtype=auto")
+    return names
 
 
 def in_int8(network: Any) -> Any:
     "Changes `network` itself, a layer at a time, so that two whole copies are never held."
-    if not (names := roundable(network)):
-        raise InputError(f"{type(network).__name__} has no linear layer that int8 can replace; set dtype=auto")
-    for name in names:
+    for name in roundable(network):
         network.set_submodule(name, Int8Linear(network.get_submodule(name)))
     return network.float()
