@@ -22,7 +22,7 @@ from ..traversal.reports.readout_tables import at_best, map_found
 from ..views.figures import blank_figure, intervals
 from ..views.prose import count, literal, say, show
 
-# %% ../../nbs/study/highlights.ipynb #d4c71706
+# %% ../../nbs/study/highlights.ipynb #0f92b68c
 def _by_subject(members: Sequence[Member], chapter: str, name: str) -> dict[str, Member]:
     found: dict[str, Member] = {}
     for member, _ in tables_of(by_size(members), chapter, name):
@@ -49,7 +49,7 @@ def which(chosen: Sequence[str], every: Sequence[str]) -> str:
 def _sizes(rows: pd.DataFrame, unit: str = "graph") -> str:
     return f"{rows['n'].min()} to " * (rows["n"].nunique() > 1) + count(rows["n"].max(), unit)
 
-# %% ../../nbs/study/highlights.ipynb #2459ed5c
+# %% ../../nbs/study/highlights.ipynb #499cea8f
 def budget_figure(rows: pd.DataFrame) -> Figure:
     "A bar for each model, divided among the causes."
     figure = blank_figure("share of the model's errors", height=130 + 38 * rows["model"].nunique())
@@ -76,11 +76,12 @@ def show_budgets(members: Sequence[Member]) -> None:
     show(budget_figure(rows[rows["of"] > 0]), caption)
     for page in (page for page in book_pages(members) if page.chapter == "autopsy"):
         tables, tuned = page.member.folder.tables("autopsy"), ", a tuned adapter" * (page.member.recipe == "tuned")
+        tuned += ", in int8" * (page.member.manifest["model"].get("dtype") == "int8")
         told = f"{cause_sentence(tables['budget'])} {edge_sentence(tables)} {caveat(tables)}"
         say(f"**[{literal(page.member.subject)}]({page.name}.html){tuned}.** {told}")
     say("A model's *edge* is the size of task, on a ladder of nine rungs, at which it gets about half right.")
 
-# %% ../../nbs/study/highlights.ipynb #5206b402
+# %% ../../nbs/study/highlights.ipynb #807daa40
 def show_steps(members: Sequence[Member]) -> None:
     if len(rows := _rows(members, "behaviour", "replay_overall")):
         rows = rows.query("measure == 'valid'")
