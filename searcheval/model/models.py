@@ -371,7 +371,7 @@ def load_model(
     wrapped = Tokenizer(tokenizer, chat_template, thinking)
     return Model(name, "" if local else digest, config, wrapped, stops, place, kind, lambda: digest, load)
 
-# %% ../../nbs/model/models.ipynb #d9b1c4e4
+# %% ../../nbs/model/models.ipynb #3f4f522e
 def _network_digest(network: Any) -> str:
     digest = hashlib.sha256(json.dumps(network.config.to_diff_dict(), sort_keys=True, default=str).encode())
     for tensor in network.state_dict().values():
@@ -384,7 +384,7 @@ def wrap_model(
 ) -> Model:
     "A transformers model and its tokenizer, on the device and in the dtype that they already have."
     if any(isinstance(part, Int8Linear) for part in network.modules()):  # its matrices would be in no key
-        raise InputError('a network in int8 cannot be wrapped; save it, and use load_model(folder, dtype="int8")')
+        raise InputError('a network in int8 cannot be wrapped; open the original with load_model(name, dtype="int8")')
     held, wrapped = Held(network), Tokenizer(tokenizer, chat_template, thinking)
     vocabulary = wrapped.backend.to_str()
     return Model(
