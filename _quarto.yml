@@ -13,28 +13,19 @@ book:
   appendices: # only in the reference study's book
     - docs/tutorial.md
     - docs/autopsy.md
-    - docs/verdicts.md
-    - docs/reference.md
-    - docs/settings.md
     - docs/models.md
-    - docs/tuning.md
-    - docs/servers.md
     - docs/graphs.md
     - docs/scoring.md
+    - docs/proofs.md
+    - docs/regimes.md
     - docs/api.md
+    - docs/edits.md
     - docs/chapters.md
-    - docs/batches.md
+    - docs/settings.md
     - docs/results.md
     - docs/methods.md
-    - docs/map.md
-    - docs/regimes.md
-    - docs/hybrid.md
-    - docs/patching.md
-    - docs/diagnosis.md
-    - docs/proofs.md
-    - docs/probes.md
-    - docs/edits.md
     - docs/control.md
+    - docs/reference.md
     - docs/speed.md
     - docs/developing.md
     - docs/glossary.md

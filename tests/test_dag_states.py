@@ -119,7 +119,7 @@ def test_claims_about_several_models_say_that_a_run_has_one(studied):
 
 
 def test_the_three_lines_of_the_manual(studied, monkeypatch):
-    manual = (Path(__file__).parents[1] / "docs/probes.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[1] / "docs/proofs.md").read_text(encoding="utf-8")
     code = re.search(r"```python\n(.*?)```", manual, re.S)[1]
     monkeypatch.chdir(studied[0])
     exec(code, names := {})
