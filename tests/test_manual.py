@@ -55,8 +55,24 @@ def test_the_book_and_the_readme_list_every_page():
         assert [page.name for page in DOCS.glob("*.md") if f"docs/{page.name}" not in listing.read_text()] == []
 
 
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", prose, re.M)]
+
+
 def test_links_between_pages_lead_somewhere():
-    for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md"]:
-        for target, anchor in re.findall(r"\]\(([\w./-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
-            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], page
+    for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md", DOCS.parent / "CHANGELOG.md"]:
+        for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists() and (not anchor or anchor in anchors(linked)), (page.name, target, anchor)
+
+
+def test_the_notebooks_and_the_manual_name_each_other_rightly():
+    for notebook in (DOCS.parent / "nbs").rglob("*.ipynb"):
+        for name, anchor in re.findall(r"\bdocs/(\w+)\.(?:md|html)(?:#([\w-]+))?", notebook.read_text()):
+            page = DOCS / f"{name}.md"
+            if name != "functions":  # made with the book
+                assert page.exists() and (not anchor or anchor in anchors(page)), (notebook.name, name, anchor)
+    for page in DOCS.glob("*.md"):
+        for path in re.findall(r"`((?:nbs|tools|tests|reference)/[\w./-]*[a-z/])`", page.read_text()):
+            assert (DOCS.parent / path).exists() or path == "nbs/first_move.ipynb", (page.name, path)
