@@ -30,9 +30,12 @@ def chance_of_a(model):
     return drive(model, [likelihoods(model, model.tokenizer.encode("Next:"), [" Room", "\n"])])[0][0]
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.15), ("int8", 0.3)])
-def test_it_gives_what_peft_gives(tiny_folder, tiny_model, tmp_path, dtype, tolerance):
-    tuned, model = save_adapter(tiny_folder, tmp_path), load_model(tmp_path, dtype=dtype, device="cpu")
+@pytest.mark.parametrize("dora", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.15), ("weights16", 0.05), ("int8", 0.3)]
+)
+def test_it_gives_what_peft_gives(tiny_folder, tiny_model, tmp_path, dtype, tolerance, dora):
+    tuned, model = save_adapter(tiny_folder, tmp_path, use_dora=dora), load_model(tmp_path, dtype=dtype, device="cpu")
     *context, token = model.tokenizer.encode("Next: Room").ids
     expected = tuned(torch.tensor([context])).logits[0, -1].log_softmax(-1)[token].item()
     assert chance_of_a(model) == pytest.approx(expected, abs=tolerance)
@@ -49,12 +52,6 @@ def test_an_adapter_on_one_side_of_a_tied_embedding_leaves_the_other_alone(tmp_p
     *context, token = model.tokenizer.encode("Next: Room").ids
     expected = tuned(torch.tensor([context])).logits[0, -1].log_softmax(-1)[token].item()
     assert chance_of_a(model) == pytest.approx(expected, abs=1e-3)
-
-
-def test_dora_is_refused_in_int8(tiny_folder, tmp_path):
-    save_adapter(tiny_folder, tmp_path, use_dora=True)
-    with pytest.raises(InputError, match="DoRA"):
-        load_model(tmp_path, dtype="int8", device="cpu").load()
 
 
 def test_its_key_covers_the_adapter_and_its_model(tiny_folder, tmp_path):

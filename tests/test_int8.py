@@ -7,10 +7,10 @@ from tiny import save_model
 from searcheval.api import diagnose
 from searcheval.errors import InputError
 from searcheval.model.engine import int8
-from searcheval.model.engine.int8 import Int8Linear
 from searcheval.model.engine.kv_tree import Tree
 from searcheval.model.engine.passes import plain_pass
 from searcheval.model.engine.routes import Ask
+from searcheval.model.engine.stand_ins import StandIn, with_stand_ins
 from searcheval.model.models import load_model, wrap_model
 
 
@@ -28,32 +28,33 @@ def off_by(found, expected):
 def test_a_product_is_within_a_hundredth(rows, size):
     layer, states = layer_and_states(rows)
     exact = (size * states).double() @ layer.weight.double().T + layer.bias
-    assert off_by(Int8Linear(layer)(size * states), exact) < 0.011
+    assert off_by(StandIn(layer, "int8")(size * states), exact) < 0.011
 
 
 def test_one_large_input_leaves_the_others_their_digits():
     layer, states = layer_and_states()
     spiky = states.index_fill(2, torch.tensor([3]), 200)
     layer.weight.data[:, 3] = 0
-    rounded = Int8Linear(layer)
+    rounded = StandIn(layer, "int8")
     spike_alone = rounded(torch.zeros_like(spiky).index_fill(2, torch.tensor([3]), 200)) - layer.bias
     assert off_by(rounded(spiky) - spike_alone, layer(states)) < 0.15  # rounding in steps of 200/127 gives 0.45
 
 
 def test_a_row_does_not_depend_on_its_batch_or_on_the_cpu(monkeypatch):
     layer, states = layer_and_states()
-    rounded = Int8Linear(layer)
+    rounded = StandIn(layer, "int8")
     found = rounded(states)
     torch.testing.assert_close(rounded(states[:, :1]), found[:, :1])
     monkeypatch.setattr(int8, "has_vnni", lambda: False)
-    torch.testing.assert_close(Int8Linear(layer)(states), found)
+    torch.testing.assert_close(StandIn(layer, "int8")(states), found)
     assert rounded(states[:, :0]).shape == (1, 0, 600) and rounded(0 * states)[0, 0].equal(layer.bias)
 
 
 def test_the_gradient_is_the_layers_own():
     layer, states = layer_and_states()
     slopes = [
-        torch.autograd.grad(each(states.requires_grad_()).sin().sum(), states)[0] for each in (Int8Linear(layer), layer)
+        torch.autograd.grad(each(states.requires_grad_()).sin().sum(), states)[0]
+        for each in (StandIn(layer, "int8"), layer)
     ]
     assert off_by(*slopes) < 0.02
 
@@ -67,7 +68,7 @@ def test_a_model_keeps_its_route_and_nearly_its_logits_under_a_key_of_its_own(tm
     (found,) = rounded.engine.answer([(Tree(), Ask(ids))])
     assert 1e-4 < off_by(found - found.mean(), expected - expected.mean()) < 0.05
     assert len({model.identity() for model in (whole, rounded, load_model(folder, dtype="bfloat16"))}) == 3
-    assert any(isinstance(part, Int8Linear) for part in rounded.untrained().load().modules())
+    assert any(isinstance(part, StandIn) for part in rounded.untrained().load().modules())
 
 
 def test_a_network_with_nothing_to_round_is_refused(tmp_path):
@@ -77,7 +78,7 @@ def test_a_network_with_nothing_to_round_is_refused(tmp_path):
 
 def test_a_network_whose_matrices_no_key_would_cover_is_refused(tiny_model, tokenizer):
     with pytest.raises(InputError, match="cannot be wrapped"):
-        wrap_model(int8.in_int8(tiny_model.load()), tokenizer)
+        wrap_model(with_stand_ins(tiny_model.load(), "int8"), tokenizer)
 
 
 def test_it_passes_the_check_and_a_run_in_it_verifies(command, tmp_path):

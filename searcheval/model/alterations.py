@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['tensor_bytes', 'attributes_digest', 'code_homes', 'is_patched', 'runs_own_code', 'code_versions', 'Held']
 
-# %% ../../nbs/model/alterations.ipynb #1d009729
+# %% ../../nbs/model/alterations.ipynb #904496e8
 import hashlib
 import inspect
 import sys
@@ -19,8 +19,8 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from .engine.int8 import Int8Linear
 from .engine.passes import plain_pass
+from .engine.stand_ins import StandIn
 from .weights import is_hooked, shared_copy
 from ..store.fingerprint import fingerprint, is_library, library_version
 
@@ -57,7 +57,7 @@ def attributes_digest(network: nn.Module) -> str:
     parts = [(name, str(type(part)), _shown(_attributes(part))) for name, part in network.named_modules()]
     return fingerprint(repr(parts))
 
-# %% ../../nbs/model/alterations.ipynb #e3886e7a
+# %% ../../nbs/model/alterations.ipynb #b620bb5e
 def _homes(value: Any) -> Iterator[str]:
     "The Python modules whose code a function runs. `functools.wraps` copies `__module__`, so that is no guide."
     while isinstance(value, FunctionType | MethodType | partial):
@@ -76,7 +76,7 @@ def code_homes(kinds: Iterable[type]) -> set[str]:
 
 def _is_stock(home: str) -> bool:
     "The second name is that of the code in a model's repository."
-    ours = home == Int8Linear.__module__
+    ours = home == StandIn.__module__
     return ours or is_library(home) or home.partition(".")[0] in ("transformers", "transformers_modules")
 
 

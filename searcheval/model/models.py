@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #a0682972
+# %% ../../nbs/model/models.ipynb #327d84e8
 import copy
 import hashlib
 import json
@@ -24,14 +24,14 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils import cached_file
 
-from ..errors import InputError
+from ..errors import InputError, one_of
 from .adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapted, base_of
 from .alterations import Held, code_homes, code_versions, is_patched, runs_own_code, tensor_bytes
-from .engine.int8 import Int8Linear, in_int8, roundable
 from .engine.prefix_cache import Shelf, shelf_tokens
 from .engine.routes import Engine
+from .engine.stand_ins import MATRICES, StandIn, replaceable, with_stand_ins
 from .tokens import Tokenizer
-from .weights import check_fits, memory, pick_device, pick_dtype
+from .weights import SIXTEEN_BITS, check_fits, memory, pick_device, pick_precision
 from ..store.fingerprint import Unkeyable, fingerprint, library_version
 from ..store.organisms import model_folder, shipped_folder
 
@@ -85,7 +85,7 @@ class _Architecture:
             return set(map(type, self.skeleton().modules()))
         return set()
 
-# %% ../../nbs/model/models.ipynb #d13ec112
+# %% ../../nbs/model/models.ipynb #34ef4eec
 _LIBRARIES = ("numpy", "scipy", "tokenizers", "torch", "transformer_lens", "transformers")
 
 
@@ -99,19 +99,19 @@ class Model(_Architecture):
     held: Held | None = field(default=None, repr=False)
     _patched: Held | None = field(default=None, init=False, repr=False)
     adapts: str = ""  # the model that this one is an adapter on
-    int8: bool = False  # its large matrices are; `dtype` is that of the rest
+    matrices: str = ""  # how its large matrices are held, if not in `dtype`
     _identity: str = field(default="", init=False, repr=False)
     served = False
 
     @property
     def precision(self) -> str:
         "The setting `dtype` that gives this model."
-        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
+        return self.matrices or str(self.dtype).removeprefix("torch.")
 
     def identity(self) -> str:
         "A digest of all in the model that decides a result. If it has changed, the engine is built afresh."
         held = self._changeable()
-        extras = filter(None, [held and held.state(), self.tokenizer.date, self.int8])
+        extras = filter(None, [held and held.state(), self.tokenizer.date, self.matrices])
         identity = fingerprint(self.digest(), str(self.dtype), sorted(self.stop_ids), *extras)
         if self._identity not in ("", identity):
             self.unload()
@@ -132,7 +132,7 @@ class Model(_Architecture):
             self.shelf = Shelf(0)  # a hook may act differently from one measure to the next
             raise Unkeyable("the hooks or patched code of a network")
         homes = code_homes(map(type, held.network.modules()) if held else self._classes)
-        loading = {("int8", fingerprint(in_int8))} if self.int8 else set()
+        loading = {(self.matrices, fingerprint(with_stand_ins))} if self.matrices else set()
         loading |= {("adapter", fingerprint(adapted)), ("peft", library_version("peft"))} if self.adapts else set()
         return sorted(code_versions(homes) | loading | {(name, library_version(name)) for name in _LIBRARIES})
 
@@ -174,8 +174,8 @@ class Model(_Architecture):
                 self.unload()  # the two might not fit
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
-                network = _from_config(self.config, torch.bfloat16 if self.int8 else self.dtype)
-            return in_int8(network) if self.int8 else network.to(self.device)
+                network = _from_config(self.config, torch.bfloat16 if self.matrices else self.dtype)
+            return with_stand_ins(network, self.matrices) if self.matrices else network.to(self.device)
 
         digest = fingerprint("untrained", self.digest(), seed, torch.__version__, transformers.__version__)
         blank = replace(self, name=f"{self.name} (untrained)", digest=lambda: digest, load=initialise, held=None)
@@ -279,7 +279,7 @@ def _read_weights(source: str, config: Any, dtype: torch.dtype, device: torch.de
         raise InputError(f"cannot load the model {source}: its weights lack {missing[0]} and {len(missing) - 1} more")
     return network.to(device)
 
-# %% ../../nbs/model/models.ipynb #41d7dbd9
+# %% ../../nbs/model/models.ipynb #b0ee0c26
 def _base(home: Path) -> tuple[str, str | None]:
     base, revision = base_of(home / ADAPTER_CONFIG)
     if (model_folder(base) / ADAPTER_CONFIG).is_file():
@@ -312,15 +312,59 @@ def _with_adapter(base: Model, name: str, home: Path, commit: str, trust_remote_
     return replace(base, **named, tokenizer=tokenizer, stop_ids=stops, digest=lambda: digest, load=load)  # type: ignore[arg-type]
 
 
-def _in_int8(read: Model) -> Model:
-    if read.device.type != "cpu":
-        raise InputError(f"int8 is for a CPU, and the device is {read.device}; set device=cpu, or dtype=auto")
-    roundable(read.skeleton())  # refuses before any weights are read
-    return replace(read, dtype=torch.float32, int8=True, load=lambda: in_int8(read.load()))
+def _precision(name: str, config: Any, device: torch.device) -> tuple[torch.dtype, str]:
+    "The dtype in which the weights are read, and the kind of stand-in that the large matrices then get, if any."
+    if name == "auto":
+        parameters = 0
+        with suppress(ValueError):  # loading will say what is wrong
+            parameters = _skeleton(config, torch.float32).num_parameters()
+        name = pick_precision(device, parameters, config.dtype)
+    if one_of("dtype", name, ("float32", "bfloat16", "float16", *MATRICES)) not in MATRICES:
+        return getattr(torch, name), ""
+    if device.type != "cpu":
+        raise InputError(f"{name} is for a CPU, and the device is {device}; set device=cpu, or dtype=auto")
+    return config.dtype if config.dtype in SIXTEEN_BITS else torch.bfloat16, name
 
 
 CONTROL = "control"
 CONTROL_FOLDER = shipped_folder(CONTROL)
+
+
+def _open(
+    name: str | Path, revision: str | None, device: str, dtype: str, prompts: tuple[bool, bool], trust_remote_code: bool
+) -> Model:
+    "The model as it is read, with no stand-ins yet: an adapter needs real layers to attach to."
+    name, revision = str(name), revision or None
+    folder = model_folder(name)
+    local = bool(name) and folder.is_dir()
+    if local and revision:
+        raise InputError(f"{name} is a folder, which has no revisions; leave the revision out")
+    source, place = str(folder.resolve()) if local else name, pick_device(device)
+    options = {"revision": revision, "trust_remote_code": trust_remote_code}
+    with _explained(name, revision):
+        home = folder.resolve() if local else _hub_config(name, revision).parent
+        digest = _folder_digest(folder) if local else home.name
+        if (home / ADAPTER_CONFIG).is_file():
+            base = _open(*_base(home), device, dtype, prompts, trust_remote_code)
+            return _with_adapter(base, name, home, "" if local else digest, trust_remote_code)
+        config = AutoConfig.from_pretrained(source, **options)
+        tokenizer = AutoTokenizer.from_pretrained(source, **options)
+    if config.is_encoder_decoder or any(name.endswith("ForMaskedLM") for name in config.architectures or ()):
+        raise InputError(f"{name} is not a causal language model; choose a decoder such as Llama or GPT-2")
+    if tokenizer.vocab_size <= len(tokenizer.all_special_ids):
+        raise InputError(f"{name} has no tokenizer; save one beside the weights with `tokenizer.save_pretrained`")
+    (kind, matrices), generation = _precision(dtype, config, place), None
+    with suppress(OSError):
+        generation = GenerationConfig.from_pretrained(source, revision=revision)
+
+    def load() -> Any:
+        if local and _folder_digest(Path(source)) != digest:
+            raise InputError(f"{name} changed after it was opened; run again")
+        return _read_weights(source, config, kind, place, options)
+
+    stops, wrapped = _stop_ids(tokenizer, config, generation), Tokenizer(tokenizer, *prompts)
+    commit = "" if local else digest
+    return Model(name, commit, config, wrapped, stops, place, kind, lambda: digest, load, matrices=matrices)
 
 
 def load_model(
@@ -335,43 +379,13 @@ def load_model(
 ) -> Model:
     "The model or adapter with that hub name, or in that folder, or one of the package's own."
     transformers.logging.disable_progress_bar()
-    settings: dict[str, Any] = {"device": device, "chat_template": chat_template, "thinking": thinking}
-    settings["trust_remote_code"] = trust_remote_code
-    if dtype == "int8":
-        return _in_int8(load_model(name, revision, dtype="bfloat16", **settings))
-    name, revision = str(name), revision or None
-    folder = model_folder(name)
-    local = bool(name) and folder.is_dir()
-    if local and revision:
-        raise InputError(f"{name} is a folder, which has no revisions; leave the revision out")
-    source, place = str(folder.resolve()) if local else name, pick_device(device)
-    kind, options = pick_dtype(dtype, place), {"revision": revision, "trust_remote_code": trust_remote_code}
-    with _explained(name, revision):
-        home = folder.resolve() if local else _hub_config(name, revision).parent
-        digest = _folder_digest(folder) if local else home.name
-        if (home / ADAPTER_CONFIG).is_file():
-            base = load_model(*_base(home), dtype=dtype, **settings)
-            return _with_adapter(base, name, home, "" if local else digest, trust_remote_code)
-        config = AutoConfig.from_pretrained(source, **options)
-        tokenizer = AutoTokenizer.from_pretrained(source, **options)
-    if config.is_encoder_decoder or any(name.endswith("ForMaskedLM") for name in config.architectures or ()):
-        raise InputError(f"{name} is not a causal language model; choose a decoder such as Llama or GPT-2")
-    if tokenizer.vocab_size <= len(tokenizer.all_special_ids):
-        raise InputError(f"{name} has no tokenizer; save one beside the weights with `tokenizer.save_pretrained`")
-    generation = None
-    with suppress(OSError):
-        generation = GenerationConfig.from_pretrained(source, revision=revision)
+    read = _open(name, revision, device, dtype, (chat_template, thinking), trust_remote_code)
+    if not read.matrices:
+        return read
+    replaceable(read.skeleton(), read.matrices)  # refuses before any weights are read
+    return replace(read, dtype=torch.float32, load=lambda: with_stand_ins(read.load(), read.matrices))
 
-    def load() -> Any:
-        if local and _folder_digest(Path(source)) != digest:
-            raise InputError(f"{name} changed after it was opened; run again")
-        return _read_weights(source, config, kind, place, options)
-
-    stops = _stop_ids(tokenizer, config, generation)
-    wrapped = Tokenizer(tokenizer, chat_template, thinking)
-    return Model(name, "" if local else digest, config, wrapped, stops, place, kind, lambda: digest, load)
-
-# %% ../../nbs/model/models.ipynb #3f4f522e
+# %% ../../nbs/model/models.ipynb #c4561d94
 def _network_digest(network: Any) -> str:
     digest = hashlib.sha256(json.dumps(network.config.to_diff_dict(), sort_keys=True, default=str).encode())
     for tensor in network.state_dict().values():
@@ -383,8 +397,8 @@ def wrap_model(
     network: Any, tokenizer: Any, name: str = "", *, chat_template: bool = True, thinking: bool = False
 ) -> Model:
     "A transformers model and its tokenizer, on the device and in the dtype that they already have."
-    if any(isinstance(part, Int8Linear) for part in network.modules()):  # its matrices would be in no key
-        raise InputError('a network in int8 cannot be wrapped; open the original with load_model(name, dtype="int8")')
+    if any(isinstance(part, StandIn) for part in network.modules()):  # its matrices would be in no key
+        raise InputError("a network in int8 or weights16 cannot be wrapped; open the original with load_model")
     held, wrapped = Held(network), Tokenizer(tokenizer, chat_template, thinking)
     vocabulary = wrapped.backend.to_str()
     return Model(

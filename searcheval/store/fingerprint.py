@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-# %% ../../nbs/store/fingerprint.ipynb #eec19020
+# %% ../../nbs/store/fingerprint.ipynb #2828c3f7
 def is_library(module_name: str) -> bool:
     top = module_name.partition(".")[0]
     location = getattr(sys.modules.get(module_name), "__file__", None) or ""
@@ -46,7 +46,7 @@ def library_version(module_name: str) -> str:
     stated = getattr(sys.modules.get(top), "__version__", None)
     return str(stated or [_installed_version(name) for name in _distributions().get(top, ())])
 
-# %% ../../nbs/store/fingerprint.ipynb #4fe83c63
+# %% ../../nbs/store/fingerprint.ipynb #f0b9d82b
 def _syntax(source: str) -> tuple[str, frozenset[str]]:
     "The syntax tree without docstrings, and the names in it."
     tree = ast.parse(textwrap.dedent(source))
@@ -69,7 +69,8 @@ def _read_code(code: CodeType, filename: str) -> tuple[str, frozenset[str]]:
     blocks = list(_nested(code))
     steps = [step for block in blocks for step in dis.get_instructions(block)]
     loaded = frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    if code.co_name != "<lambda>":  # the source of a lambda is its whole line
+    # The source of a lambda is its whole line. A dataclass's methods have none, and the search for it takes a second.
+    if code.co_name != "<lambda>" and filename != "<string>":
         try:
             tree, names = _syntax(inspect.getsource(code))
         except (OSError, SyntaxError):
@@ -113,14 +114,14 @@ def _require_no_reading(code: CodeType) -> None:
         if is_reader or (step.opname == "LOAD_GLOBAL" and step.argval in _OPEN_ENDED):
             raise Unkeyable(f"the use of {step.argval} in {code.co_name}")
 
-# %% ../../nbs/store/fingerprint.ipynb #7ea4b407
+# %% ../../nbs/store/fingerprint.ipynb #1d1de3d4
 _PLAIN = (type(None), bool, int, float, str, bytes)
 
 
 def _members(space: type | ModuleType) -> list[tuple[str, Any]]:
     return sorted((k, v) for k, v in vars(space).items() if not k.startswith(("__", "_abc_")) or inspect.isfunction(v))
 
-# %% ../../nbs/store/fingerprint.ipynb #1f89c6d9
+# %% ../../nbs/store/fingerprint.ipynb #06d9d64f
 class _Walk:
     "Feeds a value, and all that it reaches, to one hash."
 

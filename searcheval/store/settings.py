@@ -36,7 +36,7 @@ from ..tasks.task import OBJECTIVES
 Count = Annotated[int, Field(ge=1, le=10**5)]
 Phrasings = Annotated[int, Field(ge=1, le=len(PHRASINGS))]
 
-# %% ../../nbs/store/settings.ipynb #e026ff54
+# %% ../../nbs/store/settings.ipynb #e23c68e6
 @dataclass(frozen=True)
 class Settings:
     "The resolved settings of one run. `template` holds the template's text. Each chapter adds fields of its own."
@@ -54,7 +54,7 @@ class Settings:
     thinking_tokens: Count
     trust_remote_code: bool
     device: str
-    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"]
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "weights16", "int8"]
     batch_size: Annotated[int, Field(ge=0, le=4096)]
     runs: Path
     store: Path

@@ -87,16 +87,14 @@ def _row(own: Sequence[Stage], arithmetic: float, layers: int) -> dict[str, floa
         "bytes": _RESULTS + sum(_PACKED * s.trials * s.numbers for s in own),
     }
 
-# %% ../../nbs/study/dry_run.ipynb #4e67e627
+# %% ../../nbs/study/dry_run.ipynb #e3100b38
 def _memory(settings: Settings, model: Model, work: dict[str, list[Stage]], on_proofs: Sequence[str]) -> float:
     "The processes, the weights and their copies, the shelf, and the larger of a batch's cache and the probes' states."
     parameters = model.skeleton().num_parameters()
     every = [stage for own in work.values() for stage in own if stage.trials]
-    packs = not model.int8 and can_pack(model.device, model.dtype, parameters)
-    untrained, size = (
-        any(stage.untrained for stage in every),
-        2 if model.int8 else model.dtype.itemsize,
-    )  # as it is read
+    packs = not model.matrices and can_pack(model.device, model.dtype, parameters)
+    untrained = any(stage.untrained for stage in every)
+    size = 2 if model.matrices else model.dtype.itemsize  # as it is read
     copies = 1 + 1.5 * packs + untrained * (1 + packs)
     shelf = cache_bytes(model) * shelf_tokens(model.config, model.dtype, model.device)
     batch = settings.batch_size or default_batch_size(model)

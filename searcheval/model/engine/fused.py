@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['can_fuse', 'fuse_blocks']
 
-# %% ../../../nbs/model/engine/fused.ipynb #5c0fd360
+# %% ../../../nbs/model/engine/fused.ipynb #480b8c84
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from .packed_linear import Product, laid_out
 from .passes import packed_attention
 from ..weights import is_hooked, transformer_blocks
 
-# %% ../../../nbs/model/engine/fused.ipynb #753aec6d
+# %% ../../../nbs/model/engine/fused.ipynb #4e4fc423
 def _stacked(*layers: Any, paired: int = 0, dim: int = 0) -> Product:
     "The layers as one. In the first `paired`, the two halves of each head of `dim` rows are interleaved."
 
@@ -47,11 +47,11 @@ class _Fused:
 
     def attend(self, states: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         own, tokens = self.attention, states.shape[1]
-        heads = self.queries_keys_values(states).view(1, tokens, -1, own.head_dim)
+        heads = self.queries_keys_values(states).float().view(1, tokens, -1, own.head_dim)
         shared, half = heads.shape[2] // (own.num_key_value_groups + 2), own.head_dim // 2
         pairs = torch.view_as_complex(heads[:, :, :-shared].unflatten(-1, (half, 2)))
-        pairs *= torch.complex(cos[..., None, :half], sin[..., None, :half])
-        parts = heads.transpose(1, 2).tensor_split((-2 * shared, -shared), 1)
+        pairs *= torch.complex(cos[..., None, :half].float(), sin[..., None, :half].float())
+        parts = heads.to(states.dtype).transpose(1, 2).tensor_split((-2 * shared, -shared), 1)
         return self.out(packed_attention(own, *parts, scaling=own.scaling)[0].view(1, tokens, -1))
 
     def __call__(

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['token_flops', 'product_flops']
 
-# %% ../../../nbs/model/engine/speed.ipynb #71426414
+# %% ../../../nbs/model/engine/speed.ipynb #e406d0fe
 import time
 
 import torch
 
-from .int8 import Int8Linear
+from .stand_ins import StandIn
 from ..models import Model
 from ..weights import can_pack, pack_linears
 
-# %% ../../../nbs/model/engine/speed.ipynb #bc2067fc
+# %% ../../../nbs/model/engine/speed.ipynb #22762b87
 def token_flops(model: Model) -> int:
     network = model.skeleton()
     head = network.get_output_embeddings().weight
@@ -40,8 +40,8 @@ def product_flops(model: Model, seconds: float = 0.5) -> float:
     "The best rate, in operations a second, of a large matrix product on the model's device and in its dtype."
     layer = torch.nn.Linear(_WIDTH, 2 * _WIDTH, bias=False, device=model.device, dtype=model.dtype)
     rows = layer.weight.new_ones(_ROWS, _WIDTH)
-    if model.int8:
-        return _rate(Int8Linear(layer), rows, seconds)
+    if model.matrices:
+        return _rate(StandIn(layer, model.matrices), rows, seconds)
     plain = _rate(layer, rows, seconds)
     if not can_pack(model.device, model.dtype, layer.weight.numel()):
         return plain

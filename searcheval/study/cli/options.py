@@ -36,7 +36,7 @@ Tasks = Annotated[Path | None, Option(help="The tasks of those answers, by id: a
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Estimate trials, tokens, time, memory and disk, and stop.")]
 
-# %% ../../../nbs/study/cli/options.ipynb #bc9a6e21
+# %% ../../../nbs/study/cli/options.ipynb #22000470
 GRAPH = {
     "graph": Annotated[Path | None, Option(help="A graph file to use in place of the topologies.")],
     "start": Annotated[str | None, Option(help="The start node in that graph. [default: sampled]")],
@@ -57,7 +57,7 @@ _SETTINGS = GRAPH | {
         str | None, Option(metavar="URL", help="An OpenAI-compatible server. --model is then its name for the model.")
     ],
     "device": Device,
-    "dtype": Annotated[str | None, Option(help="auto, float32, bfloat16, float16 or int8.")],
+    "dtype": Annotated[str | None, Option(help="auto, float32, bfloat16, float16, weights16 or int8.")],
 }
 Given = dict[str, object]
 
