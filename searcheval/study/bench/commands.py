@@ -18,14 +18,14 @@ from ...model.engine.speed import product_flops
 from ...model.run import model_of
 from ...store.settings import load_settings
 
-# %% ../../../nbs/study/bench/commands.ipynb #681023f6
+# %% ../../../nbs/study/bench/commands.ipynb #6ab0f3a1
 ORGANISM = "control-drifts"
 
 
-def time_autopsy(model: str, device: str, profile: str = "quick") -> dict[str, Any]:
+def time_autopsy(model: str, device: str, dtype: str, profile: str = "quick") -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
         command = [sys.executable, "-c", "from searcheval.study.cli.app import main; main()", "autopsy", "--json"]
-        command += ["--model", model, "--device", device, "--profile", profile]
+        command += ["--model", model, "--device", device, "--dtype", dtype, "--profile", profile]
         started = time.perf_counter()
         done = subprocess.run([*command, f"--set=store={scratch}", f"--set=runs={scratch}"], stdout=subprocess.PIPE)
     if done.returncode:
@@ -33,11 +33,11 @@ def time_autopsy(model: str, device: str, profile: str = "quick") -> dict[str, A
     return {"model": model, "seconds": time.perf_counter() - started, "errors": json.loads(done.stdout)["errors"]}
 
 
-def autopsy_times(model: str | None, device: str | None) -> dict[str, Any]:
+def autopsy_times(model: str | None, device: str | None, dtype: str | None) -> dict[str, Any]:
     "The records of a model and of an organism."
-    settings = load_settings(model=model or "smollm2-135m", device=device)
+    settings = load_settings(model=model or "smollm2-135m", device=device, dtype=dtype)
     speed = product_flops(model_of(settings)) / 1e9  # this also keeps a download off the clock
-    times = [time_autopsy(name, settings.device) for name in dict.fromkeys([settings.model, ORGANISM])]
+    times = [time_autopsy(name, settings.device, settings.dtype) for name in dict.fromkeys([settings.model, ORGANISM])]
     return {"product_gflops": speed, "autopsies": times}
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ...model.weights import shared_copy, transformer_blocks
 
-# %% ../../../nbs/study/bench/libraries.ipynb #67f21726
+# %% ../../../nbs/study/bench/libraries.ipynb #78045c06
 @dataclass(frozen=True)
 class Wish:
     "What is wanted of a pass. `push` is added to the state that enters the middle block."
@@ -28,14 +28,14 @@ class Wish:
 
 @dataclass(frozen=True)
 class Output:
-    logits: Float[Tensor, "row vocab"]
+    logits: Float[Tensor, "row kept vocab"]
     states: list[Float[Tensor, "row token width"]] = field(default_factory=list)
     attention: list[Float[Tensor, "row head token key"]] = field(default_factory=list)
 
 
 Forward = Callable[[dict[str, Any], Wish], Output]
 
-# %% ../../../nbs/study/bench/libraries.ipynb #bc11e722
+# %% ../../../nbs/study/bench/libraries.ipynb #45d20cba
 def with_transformers(network: Any) -> Forward:
     eager, fused = shared_copy(network, "eager"), shared_copy(network, "sdpa")
     middle = {copy: blocks[len(blocks) // 2] for copy in (eager, fused) if (blocks := transformer_blocks(copy))}
@@ -47,11 +47,11 @@ def with_transformers(network: Any) -> Forward:
         used = eager if wish.attention else fused
         with nullcontext() if wish.push is None else middle[used].register_forward_pre_hook(push):
             found = used(**inputs, output_hidden_states=wish.states, output_attentions=wish.attention)
-        return Output(found.logits[:, -1], list(found.hidden_states or ())[:-1], list(found.attentions or ()))
+        return Output(found.logits, list(found.hidden_states or ())[:-1], list(found.attentions or ()))
 
     return forward
 
-# %% ../../../nbs/study/bench/libraries.ipynb #32702f8f
+# %% ../../../nbs/study/bench/libraries.ipynb #dca96ccb
 def with_transformer_lens(network: Any) -> Forward:
     from transformer_lens.model_bridge.sources import build_bridge_from_module
 
@@ -73,11 +73,11 @@ def with_transformer_lens(network: Any) -> Forward:
             hooks += [(f"blocks.{layer}.attn.hook_pattern", lambda x, hook: attention.append(x)) for layer in layers]
         options = {name: value for name, value in inputs.items() if name != "input_ids"}
         with bridge.hooks(fwd_hooks=hooks):
-            return Output(bridge(inputs["input_ids"], **options)[:, -1], states, attention)
+            return Output(bridge(inputs["input_ids"], **options), states, attention)
 
     return forward
 
-# %% ../../../nbs/study/bench/libraries.ipynb #443d852e
+# %% ../../../nbs/study/bench/libraries.ipynb #eba444c3
 def _traced(envoy: Any, inputs: dict[str, Any], wish: Wish) -> Output:
     states, attention, blocks = [], [], envoy.model.layers
     with envoy.trace(**inputs):
@@ -88,7 +88,7 @@ def _traced(envoy: Any, inputs: dict[str, Any], wish: Wish) -> Output:
                 states.append(block.input)
             if wish.attention:
                 attention.append(block.self_attn.output[1])
-        logits = envoy.output.logits[:, -1].save()
+        logits = envoy.output.logits.save()
     return Output(logits, states, attention)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ours']
 
-# %% ../../../nbs/study/bench/ours.ipynb #99f7c2c3
+# %% ../../../nbs/study/bench/ours.ipynb #1d13ff03
 from collections.abc import Sequence
 from functools import partial
 
@@ -22,17 +22,25 @@ from ...model.measures import stored
 from ...model.models import Model
 from ...model.programs import Program, edited, observe, together
 from ...store.results import Result, Store
-from .workloads import Arrays, Lines, joined
+from .workloads import Arrays, Lines, joined, read_tokens
 
-# %% ../../../nbs/study/bench/ours.ipynb #3fa8df44
+# %% ../../../nbs/study/bench/ours.ipynb #690c6905
 def _by_class(members: Float[Tensor, "position class"], rows: Float[Tensor, "read head position"]) -> Tensor:
     return rows.cpu() @ members[: rows.shape[-1]]
+
+
+def _write(model: Model, trial: Lines) -> Program[Result]:
+    (line,) = trial
+    written, _ = yield from write(model, line.context, line.writes)
+    return {"tokens": np.array([written.ids[len(line.ids) :]])}
 
 
 def _trace(model: Model, trial: Lines) -> Program[Result]:
     (line,) = trial
     ids = (yield from write(model, line.context, line.writes))[0].ids
-    read = Read([ids[: len(line.ids) + at + 1] for at in line.read], attention=partial(_by_class, line.members()))
+    read = Read(
+        [ids[: len(line.ids) + at + 1] for at in read_tokens(line.writes)], attention=partial(_by_class, line.members())
+    )
     found = yield from observe(read)
     states = rearrange(found.states[:-1], "layer read ... -> 1 read layer ...")
     attention = rearrange(found.attention, "layer read ... -> 1 read layer ...")
@@ -58,5 +66,5 @@ def _steer(model: Model, trial: Lines) -> Program[Result]:
 
 def ours(model: Model, store: Store, kind: str, trials: Sequence[Lines]) -> Arrays:
     "`model` must have no stop tokens."
-    measure = {"trace": _trace, "states": _states, "steer": _steer}[kind]
+    measure = {"write": _write, "trace": _trace, "states": _states, "steer": _steer}[kind]
     return joined(list(stored(model, store, measure, trials, "searcheval")))

@@ -115,12 +115,12 @@ def sweep(
         print("Once the cause is mended, run the same command again to resume", file=sys.stderr)
     raise typer.Exit(int(bool(failed)))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #70bcf867
+# %% ../../../nbs/study/cli/scale_commands.ipynb #6dabb32e
 @commands.command()
 def bench(
     only: Annotated[
         list[str] | None,
-        typer.Option(help="traversal, nodes, dags, interventions or autopsy. Repeatable. [default: the first four]"),
+        typer.Option(help="traversal, nodes, dags, interventions, decoding, large or autopsy. Repeatable."),
     ] = None,
     peer: Annotated[
         list[str] | None, typer.Option(help="paper, transformers, transformer_lens or nnsight. Repeatable.")
@@ -130,24 +130,35 @@ def bench(
     as_json: options.Json = False,
     model: options.Model = None,
     device: options.Device = None,
+    dtype: options.Dtype = None,
+    endpoint: Annotated[
+        str | None, typer.Option(metavar="URL", help="A server with the same model, as a peer for decoding.")
+    ] = None,
 ) -> None:
     "Time SearchEval against its peers on the same work. Exits with 1 if their numbers differ."
+    from searcheval.model.served.endpoint import check_url
     from searcheval.store.settings import load_settings
     from searcheval.study.bench.commands import autopsy_report, autopsy_times
-    from searcheval.study.bench.race import PEERS, benchmark, report
+    from searcheval.study.bench.race import PEERS, add_server, benchmark
+    from searcheval.study.bench.report import report
     from searcheval.study.bench.workloads import WORKLOADS
 
-    names = [one_of("workload", name, (*WORKLOADS, "autopsy")) for name in dict.fromkeys(only or WORKLOADS)]
+    every = (*WORKLOADS, "autopsy")
+    names = [one_of("workload", name, every) for name in dict.fromkeys(only or every)]
     peers = [one_of("peer", name, PEERS) for name in dict.fromkeys(peer or PEERS)]
-    results: dict[str, Any] = {"workloads": []}
-    texts = []
-    if raced := [name for name in names if name in WORKLOADS]:
-        results = benchmark(
-            load_settings(model=model or "smollm2-135m", device=device, dtype="float32"), raced, peers, share, sampled
-        )
-        texts.append(report(results))
+    if model and not only:
+        names.remove("large")  # it would be traversal again
+    if endpoint:
+        check_url(endpoint)
+        names = list(dict.fromkeys([*names, "decoding"]))
+    asked = {name: model or WORKLOADS[name].model for name in names if name in WORKLOADS}
+    each = {name: load_settings(model=own, device=device, dtype=dtype) for name, own in asked.items()}
+    results: dict[str, Any] = benchmark(each, peers, share, sampled) if each else {"workloads": []}
+    if endpoint:
+        add_server(results["workloads"][list(each).index("decoding")], each["decoding"], endpoint, asked["decoding"])
+    texts = [report(results)] if each else []
     if "autopsy" in names:
-        results |= autopsy_times(model, device)
+        results |= autopsy_times(model, device, dtype)
         texts.append(autopsy_report(results))
     print(json.dumps(results) if as_json else "\n".join(texts))
     raise typer.Exit(int(not all(record["agree"] for record in results["workloads"])))
