@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['T', 'Program', 'observe', 'together', 'edited', 'drive']
 
-# %% ../../nbs/model/programs.ipynb #fd571114
+# %% ../../nbs/model/programs.ipynb #7b9441ab
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from ..errors import InputError
 from .capture import Captured, Read, capture_all
 from .edits import Edit
 from .engine.kv_tree import Tree
-from .engine.prefix_cache import Shelf
+from .engine.prefix_cache import Shelf, batch_tokens
 from .engine.routes import Ask
 from .models import Model
 from .tokens import Ids
@@ -65,8 +65,9 @@ def edited(program: Program[T], edits: Edit | Iterable[Edit]) -> Program[T]:
         longest = max([longest, *map(_length, requests)])
         reply = yield [replace(request, edits=(*request.edits, *given)) for request in requests]
 
-# %% ../../nbs/model/programs.ipynb #0d5d1b46
+# %% ../../nbs/model/programs.ipynb #6a045401
 _DONORS = 2
+_FILLED = 0.7  # of the room, when no more programs begin: the trees will grow
 _LARGE_TREE, _ENOUGH_READ = 1500, 600  # slots
 _Waiting = dict[int, list[Ask | Read]]
 
@@ -83,6 +84,18 @@ def _due(trees: dict[int, Tree], waiting: _Waiting, latest: int) -> list[int]:
         if len(reads := [request for request in own if isinstance(request, Read)]) == len(own)
     }
     return list(sizes) if sum(sizes.values()) > _ENOUGH_READ else []
+
+
+def _fitting(trees: dict[int, Tree], waiting: _Waiting, room: int) -> list[int]:
+    "The waiting programs to serve now, so that their trees hold about `room` tokens at most. The oldest go first."
+    held, chosen = sum(map(len, trees.values())), []
+    crowded = held > room
+    for index in sorted(waiting):
+        if not trees[index].begun:
+            held += max(map(_length, waiting[index]), default=0)
+        if trees[index].begun or not chosen or held < _FILLED * room:
+            chosen.append(index)
+    return chosen[: 1 + len(chosen) // 4] if crowded else chosen
 
 
 def _contexts(requests: list[Ask | Read]) -> Iterator[Ids]:
@@ -102,7 +115,7 @@ def _serve(model: Model, waiting: dict[Tree, list[Ask | Read]], donors: list[Tre
     captures = iter(capture_all(model.engine, [(tree, r) for tree, r in requests if isinstance(r, Read)], donors))
     return [next(answers) if isinstance(r, Ask) else next(captures) for _, r in requests]
 
-# %% ../../nbs/model/programs.ipynb #4f517136
+# %% ../../nbs/model/programs.ipynb #7c11abaf
 def drive(
     model: Model,
     programs: Sequence[Program[T]],
@@ -113,7 +126,7 @@ def drive(
 
     Contexts are taken from the model's `shelf`, and left on it, if that is given.
     """
-    shelf = shelf or Shelf(0)
+    shelf, room = shelf or Shelf(0), batch_tokens(model.config, model.dtype, model.device)
     trees = {index: Tree() for index in range(len(programs))}
     ready: deque[tuple[int, Any]] = deque((index, None) for index in trees)
     waiting: _Waiting = {}
@@ -129,7 +142,7 @@ def drive(
             shelf.keep(trees[index])
             donors = [trees.pop(index), *donors][:_DONORS]
             report(1)
-        if due := due or ([] if ready else list(waiting)):
+        if due := due or ([] if ready else _fitting(trees, waiting, room)):
             answers = iter(_serve(model, {trees[each]: waiting[each] for each in due}, donors, shelf))
             ready.extendleft(reversed([(each, [next(answers) for _ in waiting.pop(each)]) for each in due]))
             report(0)

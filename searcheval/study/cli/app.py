@@ -67,7 +67,7 @@ def autopsy(
         found = perform_autopsy(open_run(model, revision, None, profile, out, given))
     print(json.dumps(found.as_json()) if as_json else f"{found}\n\nResults: {found.path}")
 
-# %% ../../../nbs/study/cli/app.ipynb #bb5536dc
+# %% ../../../nbs/study/cli/app.ipynb #3440ad2b
 @app.command()
 @options.settings("set", *options.GRAPH, "traces", "tasks", "data", "endpoint", "device", "dtype")
 def run(
@@ -86,7 +86,6 @@ def run(
     from searcheval.store.parameters import notebook_parameters, resolve
     from searcheval.store.suites import graph_note
     from searcheval.study.chapters import diagnosis, run_chapters, select_chapters
-    from searcheval.study.publish.book import offer_book
 
     settings, folder = resolve(model, revision, topology, profile, out, given)
     chosen = select_chapters(chapters, settings)
@@ -103,7 +102,9 @@ def run(
         for part, text in diagnosis(folder) if any(chapter.name == "diagnosis" for chapter in chosen) else ():
             print(f"\n{textwrap.fill(f'{part}. {text}', 100)}")
         print(f"\nResults: {folder.path}")
-        if render:
+        if render:  # its imports take seconds and 300 MB, which the chapters need not wait for
+            from searcheval.study.publish.book import offer_book
+
             offer_book(folder.path)
 
 # %% ../../../nbs/study/cli/app.ipynb #3a1398aa
@@ -177,7 +178,7 @@ def proofs(
 
     print_proofs(file, world)
 
-# %% ../../../nbs/study/cli/app.ipynb #aadfe767
+# %% ../../../nbs/study/cli/app.ipynb #dabd6a6b
 @app.command("train-control")
 def train_control_command(
     folder: Annotated[Path, typer.Argument(help="Where the model goes. Run again with the same folder to resume.")],
