@@ -39,6 +39,7 @@ format:
     number-sections: false
     toc-depth: 2
     html-math-method: plain # MathJax would come from the network
+    html-table-processing: none # our tables are finished HTML, and parsing them is slow
     code-overflow: wrap
     grid:
       sidebar-width: 250px

@@ -19,6 +19,7 @@ from searcheval.store.organisms import ORGANISMS, shipped_folder
 from searcheval.study.verify import verify
 from searcheval.tasks.prompts import build_prompt
 from searcheval.tasks.repairs.tables import with_tables
+from searcheval.traversal.diagnosis import _budget
 from searcheval.traversal.repairs import edge
 from searcheval.traversal.repairs.budget import CAUSES, cause_shares, main_cause, name_causes, repair_tests
 from searcheval.traversal.repairs.cases import Case
@@ -73,6 +74,11 @@ def test_traces_that_ran_out_of_tokens_do_not_pass_for_right_ones():
     found = api.autopsy("control-drifts", profile="smoke", settings={"token_factor": 0.05, "rung": 3})
     assert found.errors.empty and "tokens ran out before any fault in 48 traces" in found.as_json()["caveat"]
     assert "tokens ran out" in str(found)
+
+
+def test_the_diagnosis_repeats_the_autopsys_caveat():
+    run = open_run("control-drifts", profile="smoke", settings={"token_factor": 0.05, "rung": 3})
+    assert "Read this with care: tokens ran out before any fault in 48 traces" in _budget(run)[2]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The book, opened from file:// in Chromium. The reference study's is rendered by an installed wheel, with no model."""
 
+import json
 import re
 from html import unescape
 from io import StringIO
@@ -34,6 +35,7 @@ PAGES = [chapter.page for chapter in chapters().values()]
 MANUAL = [name[:-3] for name in yaml.safe_load((book_root() / "_quarto.yml").read_text())["book"]["appendices"]]
 MANUAL.append("docs/functions")
 DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))"
+OPENING = ".finding + .plot, .finding + .budget, .finding + style + .trace-viewer"
 MEASURED = "verdict != 'not measurable'"
 STRAY = re.compile(r"\bnan\b|<NA>|:::|#\||# Parameters|\*\*", re.I)
 
@@ -79,6 +81,7 @@ def test_a_page_draws_on_a_phone_with_no_error_and_no_network(book, page, name):
     if name not in MANUAL:
         assert name == "index" or page.locator(".plot, .trace-viewer svg").count() > 0
         assert page.locator(".finding").count() == 1
+        assert page.locator(OPENING).count() == 1 or "can measure none" in page.inner_text(".finding + p")
         page.evaluate("document.querySelectorAll('.quoted, .trace-viewer, pre.python').forEach(e => e.remove())")
         assert not STRAY.search(page.inner_text("main"))
         assert "# Parameters" not in page.content() and "default_exp" not in page.content()
@@ -117,10 +120,52 @@ def test_every_verdict_leads_to_the_same_verdict_for_the_same_model(book, page):
         html = unescape(Path(unquote(path)).read_text())
         assert re.search(f'id="{place}"[^>]*>\\s*<strong class="verdict {verdict}"', html), url
         if subject != ACROSS:
-            assert (subject, claims[place], verdict) in kept and f"<strong>{subject}</strong>" in html
+            assert (subject, claims[place], verdict) in kept and re.search(f"<strong>{subject}(, \\w+)?</strong>", html)
             seen.add((subject, claims[place]))
-    firsts = {member.subject: member for member in members[::-1]}.values()
-    assert seen >= {(m.subject, claim) for m in firsts for claim in m.folder.claims().query(MEASURED).id}
+    assert seen == {(m.subject, claim) for m in members for claim in m.folder.claims().query(MEASURED).id}
+
+
+def test_a_claim_has_a_pretrained_models_verdict_or_says_what_it_would_take(book, page):
+    page.goto((book / "index.html").as_uri())
+    pretrained = {member.subject for member in find_runs() if member.pretrained} | {ACROSS}
+    rows = page.eval_on_selector_all(
+        "table.by-model tbody tr",
+        "rows => rows.map(r => [r.innerText, [...r.querySelectorAll('a')].map(a => a.title)])",
+    )
+    for text, titles in rows:
+        assert ("It would take a" in text) != any(title.partition(":")[0] in pretrained for title in titles), text
+
+
+def figures(path):
+    return [json.loads(unescape(text)) for text in re.findall(r'data-figure="([^"]*)"', path.read_text())]
+
+
+def test_the_first_page_shows_no_code_and_leaves_out_no_model_in_silence(book, page):
+    page.goto((book / "index.html").as_uri())
+    assert page.locator("details.source").count() == 0
+    captions = page.locator(".caption-text:has(strong)").all_inner_texts()
+    for figure, caption in zip(figures(book / "index.html"), captions, strict=True):
+        named = " ".join([*figure["layout"]["yaxis"]["ticktext"], caption])
+        assert {m.subject for m in find_runs() if m.pretrained} <= set(re.findall(r"[\w.-]*\w", named)), caption
+
+
+def test_a_model_has_one_colour_and_no_figure_is_empty(book):
+    subjects, colours = {member.subject for member in find_runs()}, set()
+    for path in book.rglob("*.html"):
+        assert "<!--bulk" not in path.read_text()
+        for figure in figures(path):
+            assert any(trace.get("x") for trace in figure["data"]), path
+            lines = [trace for trace in figure["data"] if trace.get("name") in subjects and "line" in trace]
+            colours |= {(trace["name"], trace["line"]["color"]) for trace in lines}
+    assert len(colours) == len(dict(colours)) == len(set(dict(colours).values())) > 3
+
+
+def test_folded_code_is_whole_and_stays_out_of_search(book, page):
+    page.goto((book / "traversal/drift.html").as_uri())
+    cells = nbformat.read(chapters()["drift"].notebook, as_version=4).cells
+    (source,) = [cell.source.partition("\n")[2] for cell in cells if "def drift_finding" in cell.source]
+    assert source in "".join(page.locator("details.source pre").all_text_contents())
+    assert "drift_finding" not in (book / "site_libs/search-index.js").read_text()
 
 
 def test_search_works_from_a_folder(book, page):

@@ -1,5 +1,7 @@
 """The claims across models, on made-up runs whose answers are known."""
 
+from html import unescape
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +16,7 @@ from searcheval.study.compare import headlines
 from searcheval.study.cross_model import PROBED, across_tables, matched
 from searcheval.study.findings import findings
 from searcheval.study.publish.book import render_any
+from searcheval.study.subjects import book_pages
 
 THEORIES = 40
 HARDNESS = np.random.default_rng(0).normal(0, 0.3, THEORIES)  # far larger than any gap, so only pairing finds one
@@ -125,9 +128,8 @@ def test_a_family_that_marks_its_instruct_models_has_base_models_with_chat_templ
 def test_a_larger_profile_speaks_first(tmp_path):
     probed(tmp_path, "A-7B", 0.3, profile="smoke")
     probed(tmp_path, "A-1B", 0.7, profile="paper")
-    assert "chance in 2 of 2 runs, and clearly better than a rule that needs no model in 1." in headlines(
-        find_runs(tmp_path)
-    )
+    told = "chance in every model, and clearly better than a rule that needs no model in A-1B alone."
+    assert told in unescape(headlines(find_runs(tmp_path)))
     assert [member.name for member in find_runs(tmp_path)] == ["A-1B", "A-7B"]
     assert "`smoke`, of 1 run here" in headlines(find_runs(tmp_path))
 
@@ -137,7 +139,19 @@ def test_the_headline_follows_the_verdicts_and_not_the_intervals(tmp_path):
         probed(tmp_path, name, 0.3)
         claims = judge({"rsa.alignment": Estimate()}).assign(low=0.3, null=0.0, verdict=verdict)
         RunFolder(tmp_path / f"{name}-0").save("rsa", {"claims": claims}, 0, "cpu")
-    assert "in 1 of 2 runs: A." in headlines(find_runs(tmp_path))
+    assert "in A alone." in headlines(find_runs(tmp_path))
+
+
+def test_a_models_later_run_gets_a_page_only_for_a_verdict_that_it_adds(tmp_path):
+    runs = {"a": ["rsa.alignment"], "a-again": ["rsa.alignment"], "a-more": ["rsa.layers"]}
+    for name, measured in runs.items():
+        folder = RunFolder(tmp_path / name)
+        folder.open({"profile": "quick"}, {"name": "A", "identity": ""})
+        folder.save("rsa", {"claims": judge(dict.fromkeys(measured, Estimate())).assign(verdict="supported")}, 0, "cpu")
+        folder.save("control", {"curve": pd.DataFrame({"step": [1]})}, 0, "cpu")
+        folder.freeze(tmp_path / "frozen" / name)
+    pages = book_pages(find_runs(tmp_path / "frozen"))
+    assert [(page.chapter, page.title) for page in pages] == [("rsa", "A"), ("rsa", "A, more"), ("control", "A")]
 
 
 def test_a_book_replaces_nothing_but_a_book(tmp_path):

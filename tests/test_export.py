@@ -17,6 +17,7 @@ from searcheval.study.chapters import executed_notebook
 from searcheval.study.publish.evidence import PLOTLY
 from searcheval.views.exports import as_csv, as_latex
 from searcheval.views.figures import blank_figure
+from searcheval.views.prose import number
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -30,6 +31,12 @@ def test_text_stays_one_cell_of_text(text):
     for mark in "&%{}_$#":
         row = row.replace(f"\\{mark}", "")
     assert not set(row) & set("\\&%{}_$#")
+
+
+def test_a_share_reads_the_same_as_a_percentage_and_as_a_decimal():
+    for share in (k / n for n in (8, 40, 120, 200) for k in range(n + 1) if 0.02 <= k / n <= 0.99):
+        assert int(number(share, percent=True)[:-1]) == round(100 * float(number(share))), share
+    assert {number(value) for value in (-0.025, 0.1 - 0.125, 0.975 - 1)} == {"−0.02"}
 
 
 def test_latex_by_hand():

@@ -51,6 +51,11 @@ def test_a_chapters_hints_hold(name):
         check(hint)
 
 
+@pytest.mark.parametrize("name", chapters())
+def test_no_chapter_advises_the_profile_that_its_run_may_have_used(name):
+    assert "--profile paper" not in chapters()[name].notebook.read_text()
+
+
 @pytest.mark.parametrize(
     "hint",
     [

@@ -55,6 +55,11 @@ def test_the_model_still_gives_these_rows(folder, chapters):
     assert len(checks) == 2 + sum(len(ROWS[name]) for name in chapters)
 
 
+def test_a_frozen_run_of_proofs_alone_is_verified_whole(command):
+    done = command("verify", "reference/control-prover", "--chapters", "dags/beyond", "--sample", 0)
+    assert done.exit_code == 0 and "tables of dags/beyond" in done.stdout
+
+
 def test_every_verdict_meets_its_preconditions():
     for folder in (member.folder for member in find_runs()):
         for chapter in filter(folder.has, folder.manifest["chapters"]):

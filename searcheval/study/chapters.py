@@ -75,15 +75,23 @@ def executed_pages(folder: RunFolder) -> list[str]:
     kept = [file.relative_to(folder.path / "notebooks") for file in (folder.path / "notebooks").rglob("*.ipynb")]
     return sorted(file.with_suffix("").as_posix() for file in kept if ".ipynb_checkpoints" not in file.parts)
 
-# %% ../../nbs/study/chapters.ipynb #2df6761c
+# %% ../../nbs/study/chapters.ipynb #e256e3d6
 class KernelKilled(InputError):
     "A chapter's process ended under it."
 
 
 def execute(
-    page: str, folder: RunFolder, parameters: Mapping[str, object], kernel: Kernel, progress: Any = None
+    page: str,
+    folder: RunFolder,
+    parameters: Mapping[str, object],
+    kernel: Kernel,
+    progress: Any = None,
+    frozen: RunFolder | None = None,
 ) -> None:
-    "Run one notebook. Its progress is written to the file `progress`, or to standard error."
+    """Run one notebook, and keep it in `folder`. Its results go there too, unless it only draws a `frozen` run's.
+
+    Its progress is written to the file `progress`, or to standard error.
+    """
     source, target = book_root() / "nbs" / f"{page}.ipynb", executed_notebook(folder, page)
     cells = read_notebook(source, "restore it, or take it from a new copy that `searcheval init` makes").cells
     if not any("parameters" in cell.metadata.get("tags", ()) for cell in cells):  # its defaults would beat the options
@@ -100,7 +108,7 @@ def execute(
         papermill.execute_notebook(
             source,
             draft,
-            parameters={**parameters, "out": str(folder.path)},
+            parameters={**parameters, "out": str((frozen or folder).path)},
             progress_bar=False,
             request_save_on_cell_execute=False,
             stderr_file=progress or sys.stderr,

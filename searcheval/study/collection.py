@@ -20,7 +20,7 @@ from ..errors import InputError
 from ..store.folder import RunFolder
 from ..store.organisms import trained_for
 
-# %% ../../nbs/study/collection.ipynb #d4ff5177
+# %% ../../nbs/study/collection.ipynb #67159ff4
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([mb])")
 _SIZE_WORDS = {"tiny", "mini", "small", "medium", "large", "xl"}
 _TUNED = {"instruct", "it", "chat"}
@@ -76,14 +76,29 @@ class Member:
         return "instruct" if tuned and "base" not in self._words else "base"
 
     @property
+    def remarks(self) -> list[str]:
+        "How the weights that ran differ from a published model's."
+        model = self.manifest["model"]
+        adapter = [f"an adapter on {Path(model['adapts']).name}"] if model.get("adapts") else []
+        return adapter + [f"in {dtype}" for dtype in [model.get("dtype")] if dtype not in (None, "", "float32")]
+
+    @property
     def parameters(self) -> int:
         "From the manifest, or else from the name. 0 if neither says."
         named = [float(size[1]) * 1000 ** (2 + (size[2] == "b")) for size in map(_SIZE.fullmatch, self._words) if size]
         return self.manifest["model"].get("parameters") or int(max(named, default=0))
 
-# %% ../../nbs/study/collection.ipynb #49712d32
+# %% ../../nbs/study/collection.ipynb #d5a34683
 def reference_folder() -> Path:
     return shipped_root() / "reference"
+
+
+def _names(member: Member, short: str, first: Member) -> list[str]:
+    "What a run could be called, beside the `first` of its model."
+    folder = member.folder.path.name
+    ending = folder.removeprefix(f"{first.folder.path.name}-")
+    told = [ending] * (ending != folder) + [member.profile] * (member.profile != first.profile) + [folder]
+    return [short, *(f"{short}, {words}" for words in told)]
 
 
 def _labelled(members: list[Member]) -> list[Member]:
@@ -92,8 +107,7 @@ def _labelled(members: list[Member]) -> list[Member]:
     taken: dict[str, Member] = {}
     for member in members:
         short = f"{member.name}, {member.topology}" if by_topology and member.topology else member.name
-        options = (short, f"{short}, {member.profile}", f"{short}, {member.folder.path.name}")
-        label = next(option for option in options if option not in taken)
+        label = next(option for option in _names(member, short, taken.get(short, member)) if option not in taken)
         subject = short if member.folder.frozen else label
         taken[label] = replace(
             member, label=label, subject=subject + ", thinking" * bool(member.manifest["model"].get("thinking"))

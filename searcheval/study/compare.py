@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['model_table', 'ahead', 'headline_rows', 'with_readout', 'headlines', 'across_finding']
 
-# %% ../../nbs/study/compare.ipynb #d7fa8a42
+# %% ../../nbs/study/compare.ipynb #4e1bfb1d
 from collections import Counter
 from collections.abc import Sequence
 
@@ -16,10 +16,11 @@ from ..stats.verdicts import NOT_MEASURABLE, SUPPORTED
 from ..store.folder import Tables
 from .collection import Member, by_size, stacked
 from .cross_model import PROBES
+from .highlights import by_subject, which
 from ..traversal.reports.readout_tables import map_found
 from ..views.prose import count, literal
 
-# %% ../../nbs/study/compare.ipynb #d7ed6041
+# %% ../../nbs/study/compare.ipynb #c69a382f
 def _size(parameters: int) -> str:
     return f"{parameters / 1e6:,.{int(parameters < 1e7)}f}M" if parameters else "unknown"
 
@@ -40,12 +41,15 @@ def model_table(members: Sequence[Member]) -> pd.DataFrame:
     return pd.DataFrame(rows).drop_duplicates()
 
 
+def _models(rows: pd.DataFrame, passed: pd.Series) -> str:
+    "A model's first run speaks for it."
+    firsts = rows.assign(passed=passed).drop_duplicates("subject")
+    return which(list(firsts.query("passed")["subject"]), list(firsts["subject"]))
+
+
 def ahead(rows: pd.DataFrame) -> str:
-    "A sentence on the runs whose claim is supported, or for rows with no verdict whose interval is above the null."
-    passed = rows["verdict"] == SUPPORTED if "verdict" in rows else rows["low"] > rows["null"]
-    names = list(dict.fromkeys(rows[passed]["run"]))
-    listed = f": {literal('; '.join(names))}" if names else ""
-    return f"{len(names)} of {count(rows['run'].nunique(), 'run')}{listed}"
+    "The models whose claim is supported, or for rows with no verdict whose interval is above the null."
+    return _models(rows, rows["verdict"] == SUPPORTED if "verdict" in rows else rows["low"] > rows["null"])
 
 
 def headline_rows(members: Sequence[Member]) -> list[pd.DataFrame]:
@@ -58,23 +62,23 @@ def headline_rows(members: Sequence[Member]) -> list[pd.DataFrame]:
     tables = [(stacked(members, chapter, name), rows) for chapter, name, rows in wanted]
     return [table.query(rows) if len(table) else table for table, rows in tables]
 
-# %% ../../nbs/study/compare.ipynb #f63c0baf
+# %% ../../nbs/study/compare.ipynb #076e4d12
 def _proofs(members: Sequence[Member]) -> list[str]:
     leads = stacked([member for member in members if member.pretrained], PROBES, "peaks")
     if not len(leads):
         return []
     depth = leads.query("metric == 'depth'")
     probes, rule = (depth[depth["method"] == method].set_index("run") for method in ("probe", "verbatim leaf"))
-    read, better = ((probes["low"] > rival).sum() for rival in (probes["null"], rule["high"]))
+    read, better = (_models(probes, probes["low"] > rival) for rival in (probes["null"], rule["high"]))
     return [
-        f"- **Proofs.** A probe reads a statement's depth better than chance in {read} of {count(len(probes), 'run')}, "
+        f"- **Proofs.** A probe reads a statement's depth better than chance in {read}, "
         f"and clearly better than a rule that needs no model in {better}."
     ]
 
 
 def with_readout(members: Sequence[Member]) -> dict[str, Tables]:
-    "The tables on the map of each run that has the readout, by label."
-    return {member.label: member.folder.tables("rsa") for member in members if member.folder.has("rsa", "readout")}
+    "The tables on the map of each model that has the readout."
+    return {name: member.folder.tables("rsa") for name, member in by_subject(members, "rsa", "readout").items()}
 
 
 def _maps(members: Sequence[Member]) -> list[str]:

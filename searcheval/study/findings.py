@@ -46,7 +46,7 @@ def write_findings(path: Path, name: str = "findings.csv") -> pd.DataFrame:
     write_atomically(path / name, found.to_csv(index=False).encode())
     return found
 
-# %% ../../nbs/study/findings.ipynb #8de4e3b9
+# %% ../../nbs/study/findings.ipynb #ef8d251e
 def _beside(row: Any, rival: float, percent: bool = False) -> str:
     return f"{number(row['estimate'], percent)} ({number(rival, percent)})" if pd.notna(row["estimate"]) else "–"
 
@@ -72,5 +72,6 @@ def _headline(member: Member) -> dict[str, str]:
 
 
 def at_a_glance(members: Sequence[Member]) -> pd.DataFrame:
-    "A row of headline figures for each run, as text. Each has its baseline in brackets."
-    return pd.DataFrame(map(_headline, by_size(members))).fillna("–")
+    "A row of headline figures for each run that has any, as text. Each has its baseline in brackets."
+    rows = [_headline(member) for member in by_size(members)]
+    return pd.DataFrame([row for row in rows if len(row) > 1] or rows).fillna("–")

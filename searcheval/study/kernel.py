@@ -16,7 +16,7 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import ensure_event_loop, run_sync
 
-# %% ../../nbs/study/kernel.ipynb #e03358d7
+# %% ../../nbs/study/kernel.ipynb #831e9fed
 class Kernel(AsyncKernelManager):
     "A kernel in this very Python. The user's kernel named python3 may belong to another environment."
 
@@ -46,6 +46,14 @@ class Kernel(AsyncKernelManager):
         "Forget the last notebook's variables and history."
         if self._client is not None:
             run_sync(self._client.execute_interactive)("get_ipython().reset()", silent=True)
+
+    def settle(self) -> None:
+        """Exempt what has been imported from garbage collection, which takes a third of a second between pages.
+
+        This is for a kernel that loads no model, since one that is exempt might never be freed.
+        """
+        if self._client is not None:
+            run_sync(self._client.execute_interactive)("get_ipython().reset(); __import__('gc').freeze()", silent=True)
 
     def kill(self) -> None:
         "End the process at once. Any thread may call this."

@@ -23,17 +23,20 @@ from .planted.attention import PLANTED, simulate
 from .reports.attention_tables import attention_study
 from ..views.prose import number, pick, with_interval
 
-# %% ../../nbs/traversal/attention.ipynb #00808955
+# %% ../../nbs/traversal/attention.ipynb #38da51cd
 def attention_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
-    state, entropy = (pick(tables["claims"], id=f"attention.{name}") for name in ("state_falls", "entropy"))
+    names = ("state_falls", "recent_rises", "entropy")
+    state, recent, entropy = (pick(tables["claims"], id=f"attention.{name}") for name in names)
     if not state["n"]:
         return "Whether attention leaves the state is **not measurable**: no best path has three steps."
     points = 100 * state[["estimate", "low", "high", "null"]]
     return (
         f"From step 2 to the last steps (up to three), attention on the task's state changes, in percentage points, by "
         f"{with_interval(dict(points, n=state['n']))}. Dilution alone allows a change as low as "
-        f"{number(points['null'])}, and the claim that it falls further is **{state['verdict']}**. Entropy changes by "
+        f"{number(points['null'])}, and the claim that it falls further is **{state['verdict']}**. Attention on "
+        f"recent text changes by {number(100 * recent['estimate'])} points where dilution allows up to "
+        f"{number(100 * recent['null'])}, and the claim that it rises is **{recent['verdict']}**. Entropy changes by "
         f"{number(entropy['estimate'])} bits where dilution allows up to {number(entropy['null'])}, and the claim that "
         f"attention spreads is **{entropy['verdict']}**."
     )

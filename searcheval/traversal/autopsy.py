@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'autopsy_study', 'autopsy_finding']
 
-# %% ../../nbs/traversal/autopsy.ipynb #3c67768c
+# %% ../../nbs/traversal/autopsy.ipynb #6bcb6f69
 from ..contents.chapter import TRAVERSAL, Chapter, Setting
 from ..model.run import Run
 from ..store.folder import Tables

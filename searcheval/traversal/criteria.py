@@ -154,7 +154,7 @@ def criteria_study(run: Run) -> Tables:
         "claims": judge(criteria_evidence(rows, resamples)[0]),
     }
 
-# %% ../../nbs/traversal/criteria.ipynb #623b6d0c
+# %% ../../nbs/traversal/criteria.ipynb #9c1c9a71
 def criteria_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     grades = tables["grades"].drop_duplicates("criterion", keep="last")  # over all of the run's graphs

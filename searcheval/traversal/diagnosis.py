@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'sign_table', 'diagnosis_study', 'paragraphs', 'diagnosis_finding']
 
-# %% ../../nbs/traversal/diagnosis.ipynb #712ca8c7
+# %% ../../nbs/traversal/diagnosis.ipynb #e1cb6ca7
 import pandas as pd
 
 from ..contents.chapter import TRAVERSAL, Chapter
@@ -21,8 +21,8 @@ from .measures.failure_modes import mode_shares, modes_ruling
 from .measures.geometry import best_place
 from .measures.readout import lessons
 from .repairs.budget import main_cause
-from .repairs.examination import examine, untrained_for
-from .repairs.result import cause_sentence
+from .repairs.examination import caveats, examine, untrained_for
+from .repairs.result import cause_sentence, with_care
 from .reports.criteria_grading import ALL
 from searcheval.traversal.reports.diagnosis_signs import (
     Sources,
@@ -37,7 +37,7 @@ from .reports.readout_tables import plain_finding, readout_rows, readout_summary
 from .reports.walkthrough import walkthrough
 from ..views.prose import literal
 
-# %% ../../nbs/traversal/diagnosis.ipynb #a192c2b5
+# %% ../../nbs/traversal/diagnosis.ipynb #7c3c2540
 def sign_table(sources: Sources, topologies: list[str], facts: pd.DataFrame) -> pd.DataFrame:
     "Every sign over all graphs and, if there are several topologies, in each."
     unconfirmed = [name for name, source in sources.items() if not source.confirmed]
@@ -52,7 +52,8 @@ def _budget(run: Run) -> tuple[pd.DataFrame, str | None, str]:
     found = examine(run)
     if reason := untrained_for(run):
         return found.budget, None, f"Its errors get no cause, since {reason}."
-    return found.budget, main_cause(found.budget), f"From {found.source}. {cause_sentence(found.budget)}"
+    told = [f"From {found.source}.", cause_sentence(found.budget), with_care(caveats(run, found))]
+    return found.budget, main_cause(found.budget), " ".join(filter(None, told))
 
 # %% ../../nbs/traversal/diagnosis.ipynb #116a7a27
 def diagnosis_study(run: Run) -> Tables:

@@ -6,7 +6,7 @@
 __all__ = ['TOPOLOGY_COLOURS', 'OUTCOME_COLOURS', 'GREY', 'THEME', 'blank_figure', 'curves', 'intervals', 'shares', 'heatmap',
            'edge_table', 'graph_layout', 'draw_graph']
 
-# %% ../../nbs/views/figures.ipynb #9cb5432b
+# %% ../../nbs/views/figures.ipynb #10fc35af
 from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import pairwise
@@ -19,8 +19,9 @@ import plotly.graph_objects as go
 
 from ..tasks.task import Task
 from .labels import LETTER, LINE, box, label_sides
+from .prose import number
 
-# %% ../../nbs/views/figures.ipynb #50110dd9
+# %% ../../nbs/views/figures.ipynb #60aedec9
 TOPOLOGY_COLOURS = {"line": "#0072B2", "tree": "#009E73", "clustered": "#D55E00"}
 _OTHER_COLOURS = (
     "#222222",
@@ -32,7 +33,7 @@ _OTHER_COLOURS = (
     "#999933",
     "#44AA99",
     "#882255",
-    "#88CCEE",
+    "#EE6677",
 )
 OUTCOME_COLOURS = {"correct": "#222222", "incorrect": "#E69F00", "incomplete": "#56B4E9"}  # the same in every figure
 GREY = "#8A8A8A"
@@ -67,8 +68,8 @@ def _series(table: pd.DataFrame, by: str | None) -> list[tuple[str, str, pd.Data
 
 
 def _hover(rows: pd.DataFrame) -> dict[str, Any]:
-    spans = [f" ({row.low:.2f} to {row.high:.2f})" if pd.notna(row.low) else "" for row in rows.itertuples()]
-    texts = [f"{row.estimate:.2f}{span}, n = {row.n}" for row, span in zip(rows.itertuples(), spans, strict=True)]
+    spans = [f" ({number(row.low)} to {number(row.high)})" if pd.notna(row.low) else "" for row in rows.itertuples()]
+    texts = [f"{number(row.estimate)}{span}, n = {row.n}" for row, span in zip(rows.itertuples(), spans, strict=True)]
     return {"hovertext": texts, "hoverinfo": "text+name"}
 
 # %% ../../nbs/views/figures.ipynb #5ba6b9aa

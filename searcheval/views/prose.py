@@ -7,10 +7,12 @@ __all__ = ['BY_SIZE', 'as_html', 'literal', 'set_unit', 'say', 'note', 'verdict_
            'with_interval', 'too_few', 'pick', 'html_table', 'show_table', 'claim_named', 'with_reported',
            'verdict_table', 'show_verdicts', 'show_grouped_verdicts', 'size_cuts', 'describe_run']
 
-# %% ../../nbs/views/prose.ipynb #174fb6be
+# %% ../../nbs/views/prose.ipynb #a7c217e9
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from html import escape
+from math import isinf
 from typing import Any
 
 import pandas as pd
@@ -55,7 +57,7 @@ def _in_unit(text: str) -> str:
         return text
     return _GRAPHS.sub(lambda found: f"{found[1]}start-goal pairs" if found[1] else f"{found[2]}start-goal pair", text)
 
-# %% ../../nbs/views/prose.ipynb #bf1836d9
+# %% ../../nbs/views/prose.ipynb #c56d54dc
 def say(markdown: str) -> None:
     "Show a sentence or a heading that was made from results."
     display(Markdown(_in_unit(markdown)))
@@ -83,19 +85,26 @@ def show(figure: Any, caption: str, claims: Sequence[str] = (), leads: bool = Fa
     """Show a plotly figure and its caption, which is Markdown.
 
     In the book, links to `claims` lead here. A page opens with the figure that `leads`, else its first with a claim.
+    On a page with no verdicts, the first figure does.
     """
     figure.show(renderer="plotly_mimetype")
     display(Markdown(_in_unit(f"*{caption}*")), metadata={"role": "caption", "claims": list(claims), "leads": leads})
 
-# %% ../../nbs/views/prose.ipynb #28e7031f
+# %% ../../nbs/views/prose.ipynb #76022425
+def _rounded(value: Decimal, digits: int) -> Decimal:
+    return round(value, digits) + 0  # the sum turns -0 into 0
+
+
 def number(value: Any, percent: bool = False) -> str:
     if pd.isna(value):
         return "undefined"
-    value = round(value, 9)  # or two ways to the same tie would round apart
+    if isinf(value):
+        return str(value)
+    exact = Decimal(f"{value:.9f}")  # or a tie would round one way as a share, and the other as a percentage
     if percent:
-        return f"{value:.1%}" if 0 < value < 0.01 or 0.99 < value < 1 else f"{value:.0%}"
-    digits = 3 if 0.0005 <= abs(value) < 0.02 else 2  # a small effect is not shown as none
-    return f"{round(value, digits) + 0.0:.{digits}f}".replace("-", "−")
+        return f"{_rounded(100 * exact, int(0 < float(exact) < 0.01 or 0.99 < float(exact) < 1))}%".replace("-", "−")
+    digits = 3 if 0.0005 <= abs(float(exact)) < 0.02 else 2  # a small effect is not shown as none
+    return str(_rounded(exact, digits)).replace("-", "−")
 
 
 def count(n: int, noun: str) -> str:

@@ -115,7 +115,7 @@ def sweep(
         print("Once the cause is mended, run the same command again to resume", file=sys.stderr)
     raise typer.Exit(int(bool(failed)))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #70bcf867
+# %% ../../../nbs/study/cli/scale_commands.ipynb #f29bb864
 @commands.command()
 def bench(
     only: Annotated[
@@ -152,7 +152,7 @@ def bench(
     print(json.dumps(results) if as_json else "\n".join(texts))
     raise typer.Exit(int(not all(record["agree"] for record in results["workloads"])))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #2276d3ae
+# %% ../../../nbs/study/cli/scale_commands.ipynb #e3221df0
 def show_checks(checks: Iterable[Any]) -> NoReturn:
     "Print each check as it is made, and exit with 1 if any failed."
     failed = False
@@ -178,11 +178,11 @@ def verify_command(
     "Recompute a run's tables, and a random sample of its stored results. Exits with 1 if any differs."
     from searcheval.store.folder import RunFolder
     from searcheval.study import verify
-    from searcheval.study.spot_checks import spot_check
+    from searcheval.study.spot_checks import spot_check, with_rows
 
     names = [name.strip() for name in chapters.split(",")] if chapters else None
     run = RunFolder(results_folder(folder))
-    if graphs or run.frozen:
+    if graphs or (run.frozen and with_rows(run)):  # a frozen run of proofs alone has to be computed whole
         show_checks(spot_check(run, graphs or 2, names, given))
     show_checks(verify.verify(run, sample, names, seed, given))
 

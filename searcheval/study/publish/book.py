@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['lay_out', 'writable', 'render_any', 'show_book', 'serve', 'offer_book']
 
-# %% ../../../nbs/study/publish/book.ipynb #6297c3d2
+# %% ../../../nbs/study/publish/book.ipynb #62c0e4c4
 import re
 import shutil
 import subprocess
@@ -31,12 +31,13 @@ from ...store.settings import load_settings
 from ..chapters import COMPARE, INDEX, executed_notebook, executed_pages, read_notebook
 from ..collection import find_runs, reference_folder
 from .api_page import api_page
+from .bulk import Bulk
 from .from_tables import executed, is_one_run
 from .pages import to_page
 from .quarto import MISSING, find_quarto
 from ..subjects import OTHER, measured, most_telling
 
-# %% ../../../nbs/study/publish/book.ipynb #9d15e55d
+# %% ../../../nbs/study/publish/book.ipynb #ffbd91ce
 def _config() -> dict[str, Any]:
     return yaml.safe_load((book_root() / "_quarto.yml").read_text(encoding="utf-8"))
 
@@ -60,15 +61,15 @@ def _elsewhere(page: str) -> str:
     return "".join(f"For a model where it can, see `searcheval book reference/{m.folder.path.name}`." for m in able[:1])
 
 
-def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> None:
-    "Write the Quarto project of a run into `source`. With `manual`, that is its appendix."
-    pages = executed_pages(folder)
+def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> Bulk:
+    "Write the Quarto project of a run into `source`, less what is returned. With `manual`, that is its appendix."
+    pages, bulk = executed_pages(folder), Bulk()
     if INDEX not in pages:
         raise InputError(f"{folder.path} holds no finished run; finish it with `searcheval run --out {folder.path}`")
     for page in pages:
         (source / page).parent.mkdir(parents=True, exist_ok=True)
-        text = to_page(read_notebook(executed_notebook(folder, page)), partial(_elsewhere, page))
-        (source / f"{page}.qmd").write_text(text, encoding="utf-8")
+        text = to_page(read_notebook(executed_notebook(folder, page)), partial(_elsewhere, page), front=page == INDEX)
+        (source / f"{page}.qmd").write_text(bulk.take_out(text), encoding="utf-8")
     config = _config()
     config["book"]["chapters"] = _contents(pages)
     if manual and "appendices" in config["book"]:
@@ -80,8 +81,9 @@ def lay_out(folder: RunFolder, source: Path, manual: bool = False) -> None:
     (source / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     for style in book_root().glob("*.scss"):
         shutil.copy(style, source)
+    return bulk
 
-# %% ../../../nbs/study/publish/book.ipynb #07ed7132
+# %% ../../../nbs/study/publish/book.ipynb #d5ff0f9c
 def _as_plain_script(module: Path) -> str:
     "A module's code, with each `import * as name` replaced by an object of what that module exports."
 
@@ -95,7 +97,7 @@ def _as_plain_script(module: Path) -> str:
     return f"(() => {{\n{code}\n}})();"
 
 
-def _finish(book: Path) -> None:
+def _finish(book: Path, bulk: Bulk) -> None:
     drawing = (shipped_root() / "nbs" / "views" / "figures.js").read_text(encoding="utf-8")
     (book / "site_libs" / "figures.js").write_text(f"{get_plotlyjs()};{drawing}", encoding="utf-8")
     shutil.copy(shipped_root() / "nbs" / "views" / "search.js", book / "site_libs")
@@ -108,12 +110,13 @@ def _finish(book: Path) -> None:
     for page in book.rglob("*.html"):
         html = page.read_text(encoding="utf-8").replace('quarto.js" type="module"', 'quarto.js" defer')
         html = re.sub(r'<script src="[^"]*" type="module"></script>\n', "", html)
+        html = bulk.put_back(html)
         root = "../" * (len(page.relative_to(book).parts) - 1)
         for name in ("search", "figures")[: 1 + ('class="plot"' in html)]:
             html = html.replace("</head>", f'<script src="{root}site_libs/{name}.js" defer></script>\n</head>', 1)
         page.write_text(html, encoding="utf-8")
 
-# %% ../../../nbs/study/publish/book.ipynb #d00e8f27
+# %% ../../../nbs/study/publish/book.ipynb #3a355f3d
 def _quarto() -> list[str]:
     if (command := find_quarto()) is None:
         raise InputError(MISSING)
@@ -123,12 +126,12 @@ def _quarto() -> list[str]:
 def _build(quarto: list[str], folder: RunFolder, target: Path, manual: bool = False) -> Path:
     with TemporaryDirectory() as scratch:
         source = Path(scratch)
-        lay_out(folder, source, manual)
+        bulk = lay_out(folder, source, manual)
         done = subprocess.run([*quarto, "render", "--to", "html"], cwd=source, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"Quarto failed:\n{done.stdout}{done.stderr}")
         built = source / _config()["project"]["output-dir"]
-        _finish(built)
+        _finish(built, bulk)
         shutil.rmtree(target, ignore_errors=True)
         try:
             shutil.copytree(built, target, dirs_exist_ok=True)
@@ -137,7 +140,7 @@ def _build(quarto: list[str], folder: RunFolder, target: Path, manual: bool = Fa
             raise InputError(f"cannot write to {target}: {cause}") from None
     return target / "index.html"
 
-# %% ../../../nbs/study/publish/book.ipynb #b90e5a71
+# %% ../../../nbs/study/publish/book.ipynb #083b89e0
 def writable(path: Path) -> Path:
     "Where to put what is made from the results in `path`: there, unless they are the reference study's."
     path, reference = path.resolve(), reference_folder().resolve()

@@ -49,7 +49,7 @@ def _figures(cells: Sequence[Any]) -> Iterator[tuple[Any, Output, Output]]:
 def _insert(cell: Any, before: Output, output: Output) -> None:
     cell["outputs"].insert([one is before for one in cell["outputs"]].index(True), output)
 
-# %% ../../../nbs/study/publish/evidence.ipynb #b674d670
+# %% ../../../nbs/study/publish/evidence.ipynb #d3f6e706
 class Marked(NamedTuple):
     "`lead` is the figure that the page opens with. If no claim could be measured, `unmeasured` is their table."
 
@@ -68,6 +68,8 @@ def mark_evidence(notebook: Mapping[str, Any]) -> Marked:
         figure["metadata"] = {"number": number}
         if _about(caption).get("role") == "caption":
             caption["data"]["text/markdown"] = f"**Figure {number}.** {caption['data']['text/markdown']}"
+        if not tables:
+            leads.setdefault("first", [figure, caption])
         if _about(caption).get("leads"):
             leads.setdefault("asked", [figure, caption])
         if not barren and (claims := [claim for claim in _about(caption).get("claims", ()) if claim in verdicts]):

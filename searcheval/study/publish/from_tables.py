@@ -26,7 +26,7 @@ from ..kernel import Kernel, shared_kernel
 from ..subjects import OTHER, Page, book_pages
 from ...views.prose import literal
 
-# %% ../../../nbs/study/publish/from_tables.ipynb #a705f192
+# %% ../../../nbs/study/publish/from_tables.ipynb #b3762063
 _OVERVIEW = "study/overview"
 
 
@@ -39,11 +39,13 @@ def _pages(folder: RunFolder) -> list[str]:
 
 
 def _notebook(source: RunFolder, page: str, scratch: Path, kernel: Kernel) -> Any:
-    "A run's own executed chapter, which its user may have edited, or else one drawn in a frozen copy at `scratch`."
+    "A run's own executed chapter, which its user may have edited, or else one drawn from frozen tables at `scratch`."
     if executed_notebook(source, page).exists():
         return read_notebook(executed_notebook(source, page))
-    copy = RunFolder(scratch) if is_one_run(scratch) else source.freeze(scratch)
-    execute(page, copy, {}, kernel)
+    copy = RunFolder(scratch)
+    frozen = source if source.frozen else copy if is_one_run(scratch) else source.freeze(scratch)
+    execute(page, copy, {}, kernel, frozen=frozen)
+    kernel.settle()
     return read_notebook(executed_notebook(copy, page))
 
 
@@ -65,18 +67,13 @@ def _of_one(source: RunFolder, scratch: Path, kernel: Kernel) -> RunFolder:
     execute(INDEX, folder, {}, kernel)
     return folder
 
-# %% ../../../nbs/study/publish/from_tables.ipynb #aed8b2b4
+# %% ../../../nbs/study/publish/from_tables.ipynb #6621f0d5
 def _titled(title: str, page: Page, pages: Sequence[Page]) -> str:
     "The first cell of a chapter, with the models that the reader can switch to."
     heading, _, rest = title.partition("\n")
-    models = [
-        f"**{literal(one.member.subject)}**"
-        if one == page
-        else f"[{literal(one.member.subject)}]({Path(one.name).name}.qmd)"
-        for one in pages
-        if one.chapter == page.chapter
-    ]
-    heading += f" ({literal(page.member.subject)})" * (OTHER in page.name)
+    names = [(one, literal(one.title)) for one in pages if one.chapter == page.chapter]
+    models = [f"**{name}**" if one == page else f"[{name}]({Path(one.name).name}.qmd)" for one, name in names]
+    heading += f" ({literal(page.title)})" * (OTHER in page.name)
     return f"{heading}\n{rest}\n\n::: models\nModel: {' · '.join(models)}\n:::"
 
 
@@ -85,7 +82,8 @@ def _of_several(path: Path, scratch: Path, kernel: Kernel) -> RunFolder:
     for page in _progress(pages):
         source = page.member.folder
         notebook = _notebook(source, chapters()[page.chapter].page, scratch / "runs" / source.path.name, kernel)
-        notebook.cells[0].source = _titled(notebook.cells[0].source, page, pages)
+        if chapters()[page.chapter].claims or sum(one.chapter == page.chapter for one in pages) > 1:
+            notebook.cells[0].source = _titled(notebook.cells[0].source, page, pages)
         _keep(folder, page.name, notebook)
     for name in (_OVERVIEW, COMPARE):
         execute(name, folder, {"runs": str(path.resolve())}, kernel)

@@ -5,20 +5,22 @@
 # %% auto #0
 __all__ = ['to_page']
 
-# %% ../../../nbs/study/publish/pages.ipynb #ebbe7888
+# %% ../../../nbs/study/publish/pages.ipynb #be08dae2
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .bulk import coloured
 from .evidence import PLOTLY, mark_evidence
 from ...views.prose import as_html
 
-# %% ../../../nbs/study/publish/pages.ipynb #03070fa3
+# %% ../../../nbs/study/publish/pages.ipynb #b9097d40
 _DIRECTIVE = re.compile(r"^# ?\|.*\n?", re.M)
 _HIDDEN = re.compile(r"^# ?\| *(hide|default_exp)\b", re.M)
 _NOTEBOOK_LINK = re.compile(r"\[([^\]]+)\]\([\w./]+\.ipynb\)")  # it works in Jupyter; the book has no such page
 _NOTE = "::: caption-text"
+_SOURCE = '<details class="source">'
 _HEADING = re.compile(r"#+ .*")
 _UNSHOWN_TAGS = {"parameters", "injected-parameters"}
 
@@ -31,7 +33,7 @@ def _fenced(text: str, kind: str) -> str:
 def _unlinked(markdown: str) -> str:
     return _NOTEBOOK_LINK.sub(r"\1", markdown)
 
-# %% ../../../nbs/study/publish/pages.ipynb #0a2cc059
+# %% ../../../nbs/study/publish/pages.ipynb #4fdee925
 def _figure(figure: Mapping[str, Any], number: int) -> str:
     # The figure rides in an attribute, escaped like any other text; a script on the page draws it.
     height = figure["layout"].get("height", 400)
@@ -59,14 +61,14 @@ def _folded(sources: Sequence[str]) -> str:
     code = "\n\n\n".join(sources)
     defined = re.findall(r"^(?:def|class) ([a-zA-Z]\w*)", code, flags=re.M)
     title = "Code" + (": " + ", ".join(defined) if defined else "")
-    opening = _fenced(f'<details class="source"><summary>{title}</summary>', "{=html}")
-    return "\n\n".join([opening, _fenced(code, '{.python shortcodes="false"}'), _fenced("</details>", "{=html}")])
+    return _fenced(f"{_SOURCE}<summary>{title}</summary>{coloured(code)}</details>", "{=html}")
 
-# %% ../../../nbs/study/publish/pages.ipynb #a3eb0ba4
-def _blocks(cells: Sequence[Any]) -> tuple[list[str], list[str]]:
-    "The blocks of the page, and those of its finding."
+# %% ../../../nbs/study/publish/pages.ipynb #70c07575
+def _blocks(cells: Sequence[Any]) -> tuple[list[str], list[str], list[str]]:
+    "The blocks of the page, those of its finding, and those that lead it."
     blocks: list[str] = []
     finding: list[str] = []
+    lead: list[str] = []
     code: list[str] = []  # cells with no output share a fold with the next that has one
     for cell in cells:
         tags, source = set(cell["metadata"].get("tags", ())), cell["source"]
@@ -76,6 +78,8 @@ def _blocks(cells: Sequence[Any]) -> tuple[list[str], list[str]]:
         shown = [_unlinked(source)] if cell["cell_type"] == "markdown" else outputs
         if "finding" in tags:
             finding += shown
+        elif "lead" in tags:
+            lead += shown
         elif cell["cell_type"] != "code":
             if code and not (blocks and _HEADING.fullmatch(blocks[-1])):  # no fold between a heading and its text
                 blocks.append(_folded(code))
@@ -89,17 +93,20 @@ def _blocks(cells: Sequence[Any]) -> tuple[list[str], list[str]]:
                 code = []
             code.append(_DIRECTIVE.sub("", source).strip())
             blocks += shown
-    return blocks + ([_folded(code)] if code else []), sorted(finding, key=lambda block: block.startswith(_NOTE))
+    finding.sort(key=lambda block: block.startswith(_NOTE))
+    return blocks + ([_folded(code)] if code else []), finding, lead
 
-# %% ../../../nbs/study/publish/pages.ipynb #8ab9fa68
+# %% ../../../nbs/study/publish/pages.ipynb #7921ee46
 _FOLD = '::::: {.callout-note collapse="true" icon="false" title="The method, and the estimates that carry no verdict"}'
 
 
-def to_page(notebook: Mapping[str, Any], elsewhere: Callable[[], str] = str) -> str:
+def to_page(notebook: Mapping[str, Any], elsewhere: Callable[[], str] = str, front: bool = False) -> str:
     "The page of an executed notebook, whose first cell is its title. `elsewhere` says where its claims were measured."
-    cells, lead, unmeasured = mark_evidence(notebook)
-    (title, *blocks), finding = _blocks(cells)
-    opening = [title, *([":::: finding", *finding, "::::"] if finding else []), *map(_output, lead)]
+    cells, figure, unmeasured = mark_evidence(notebook)
+    (title, *blocks), finding, lead = _blocks(cells)
+    if front:
+        blocks, figure = [block for block in blocks if _SOURCE not in block], []
+    opening = [title, *([":::: finding", *finding, "::::"] if finding else []), *(lead or map(_output, figure))]
     if unmeasured:
         line = f"**This run can measure none of this chapter's claims.** The table says why. {elsewhere()}"
         blocks = [line, *map(_output, unmeasured), _FOLD, *blocks, ":::::"]

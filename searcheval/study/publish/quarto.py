@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ...errors import InputError
 
-# %% ../../../nbs/study/publish/quarto.ipynb #244b1301
+# %% ../../../nbs/study/publish/quarto.ipynb #10ed946b
 _CONDA_PREFIX = Path(sys.prefix) / "quarto"
 MISSING = "there is no Quarto to render with; run `searcheval install-quarto`, or install it from quarto.org"
 
@@ -25,6 +25,8 @@ def _candidates() -> list[list[str]]:
     if (_CONDA_PREFIX / "bin" / "quarto").exists():
         # conda's Quarto finds its parts through variables that activating the environment sets.
         activate = 'export CONDA_PREFIX="$0"; for file in "$0"/etc/conda/activate.d/*.sh; do . "$file"; done'
+        # Its own path to the native HTML parser is that of the machine it was built on, and the fallback is slower.
+        activate += '; [ -f "$QUARTO_DENO_DOM" ] || export QUARTO_DENO_DOM="$DENO_DOM_PLUGIN"'
         commands.append(["bash", "-c", activate + '; exec "$0/bin/quarto" "$@"', str(_CONDA_PREFIX)])
     return commands
 
