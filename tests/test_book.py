@@ -160,6 +160,19 @@ def test_a_model_has_one_colour_and_no_figure_is_empty(book):
     assert len(colours) == len(dict(colours)) == len(set(dict(colours).values())) > 3
 
 
+def test_a_caption_on_drift_names_only_the_curves_that_are_drawn(book):
+    for path in book.glob("traversal/drift*.html"):
+        drawn = {trace.get("name") for figure in figures(path) for trace in figure["data"]}
+        both = {"before the first error", "traces with no error"} <= drawn
+        assert ("There is no curve for “t" in path.read_text() or "no curve for “b" in path.read_text()) != both
+
+
+def test_two_intervals_of_one_share_are_explained(book):
+    pages = [unescape(path.read_text()) for path in book.glob("traversal/behaviour*.html")]
+    told = [("could have ended either way" in html, "wider than these.</em>" in html) for html in pages]
+    assert set(told) == {(True, True), (False, False)}
+
+
 def test_folded_code_is_whole_and_stays_out_of_search(book, page):
     page.goto((book / "traversal/drift.html").as_uri())
     cells = nbformat.read(chapters()["drift"].notebook, as_version=4).cells

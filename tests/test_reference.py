@@ -23,8 +23,12 @@ from searcheval.study.collection import find_runs, reference_folder
 from searcheval.study.findings import findings
 from searcheval.study.kernel import shared_kernel
 from searcheval.study.spot_checks import spot_check
+from searcheval.traversal.criteria import criteria_finding
+from searcheval.traversal.interventions.attention_patching import SELF
+from searcheval.traversal.patching import patching_finding
 from searcheval.traversal.reports.behaviour_tables import behaviour_evidence
 from searcheval.traversal.reports.readout_tables import map_found
+from searcheval.traversal.steering import steering_finding
 
 REFERENCE, DATA = reference_folder(), Path(__file__).parents[2] / "shared" / "data"
 ROWS = {name: chapter.rows for name, chapter in registry.chapters().items() if chapter.rows}
@@ -78,6 +82,21 @@ def test_an_instrument_counts_as_unproven_only_while_it_finds_nothing_in_the_con
     assert verdicts["rsa.alignment"] == verdicts["rsa.text"] == "supported"
     assert CONTROL.table("criteria", "preconditions").set_index("precondition").holds[READS_VISITED]
     assert map_found(CONTROL.tables("rsa")) == "The model holds the map"
+
+
+def test_a_summary_says_what_its_verdicts_and_controls_say():
+    for folder in (member.folder for member in find_runs()):
+        verdicts = folder.claims().set_index("id").verdict
+        if folder.has("steering"):
+            assert f"**{verdicts['steering.attention']}**" in steering_finding(folder.tables("steering"))
+        if folder.has("criteria"):
+            grades = folder.table("criteria", "grades").drop_duplicates("criterion", keep="last").grade
+            met = f"meets {(grades == 'met').sum()} of"
+            assert (grades == "not measurable").all() or met in criteria_finding(folder.tables("criteria"))
+    exact = CONTROL.tables("patching")
+    steps = exact["steps"]
+    rounded = exact | {"steps": steps.assign(p_valid_next=steps.p_valid_next - 0.2 * (steps.condition == SELF))}
+    assert "with care" not in patching_finding(exact) and "by up to 0.20" in patching_finding(rounded)
 
 
 def test_a_stale_row_is_noticed(tmp_path):

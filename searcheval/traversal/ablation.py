@@ -24,7 +24,7 @@ from .reports.ablation_evidence import RANKED
 from .reports.ablation_tables import ablation_study
 from ..views.prose import count, number, pick, with_interval
 
-# %% ../../nbs/traversal/ablation.ipynb #083d0998
+# %% ../../nbs/traversal/ablation.ipynb #5eb0928b
 def _floor(level: pd.Series, subject: str) -> str:
     "A warning, if the untreated score is not shown to beat chance."
     if not level["n"] or not level["floor"]:
@@ -69,7 +69,7 @@ def ablation_finding(tables: Tables) -> str:
         return f"{text}\n\nThe visited probe could not be scored on these graphs."
     plain = pick(tables["effects"], measure="probe_threshold", condition=RANKED)
     return (
-        f"{text}\n\nThe visited probe's accuracy on couples of nodes, {number(reads['estimate'], True)}, changes by "
+        f"{text}\n\nThe visited probe's accuracy on pairs of nodes, {number(reads['estimate'], True)}, changes by "
         f"{with_interval(probe)}, and the claim that it falls is {_ruled(probe)}.{_floor(reads, 'the probe is')}"
         f" Its accuracy at a fixed threshold, which a mere shift of all states also lowers, changes by "
         f"{number(plain['estimate'])}."

@@ -134,7 +134,7 @@ def steering_study(run: Run) -> Tables:
         "claims": judge(ours) if found else judge(ours).assign(reason=NO_VECTOR),
     }
 
-# %% ../../nbs/traversal/steering.ipynb #b092fedf
+# %% ../../nbs/traversal/steering.ipynb #a25b6589
 def steering_finding(tables: Tables) -> str:
     "The chapter's result in a few sentences of Markdown."
     if tables["steps"].empty:
@@ -142,16 +142,14 @@ def steering_finding(tables: Tables) -> str:
         return f"Nothing was steered, because {reason}."
     name = scale_name(tables["choice"]["scale"].iloc[0])
     steered, random = (pick(tables["changes"], condition=c, measure="valid") for c in (name, RANDOM))
-    valid, attention = (
-        "is shown" if pick(tables["claims"], id=f"steering.{claim}")["verdict"] == SUPPORTED else "is not shown"
-        for claim in ("valid", "attention")
-    )
+    valid, attention = (pick(tables["claims"], id=f"steering.{claim}")["verdict"] for claim in ("valid", "attention"))
+    shown = "is shown" if valid == SUPPORTED else "is not shown"
     return (
-        f"The path vector **{valid} to make moves legal more often**. Untreated, {number(steered['before'], True)} are "
+        f"The path vector **{shown} to make moves legal more often**. Untreated, {number(steered['before'], True)} are "
         f"legal.{headroom('steering.valid', steered['before'])} The vector changes the share by "
-        f"{with_interval(steered)}, and a random direction by {number(random['estimate'])}. The vector {attention} to "
-        "beat its controls in drawing attention to the path, where the change is "
-        f"{in_points(pick(tables['attention'], condition=name, measure='on_path'))}."
+        f"{with_interval(steered)}, and a random direction by {number(random['estimate'])}. Attention on the path "
+        f"changes by {in_points(pick(tables['attention'], condition=name, measure='on_path'))}, and the claim that "
+        f"the vector draws it there is **{attention}**."
     )
 
 
