@@ -128,7 +128,7 @@ def test_a_family_that_marks_its_instruct_models_has_base_models_with_chat_templ
 def test_a_larger_profile_speaks_first(tmp_path):
     probed(tmp_path, "A-7B", 0.3, profile="smoke")
     probed(tmp_path, "A-1B", 0.7, profile="paper")
-    told = "chance in every model, and clearly better than a rule that needs no model in A-1B alone."
+    told = "chance in every model, and clearly better than a rule on the text alone in A-1B alone."
     assert told in unescape(headlines(find_runs(tmp_path)))
     assert [member.name for member in find_runs(tmp_path)] == ["A-1B", "A-7B"]
     assert "`smoke`, of 1 run here" in headlines(find_runs(tmp_path))

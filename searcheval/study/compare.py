@@ -62,7 +62,7 @@ def headline_rows(members: Sequence[Member]) -> list[pd.DataFrame]:
     tables = [(stacked(members, chapter, name), rows) for chapter, name, rows in wanted]
     return [table.query(rows) if len(table) else table for table, rows in tables]
 
-# %% ../../nbs/study/compare.ipynb #076e4d12
+# %% ../../nbs/study/compare.ipynb #b29ab0fd
 def _proofs(members: Sequence[Member]) -> list[str]:
     leads = stacked([member for member in members if member.pretrained], PROBES, "peaks")
     if not len(leads):
@@ -72,7 +72,7 @@ def _proofs(members: Sequence[Member]) -> list[str]:
     read, better = (_models(probes, probes["low"] > rival) for rival in (probes["null"], rule["high"]))
     return [
         f"- **Proofs.** A probe reads a statement's depth better than chance in {read}, "
-        f"and clearly better than a rule that needs no model in {better}."
+        f"and clearly better than a rule on the text alone in {better}."
     ]
 
 
@@ -103,12 +103,12 @@ def _caveat(members: Sequence[Member]) -> str:
         if counts[name]
     )
 
-# %% ../../nbs/study/compare.ipynb #09efb218
+# %% ../../nbs/study/compare.ipynb #8ed437a0
 def headlines(members: Sequence[Member]) -> str:
     "Which runs beat their nulls on those three, and how far they can be leant on."
     told = (
-        "**The walk.** After a correct scratchpad, legal moves beat a guess in",
-        "**Judging.** Among a planner's paths, the best is picked more often than blindly in",
+        "**The walk.** After a correct scratchpad, legal moves are shown to beat a guess in",
+        "**Judging.** Among a planner's paths, the model's pick is shown to beat a blind one in",
         "**Geometry.** Close nodes have similar states, beyond their history in the text, in",
     )
     lines = [f"- {text} {ahead(rows)}." for text, rows in zip(told, headline_rows(members), strict=True) if len(rows)]

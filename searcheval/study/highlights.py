@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['by_subject', 'which', 'not_run', 'budget_figure', 'show_budgets', 'show_walks', 'show_maps', 'show_proofs']
 
-# %% ../../nbs/study/highlights.ipynb #cd17f46f
+# %% ../../nbs/study/highlights.ipynb #85bf0f50
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from typing import Any
 
 import pandas as pd
 from plotly.graph_objects import Figure
@@ -22,7 +23,7 @@ from ..traversal.reports.readout_tables import at_best, map_found
 from ..views.figures import blank_figure, intervals
 from ..views.prose import count, literal, number, say, show
 
-# %% ../../nbs/study/highlights.ipynb #79d65177
+# %% ../../nbs/study/highlights.ipynb #caa02210
 def by_subject(members: Sequence[Member], chapter: str, name: str) -> dict[str, Member]:
     found: dict[str, Member] = {}
     for member, _ in tables_of(by_size(members), chapter, name):
@@ -56,7 +57,7 @@ def not_run(members: Sequence[Member], shown: Iterable[str]) -> str:
     lacking = {member.subject: None for member in by_size(members) if member.pretrained}
     for name in shown:
         lacking.pop(name, None)
-    return f" It was not measured in {_named(list(lacking))}." if lacking else ""
+    return f" This was not measured in {_named(list(lacking))}." if lacking else ""
 
 
 def _sizes(rows: pd.DataFrame, unit: str = "graph") -> str:
@@ -112,7 +113,7 @@ def show_budgets(members: Sequence[Member]) -> None:
         name = f"**[{literal(page.title)}]({page.name}.html)**" + f" ({literal(remarks)})" * bool(remarks)
         say(f"{name}. {' '.join(filter(None, told))}")
 
-# %% ../../nbs/study/highlights.ipynb #1a31eb95
+# %% ../../nbs/study/highlights.ipynb #a7ca1917
 def _show_ladders(members: Sequence[Member], rows: pd.DataFrame) -> None:
     "Each model's lowest rung decides the heading, so that none gets several chances."
     rows = rows.sort_values("rung", kind="stable").drop_duplicates(["model", "rung"])
@@ -150,7 +151,7 @@ def show_maps(members: Sequence[Member]) -> None:
     if read := {name: m.folder.tables("rsa") for name, m in by_subject(members, "rsa", "readout").items()}:
         found = {name: map_found(tables) for name, tables in read.items()}
         whole = [name for name, text in found.items() if text == "The model holds the map"]
-        say(f"## The whole map can be read in {which(whole, list(read))}")
+        say(f"## A probe finds the whole map in {which(whole, list(read))}")
         rows = pd.concat(
             at_best(own, edges).assign(model=name) for name, own in read.items() for edges in ("written", "reversed")
         )
@@ -162,14 +163,14 @@ def show_maps(members: Sequence[Member]) -> None:
             + not_run(members, read),
         )
         for text in dict.fromkeys(text for name, text in found.items() if name not in whole):
-            say(f"In {_named([name for name in found if found[name] == text])}, {text[0].lower()}{text[1:]}.")
+            say(f"{_named([name for name in found if found[name] == text])}: {text[0].lower()}{text[1:]}.")
 
 
 def show_proofs(members: Sequence[Member]) -> None:
     if len(rows := _rows(members, "dags/beyond", "tests")):
         rows = rows[rows["test"] == GAIN]
         passed = list(dict.fromkeys(rows.query("passes")["model"]))
-        say(f"## A probe reads more of a proof than its wording gives away in {which(passed, list(rows['model']))}")
+        say(f"## A probe is shown to read more of a proof than its wording in {which(passed, list(rows['model']))}")
         show(
             intervals(rows, "model", "probe", "gain in ρ over features of the text", "no gain"),
             "How much better a probe ranks statements by their depth in a proof than features of the text do, such as "
