@@ -32,6 +32,7 @@ from searcheval.views.viewer import show_viewer
 
 AWKWARD = "<script>window.ran = 1</script>\n:::\n```\n{{< meta title >}} *a* $x$ @fig-1 ` &amp; -- it's"
 PAGES = [chapter.page for chapter in chapters().values()]
+OTHERS = ["traversal/autopsy--1-tuned-walker", "traversal/drift--2-control", "dags/beyond--3-control-prover"]
 MANUAL = [name[:-3] for name in yaml.safe_load((book_root() / "_quarto.yml").read_text())["book"]["appendices"]]
 MANUAL.append("docs/functions")
 DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))"
@@ -71,7 +72,7 @@ def is_broken(url):
     return not path.exists() or (parts.fragment and f'id="{unquote(parts.fragment)}"' not in path.read_text())
 
 
-@pytest.mark.parametrize("name", ["index", "study/compare", *PAGES, *MANUAL])
+@pytest.mark.parametrize("name", ["index", "study/compare", *PAGES, *OTHERS, *MANUAL])
 def test_a_page_draws_on_a_phone_with_no_error_and_no_network(book, page, name):
     path = book / f"{name}.html"
     page.set_viewport_size({"width": 390, "height": 800})
@@ -160,6 +161,13 @@ def test_a_model_has_one_colour_and_no_figure_is_empty(book):
     assert len(colours) == len(dict(colours)) == len(set(dict(colours).values())) > 3
 
 
+def test_the_classes_of_attention_lie_apart_and_keep_their_colours(book):
+    drawn = [figure for figure in figures(book / "traversal/attention.html") if "visited" in str(figure["data"])]
+    traces = [trace for figure in drawn for trace in figure["data"] if trace.get("name") == "visited"]
+    assert len(traces) > 2 and len({trace.get("line", trace["marker"])["color"] for trace in traces}) == 1
+    assert drawn[1]["layout"]["yaxis"]["type"] == "log"
+
+
 def test_a_caption_on_drift_names_only_the_curves_that_are_drawn(book):
     for path in book.glob("traversal/drift*.html"):
         drawn = {trace.get("name") for figure in figures(path) for trace in figure["data"]}
@@ -179,6 +187,18 @@ def test_folded_code_is_whole_and_stays_out_of_search(book, page):
     (source,) = [cell.source.partition("\n")[2] for cell in cells if "def drift_finding" in cell.source]
     assert source in "".join(page.locator("details.source pre").all_text_contents())
     assert "drift_finding" not in (book / "site_libs/search-index.js").read_text()
+
+
+def test_the_reader_can_switch_models(book, page):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto((book / "traversal/drift.html").as_uri())
+    first = page.inner_text(".finding")
+    page.locator(".models a", has_text="control").click()
+    page.wait_for_url("**/drift--*")
+    assert page.inner_text("h1.title").endswith("(control)") and page.inner_text(".finding") != first
+    assert page.locator("#TOC li").all_inner_texts() == page.locator("main h2").all_inner_texts()
+    page.locator(".models a").first.click()
+    page.wait_for_url("**/drift.html")
 
 
 def test_search_works_from_a_folder(book, page):

@@ -113,13 +113,14 @@ def show_budgets(members: Sequence[Member]) -> None:
         name = f"**[{literal(page.title)}]({page.name}.html)**" + f" ({literal(remarks)})" * bool(remarks)
         say(f"{name}. {' '.join(filter(None, told))}")
 
-# %% ../../nbs/study/highlights.ipynb #a7ca1917
+# %% ../../nbs/study/highlights.ipynb #0f0cc626
 def _show_ladders(members: Sequence[Member], rows: pd.DataFrame) -> None:
     "Each model's lowest rung decides the heading, so that none gets several chances."
-    rows = rows.sort_values("rung", kind="stable").drop_duplicates(["model", "rung"])
-    lowest = rows.drop_duplicates("model").sort_index()
+    rows = rows.drop_duplicates(["model", "rung"], keep="last")  # an edge is scored again, on fresh graphs
+    rows = pd.concat(own.sort_values("rung") for _, own in rows.groupby("model", sort=False))
+    lowest = rows.drop_duplicates("model")
     say(f"## Whole walks beat a guesser in {which(list(lowest.query('low > null')['model']), list(lowest['model']))}")
-    rows = rows.sort_index().assign(name=lambda own: own["model"] + ", rung " + own["rung"].astype(str))
+    rows = rows.assign(name=lambda own: own["model"] + ", rung " + own["rung"].astype(str))
     show(
         intervals(rows, "name", None, "share of traces with no fault", "a guesser"),
         f"The rungs at which each model was tried, on {_sizes(rows)} each, with 95% intervals. The guesser never looks "

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['lay_out', 'writable', 'render_any', 'show_book', 'serve', 'offer_book']
 
-# %% ../../../nbs/study/publish/book.ipynb #62c0e4c4
+# %% ../../../nbs/study/publish/book.ipynb #f1781951
 import re
 import shutil
 import subprocess
@@ -33,11 +33,12 @@ from ..collection import find_runs, reference_folder
 from .api_page import api_page
 from .bulk import Bulk
 from .from_tables import executed, is_one_run
+from .other_models import add_other_models, first_pages
 from .pages import to_page
 from .quarto import MISSING, find_quarto
 from ..subjects import OTHER, measured, most_telling
 
-# %% ../../../nbs/study/publish/book.ipynb #ffbd91ce
+# %% ../../../nbs/study/publish/book.ipynb #080df9f1
 def _config() -> dict[str, Any]:
     return yaml.safe_load((book_root() / "_quarto.yml").read_text(encoding="utf-8"))
 
@@ -45,8 +46,8 @@ def _config() -> dict[str, Any]:
 def _contents(pages: Collection[str]) -> list[Any]:
     "Quarto's table of contents. A run from another copy of the book may have pages that no chapter here declares."
     parts = {chapter.page: chapter.part for chapter in chapters().values()}
-    others = {page: "Other models" for own in parts for page in sorted(pages) if page.startswith(own + OTHER)}
-    parts |= {page: Chapter.part for page in sorted(pages) if page not in (INDEX, COMPARE, *parts, *others)} | others
+    listed = (INDEX, COMPARE, *parts, *first_pages(pages))
+    parts |= {page: Chapter.part for page in sorted(pages) if page not in listed}
     titles = dict.fromkeys(part for page, part in parts.items() if page in pages)
     return [f"{page}.qmd" for page in (INDEX, COMPARE) if page in pages] + [
         {"part": title, "chapters": [f"{page}.qmd" for page in parts if page in pages and parts[page] == title]}
@@ -116,7 +117,7 @@ def _finish(book: Path, bulk: Bulk) -> None:
             html = html.replace("</head>", f'<script src="{root}site_libs/{name}.js" defer></script>\n</head>', 1)
         page.write_text(html, encoding="utf-8")
 
-# %% ../../../nbs/study/publish/book.ipynb #3a355f3d
+# %% ../../../nbs/study/publish/book.ipynb #43d42c26
 def _quarto() -> list[str]:
     if (command := find_quarto()) is None:
         raise InputError(MISSING)
@@ -131,6 +132,7 @@ def _build(quarto: list[str], folder: RunFolder, target: Path, manual: bool = Fa
         if done.returncode:
             raise RuntimeError(f"Quarto failed:\n{done.stdout}{done.stderr}")
         built = source / _config()["project"]["output-dir"]
+        add_other_models(quarto, executed_pages(folder), source, built)
         _finish(built, bulk)
         shutil.rmtree(target, ignore_errors=True)
         try:

@@ -67,12 +67,12 @@ def _of_one(source: RunFolder, scratch: Path, kernel: Kernel) -> RunFolder:
     execute(INDEX, folder, {}, kernel)
     return folder
 
-# %% ../../../nbs/study/publish/from_tables.ipynb #6621f0d5
+# %% ../../../nbs/study/publish/from_tables.ipynb #66cc7ffd
 def _titled(title: str, page: Page, pages: Sequence[Page]) -> str:
     "The first cell of a chapter, with the models that the reader can switch to."
     heading, _, rest = title.partition("\n")
     names = [(one, literal(one.title)) for one in pages if one.chapter == page.chapter]
-    models = [f"**{name}**" if one == page else f"[{name}]({Path(one.name).name}.qmd)" for one, name in names]
+    models = [f"**{name}**" if one == page else f"[{name}]({Path(one.name).name}.html)" for one, name in names]
     heading += f" ({literal(page.title)})" * (OTHER in page.name)
     return f"{heading}\n{rest}\n\n::: models\nModel: {' · '.join(models)}\n:::"
 
