@@ -299,5 +299,5 @@ def test_model_text_stays_text(page, tmp_path):
 @pytest.mark.parametrize("name", ["index", *PAGES])
 def test_a_run_with_little_to_measure_has_clean_pages(finished_run, name):
     text = to_page(nbformat.read(executed_notebook(RunFolder(finished_run[0]), name), as_version=4))
-    said = re.sub(r'(?s)\{\.python .*?\n```+\n|<script>.*?</script>|(data-\w+|href)="[^"]*"', "", text)
+    said = re.sub(r'(?s)<code class="sourceCode">.*?</code>|<script>.*?</script>|(data-\w+|href)="[^"]*"', "", text)
     assert "::: finding" in said and not re.search(r"\bnan\b|<NA>|# Parameters|default_exp", said, re.I)
