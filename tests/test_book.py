@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64decode
 from html import unescape
 from io import StringIO
 from pathlib import Path
@@ -25,6 +26,7 @@ from searcheval.study.findings import ACROSS
 from searcheval.study.publish.book import _is_ours, render_any
 from searcheval.study.publish.evidence import anchor
 from searcheval.study.publish.pages import to_page
+from searcheval.study.subjects import book_pages
 from searcheval.traversal.reports.viewer_data import look_tables
 from searcheval.traversal.trials import attempts, trials
 from searcheval.views.prose import literal, quote, say, show_table
@@ -187,6 +189,17 @@ def test_folded_code_is_whole_and_stays_out_of_search(book, page):
     (source,) = [cell.source.partition("\n")[2] for cell in cells if "def drift_finding" in cell.source]
     assert source in "".join(page.locator("details.source pre").all_text_contents())
     assert "drift_finding" not in (book / "site_libs/search-index.js").read_text()
+
+
+def test_every_page_of_another_model_is_whole(book):
+    paths = list(book.glob("*/*--*.html"))
+    assert len(paths) == sum("--" in page.name for page in book_pages(find_runs())) > 0
+    for path in paths:
+        main = re.sub(r"(?s)<script>.*?</script>", "", path.read_text().partition("<main")[2].partition("</main>")[0])
+        for tag in ("div", "p", "table", "tr", "a", "details", "span"):
+            assert len(re.findall(f"<{tag}[ >]", main)) == main.count(f"</{tag}>"), (path.name, tag)
+        for link in re.findall(r'href="data:[^,]*,([^"]*)"', main):
+            b64decode(link, validate=True).decode()
 
 
 def test_the_reader_can_switch_models(book, page):

@@ -14,7 +14,7 @@ from pathlib import Path
 from ...contents.registry import chapters
 from ..subjects import OTHER
 
-# %% ../../../nbs/study/publish/other_models.ipynb #d0b20f04
+# %% ../../../nbs/study/publish/other_models.ipynb #d28dd9d1
 _BREAK = "<!--next page-->"
 
 
@@ -26,12 +26,15 @@ def first_pages(pages: Collection[str]) -> dict[str, str]:
     }
 
 
-def _converted(quarto: Sequence[str], texts: Sequence[str]) -> list[str]:
-    command = [*quarto, "pandoc", "--from=markdown", "--to=html", "--wrap=none"]
-    done = subprocess.run(command, input=f"\n\n{_BREAK}\n\n".join(texts), capture_output=True, encoding="utf-8")
-    if done.returncode or done.stdout.count(_BREAK) != len(texts) - 1:
-        raise RuntimeError(f"Quarto's pandoc failed:\n{done.stderr}")
-    return done.stdout.split(_BREAK)
+def _converted(quarto: Sequence[str], texts: Sequence[str], scratch: Path) -> list[str]:
+    "Through files, since Quarto drops parts of a long output when it passes that to a pipe."
+    markdown, html = scratch / "_others.md", scratch / "_others.html"
+    markdown.write_text(f"\n\n{_BREAK}\n\n".join(texts), encoding="utf-8")
+    command = [*quarto, "pandoc", markdown.name, "--from=markdown", "--wrap=none", f"--output={html.name}"]
+    done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"Quarto's pandoc failed:\n{done.stdout}{done.stderr}")
+    return html.read_text(encoding="utf-8").split(_BREAK)
 
 
 def _between(html: str, start: str, end: str, text: str) -> str:
@@ -52,11 +55,11 @@ def framed(frame: str, converted: str) -> str:
     frame = _between(frame, '<nav id="TOC".*?<ul[^>]*>', r"</ul>\s*</nav>", entries)
     return _between(frame, "<main .*?</header>", "</main>", body)
 
-# %% ../../../nbs/study/publish/other_models.ipynb #31ccd6e5
+# %% ../../../nbs/study/publish/other_models.ipynb #103fdc65
 def add_other_models(quarto: Sequence[str], pages: Collection[str], source: Path, built: Path) -> None:
     "Add their pages, which are laid out in `source`, to the book that Quarto has built."
     if firsts := first_pages(pages):
         texts = [(source / f"{page}.qmd").read_text(encoding="utf-8") for page in firsts]
-        for (page, first), converted in zip(firsts.items(), _converted(quarto, texts), strict=True):
+        for (page, first), converted in zip(firsts.items(), _converted(quarto, texts, source), strict=True):
             frame = (built / f"{first}.html").read_text(encoding="utf-8")
             (built / f"{page}.html").write_text(framed(frame, converted), encoding="utf-8")
