@@ -1,6 +1,8 @@
 """The book, opened from file:// in Chromium. The reference study's is rendered by an installed wheel, with no model."""
 
+import json
 import re
+from base64 import b64decode
 from html import unescape
 from io import StringIO
 from pathlib import Path
@@ -24,6 +26,7 @@ from searcheval.study.findings import ACROSS
 from searcheval.study.publish.book import _is_ours, render_any
 from searcheval.study.publish.evidence import anchor
 from searcheval.study.publish.pages import to_page
+from searcheval.study.subjects import book_pages
 from searcheval.traversal.reports.viewer_data import look_tables
 from searcheval.traversal.trials import attempts, trials
 from searcheval.views.prose import literal, quote, say, show_table
@@ -31,9 +34,11 @@ from searcheval.views.viewer import show_viewer
 
 AWKWARD = "<script>window.ran = 1</script>\n:::\n```\n{{< meta title >}} *a* $x$ @fig-1 ` &amp; -- it's"
 PAGES = [chapter.page for chapter in chapters().values()]
+OTHERS = ["traversal/autopsy--1-tuned-walker", "traversal/drift--2-control", "dags/beyond--3-control-prover"]
 MANUAL = [name[:-3] for name in yaml.safe_load((book_root() / "_quarto.yml").read_text())["book"]["appendices"]]
 MANUAL.append("docs/functions")
 DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))"
+OPENING = ".finding + .plot, .finding + .budget, .finding + style + .trace-viewer"
 MEASURED = "verdict != 'not measurable'"
 STRAY = re.compile(r"\bnan\b|<NA>|:::|#\||# Parameters|\*\*", re.I)
 
@@ -69,7 +74,7 @@ def is_broken(url):
     return not path.exists() or (parts.fragment and f'id="{unquote(parts.fragment)}"' not in path.read_text())
 
 
-@pytest.mark.parametrize("name", ["index", "study/compare", *PAGES, *MANUAL])
+@pytest.mark.parametrize("name", ["index", "study/compare", *PAGES, *OTHERS, *MANUAL])
 def test_a_page_draws_on_a_phone_with_no_error_and_no_network(book, page, name):
     path = book / f"{name}.html"
     page.set_viewport_size({"width": 390, "height": 800})
@@ -79,6 +84,7 @@ def test_a_page_draws_on_a_phone_with_no_error_and_no_network(book, page, name):
     if name not in MANUAL:
         assert name == "index" or page.locator(".plot, .trace-viewer svg").count() > 0
         assert page.locator(".finding").count() == 1
+        assert page.locator(OPENING).count() == 1 or "can measure none" in page.inner_text(".finding + p")
         page.evaluate("document.querySelectorAll('.quoted, .trace-viewer, pre.python').forEach(e => e.remove())")
         assert not STRAY.search(page.inner_text("main"))
         assert "# Parameters" not in page.content() and "default_exp" not in page.content()
@@ -117,10 +123,95 @@ def test_every_verdict_leads_to_the_same_verdict_for_the_same_model(book, page):
         html = unescape(Path(unquote(path)).read_text())
         assert re.search(f'id="{place}"[^>]*>\\s*<strong class="verdict {verdict}"', html), url
         if subject != ACROSS:
-            assert (subject, claims[place], verdict) in kept and f"<strong>{subject}</strong>" in html
+            assert (subject, claims[place], verdict) in kept and re.search(f"<strong>{subject}(, \\w+)?</strong>", html)
             seen.add((subject, claims[place]))
-    firsts = {member.subject: member for member in members[::-1]}.values()
-    assert seen >= {(m.subject, claim) for m in firsts for claim in m.folder.claims().query(MEASURED).id}
+    assert seen == {(m.subject, claim) for m in members for claim in m.folder.claims().query(MEASURED).id}
+
+
+def test_a_claim_has_a_pretrained_models_verdict_or_says_what_it_would_take(book, page):
+    page.goto((book / "index.html").as_uri())
+    pretrained = {member.subject for member in find_runs() if member.pretrained} | {ACROSS}
+    rows = page.eval_on_selector_all(
+        "table.by-model tbody tr",
+        "rows => rows.map(r => [r.innerText, [...r.querySelectorAll('a')].map(a => a.title)])",
+    )
+    for text, titles in rows:
+        assert ("It would take a" in text) != any(title.partition(":")[0] in pretrained for title in titles), text
+
+
+def figures(path):
+    return [json.loads(unescape(text)) for text in re.findall(r'data-figure="([^"]*)"', path.read_text())]
+
+
+def test_the_first_page_shows_no_code_and_leaves_out_no_model_in_silence(book, page):
+    page.goto((book / "index.html").as_uri())
+    assert page.locator("details.source").count() == 0
+    captions = page.locator(".caption-text:has(strong)").all_inner_texts()
+    for figure, caption in zip(figures(book / "index.html"), captions, strict=True):
+        named = " ".join([*figure["layout"]["yaxis"]["ticktext"], caption])
+        assert {m.subject for m in find_runs() if m.pretrained} <= set(re.findall(r"[\w.-]*\w", named)), caption
+
+
+def test_a_model_has_one_colour_and_no_figure_is_empty(book):
+    subjects, colours = {member.subject for member in find_runs()}, set()
+    for path in book.rglob("*.html"):
+        assert "<!--bulk" not in path.read_text()
+        for figure in figures(path):
+            assert any(trace.get("x") for trace in figure["data"]), path
+            lines = [trace for trace in figure["data"] if trace.get("name") in subjects and "line" in trace]
+            colours |= {(trace["name"], trace["line"]["color"]) for trace in lines}
+    assert len(colours) == len(dict(colours)) == len(set(dict(colours).values())) > 3
+
+
+def test_the_classes_of_attention_lie_apart_and_keep_their_colours(book):
+    drawn = [figure for figure in figures(book / "traversal/attention.html") if "visited" in str(figure["data"])]
+    traces = [trace for figure in drawn for trace in figure["data"] if trace.get("name") == "visited"]
+    assert len(traces) > 2 and len({trace.get("line", trace["marker"])["color"] for trace in traces}) == 1
+    assert drawn[1]["layout"]["yaxis"]["type"] == "log"
+
+
+def test_a_caption_on_drift_names_only_the_curves_that_are_drawn(book):
+    for path in book.glob("traversal/drift*.html"):
+        drawn = {trace.get("name") for figure in figures(path) for trace in figure["data"]}
+        both = {"before the first error", "traces with no error"} <= drawn
+        assert ("There is no curve for “t" in path.read_text() or "no curve for “b" in path.read_text()) != both
+
+
+def test_two_intervals_of_one_share_are_explained(book):
+    pages = [unescape(path.read_text()) for path in book.glob("traversal/behaviour*.html")]
+    told = [("could have ended either way" in html, "wider than these.</em>" in html) for html in pages]
+    assert set(told) == {(True, True), (False, False)}
+
+
+def test_folded_code_is_whole_and_stays_out_of_search(book, page):
+    page.goto((book / "traversal/drift.html").as_uri())
+    cells = nbformat.read(chapters()["drift"].notebook, as_version=4).cells
+    (source,) = [cell.source.partition("\n")[2] for cell in cells if "def drift_finding" in cell.source]
+    assert source in "".join(page.locator("details.source pre").all_text_contents())
+    assert "drift_finding" not in (book / "site_libs/search-index.js").read_text()
+
+
+def test_every_page_of_another_model_is_whole(book):
+    paths = list(book.glob("*/*--*.html"))
+    assert len(paths) == sum("--" in page.name for page in book_pages(find_runs())) > 0
+    for path in paths:
+        main = re.sub(r"(?s)<script>.*?</script>", "", path.read_text().partition("<main")[2].partition("</main>")[0])
+        for tag in ("div", "p", "table", "tr", "a", "details", "span"):
+            assert len(re.findall(f"<{tag}[ >]", main)) == main.count(f"</{tag}>"), (path.name, tag)
+        for link in re.findall(r'href="data:[^,]*,([^"]*)"', main):
+            b64decode(link, validate=True).decode()
+
+
+def test_the_reader_can_switch_models(book, page):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto((book / "traversal/drift.html").as_uri())
+    first = page.inner_text(".finding")
+    page.locator(".models a", has_text="control").click()
+    page.wait_for_url("**/drift--*")
+    assert page.inner_text("h1.title").endswith("(control)") and page.inner_text(".finding") != first
+    assert page.locator("#TOC li").all_inner_texts() == page.locator("main h2").all_inner_texts()
+    page.locator(".models a").first.click()
+    page.wait_for_url("**/drift.html")
 
 
 def test_search_works_from_a_folder(book, page):
@@ -221,5 +312,5 @@ def test_model_text_stays_text(page, tmp_path):
 @pytest.mark.parametrize("name", ["index", *PAGES])
 def test_a_run_with_little_to_measure_has_clean_pages(finished_run, name):
     text = to_page(nbformat.read(executed_notebook(RunFolder(finished_run[0]), name), as_version=4))
-    said = re.sub(r'(?s)\{\.python .*?\n```+\n|<script>.*?</script>|(data-\w+|href)="[^"]*"', "", text)
+    said = re.sub(r'(?s)<code class="sourceCode">.*?</code>|<script>.*?</script>|(data-\w+|href)="[^"]*"', "", text)
     assert "::: finding" in said and not re.search(r"\bnan\b|<NA>|# Parameters|default_exp", said, re.I)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['model_table', 'ahead', 'headline_rows', 'with_readout', 'headlines', 'across_finding']
 
-# %% ../../nbs/study/compare.ipynb #d7fa8a42
+# %% ../../nbs/study/compare.ipynb #4e1bfb1d
 from collections import Counter
 from collections.abc import Sequence
 
@@ -16,10 +16,11 @@ from ..stats.verdicts import NOT_MEASURABLE, SUPPORTED
 from ..store.folder import Tables
 from .collection import Member, by_size, stacked
 from .cross_model import PROBES
+from .highlights import by_subject, which
 from ..traversal.reports.readout_tables import map_found
 from ..views.prose import count, literal
 
-# %% ../../nbs/study/compare.ipynb #d7ed6041
+# %% ../../nbs/study/compare.ipynb #c69a382f
 def _size(parameters: int) -> str:
     return f"{parameters / 1e6:,.{int(parameters < 1e7)}f}M" if parameters else "unknown"
 
@@ -40,12 +41,15 @@ def model_table(members: Sequence[Member]) -> pd.DataFrame:
     return pd.DataFrame(rows).drop_duplicates()
 
 
+def _models(rows: pd.DataFrame, passed: pd.Series) -> str:
+    "A model's first run speaks for it."
+    firsts = rows.assign(passed=passed).drop_duplicates("subject")
+    return which(list(firsts.query("passed")["subject"]), list(firsts["subject"]))
+
+
 def ahead(rows: pd.DataFrame) -> str:
-    "A sentence on the runs whose claim is supported, or for rows with no verdict whose interval is above the null."
-    passed = rows["verdict"] == SUPPORTED if "verdict" in rows else rows["low"] > rows["null"]
-    names = list(dict.fromkeys(rows[passed]["run"]))
-    listed = f": {literal('; '.join(names))}" if names else ""
-    return f"{len(names)} of {count(rows['run'].nunique(), 'run')}{listed}"
+    "The models whose claim is supported, or for rows with no verdict whose interval is above the null."
+    return _models(rows, rows["verdict"] == SUPPORTED if "verdict" in rows else rows["low"] > rows["null"])
 
 
 def headline_rows(members: Sequence[Member]) -> list[pd.DataFrame]:
@@ -58,23 +62,23 @@ def headline_rows(members: Sequence[Member]) -> list[pd.DataFrame]:
     tables = [(stacked(members, chapter, name), rows) for chapter, name, rows in wanted]
     return [table.query(rows) if len(table) else table for table, rows in tables]
 
-# %% ../../nbs/study/compare.ipynb #f63c0baf
+# %% ../../nbs/study/compare.ipynb #b29ab0fd
 def _proofs(members: Sequence[Member]) -> list[str]:
     leads = stacked([member for member in members if member.pretrained], PROBES, "peaks")
     if not len(leads):
         return []
     depth = leads.query("metric == 'depth'")
     probes, rule = (depth[depth["method"] == method].set_index("run") for method in ("probe", "verbatim leaf"))
-    read, better = ((probes["low"] > rival).sum() for rival in (probes["null"], rule["high"]))
+    read, better = (_models(probes, probes["low"] > rival) for rival in (probes["null"], rule["high"]))
     return [
-        f"- **Proofs.** A probe reads a statement's depth better than chance in {read} of {count(len(probes), 'run')}, "
-        f"and clearly better than a rule that needs no model in {better}."
+        f"- **Proofs.** A probe reads a statement's depth better than chance in {read}, "
+        f"and clearly better than a rule on the text alone in {better}."
     ]
 
 
 def with_readout(members: Sequence[Member]) -> dict[str, Tables]:
-    "The tables on the map of each run that has the readout, by label."
-    return {member.label: member.folder.tables("rsa") for member in members if member.folder.has("rsa", "readout")}
+    "The tables on the map of each model that has the readout."
+    return {name: member.folder.tables("rsa") for name, member in by_subject(members, "rsa", "readout").items()}
 
 
 def _maps(members: Sequence[Member]) -> list[str]:
@@ -99,12 +103,12 @@ def _caveat(members: Sequence[Member]) -> str:
         if counts[name]
     )
 
-# %% ../../nbs/study/compare.ipynb #09efb218
+# %% ../../nbs/study/compare.ipynb #8ed437a0
 def headlines(members: Sequence[Member]) -> str:
     "Which runs beat their nulls on those three, and how far they can be leant on."
     told = (
-        "**The walk.** After a correct scratchpad, legal moves beat a guess in",
-        "**Judging.** Among a planner's paths, the best is picked more often than blindly in",
+        "**The walk.** After a correct scratchpad, legal moves are shown to beat a guess in",
+        "**Judging.** Among a planner's paths, the model's pick is shown to beat a blind one in",
         "**Geometry.** Close nodes have similar states, beyond their history in the text, in",
     )
     lines = [f"- {text} {ahead(rows)}." for text, rows in zip(told, headline_rows(members), strict=True) if len(rows)]
