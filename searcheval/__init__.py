@@ -10,10 +10,6 @@ import os
 
 __version__ = "0.1.0"
 
-# %% ../nbs/package.ipynb #d3f32097
-if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
-
 # %% ../nbs/package.ipynb #2f0acccc
 for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(_cache, "32")

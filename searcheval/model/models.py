@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #327d84e8
+# %% ../../nbs/model/models.ipynb #0a32118d
 import copy
 import hashlib
 import json
@@ -30,6 +30,7 @@ from .alterations import Held, code_homes, code_versions, is_patched, runs_own_c
 from .engine.prefix_cache import Shelf, shelf_tokens
 from .engine.routes import Engine
 from .engine.stand_ins import MATRICES, StandIn, replaceable, with_stand_ins
+from .engine.threads import follow_load
 from .tokens import Tokenizer
 from .weights import SIXTEEN_BITS, check_fits, memory, pick_device, pick_precision
 from ..store.fingerprint import Unkeyable, fingerprint, library_version
@@ -230,7 +231,7 @@ def _explained(name: str, revision: str | None) -> Iterator[None]:
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
         raise InputError(f"cannot load the model {name}: {_advice(name, revision, error)}") from None
 
-# %% ../../nbs/model/models.ipynb #ca6e9094
+# %% ../../nbs/model/models.ipynb #ee6c4793
 def _hub_config(name: str, revision: str | None) -> Path:
     "The configuration of the hub's model or adapter, in the folder of its commit."
     try:
@@ -272,6 +273,7 @@ def _read_weights(source: str, config: Any, dtype: torch.dtype, device: torch.de
     with _explained(source, options["revision"]):
         check_fits(source, _skeleton(config, dtype).num_parameters(), dtype, device)
         print(f"Loading {source}", file=sys.stderr)
+        follow_load()
         network, report = AutoModelForCausalLM.from_pretrained(
             source, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
         )
@@ -279,7 +281,7 @@ def _read_weights(source: str, config: Any, dtype: torch.dtype, device: torch.de
         raise InputError(f"cannot load the model {source}: its weights lack {missing[0]} and {len(missing) - 1} more")
     return network.to(device)
 
-# %% ../../nbs/model/models.ipynb #b0ee0c26
+# %% ../../nbs/model/models.ipynb #5a676b38
 def _base(home: Path) -> tuple[str, str | None]:
     base, revision = base_of(home / ADAPTER_CONFIG)
     if (model_folder(base) / ADAPTER_CONFIG).is_file():

@@ -6,7 +6,7 @@
 __all__ = ['BATCH', 'RATE', 'WEIGHT_DECAY', 'PATIENCE', 'FEATURE_BYTES', 'Probes', 'ProofReading', 'guessed_reading', 'gaps',
            'read_proof', 'train_probes']
 
-# %% ../../../nbs/dags/measures/training.ipynb #74c0e3ea
+# %% ../../../nbs/dags/measures/training.ipynb #56f740f1
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
@@ -22,6 +22,7 @@ from torch.nn.functional import softplus
 from tqdm import tqdm
 
 from .states import States
+from ...model.engine.threads import follow_load
 from ...stats.alignment import pairs
 from ...tasks.proofs.dag import Proof
 
@@ -171,7 +172,7 @@ def _standardise(rows: Float[Tensor, "layer row width"], train_rows: int) -> tup
     rows *= scale[:, None]
     return centre, scale
 
-# %% ../../../nbs/dags/measures/training.ipynb #9ede493c
+# %% ../../../nbs/dags/measures/training.ipynb #213ecc27
 def _descend(
     group: _Group, batches: Sequence[tuple[Tensor, _Gold]], dev: tuple[Tensor, _Gold], epochs: int, seed: int
 ) -> Float[Tensor, "layer output width"]:
@@ -185,6 +186,7 @@ def _descend(
         return group.losses(weights @ rows.mT + group.offset[:, None], gold)
 
     for _ in range(epochs):
+        follow_load()
         for index in rng.permutation(len(batches)):
             optimizer.zero_grad()
             losses(*batches[index]).sum().backward()

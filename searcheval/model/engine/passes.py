@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PACKED', 'Tap', 'layer_windows', 'Piece', 'plain_pass', 'masked_pass', 'Taps', 'packed_attention', 'packed_pass']
 
-# %% ../../../nbs/model/engine/passes.ipynb #1c8f003c
+# %% ../../../nbs/model/engine/passes.ipynb #2c624470
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -20,8 +20,9 @@ from torch import Tensor
 from transformers import AttentionInterface, DynamicCache
 
 from .kv_tree import Tree
+from .threads import follow_load
 
-# %% ../../../nbs/model/engine/passes.ipynb #606d3a26
+# %% ../../../nbs/model/engine/passes.ipynb #f8bcb4bb
 @cache
 def _declared(kind: type) -> set[str]:
     return {name for base in kind.__mro__ for name in (*vars(base), *inspect.signature(base.__init__).parameters)}  # type: ignore[misc]
@@ -38,7 +39,7 @@ def layer_windows(config: Any) -> list[int | None]:
     kinds = _setting(config, "layer_types") or ["sliding_attention"] * config.num_hidden_layers
     return [window if kind == "sliding_attention" else None for kind in kinds]
 
-# %% ../../../nbs/model/engine/passes.ipynb #11842ea8
+# %% ../../../nbs/model/engine/passes.ipynb #3b55d57f
 @dataclass
 class Piece:
     "The slots `start:stop` of a tree, about to be computed. They attend over `columns`."
@@ -80,9 +81,10 @@ class Piece:
         columns = self.columns.to(keys.device)
         return keys.index_select(2, columns), values.index_select(2, columns)
 
-# %% ../../../nbs/model/engine/passes.ipynb #64d94fc8
+# %% ../../../nbs/model/engine/passes.ipynb #0f807050
 def _logits(network: Any, ids: Sequence[int], wanted: Sequence[int], **inputs: Any) -> Float[Tensor, "wanted vocab"]:
     "Logits at the indices `wanted` alone: the unembedding is a fifth of a small model's work."
+    follow_load()
     index = torch.tensor(wanted, dtype=torch.long, device=network.device)
     narrowed = False
 
@@ -128,7 +130,7 @@ def masked_pass(network: Any, piece: Piece, wanted: Sequence[int]) -> Float[Tens
     mask = masks if len(masks) > 1 else masks.popitem()[1]
     return _logits(network, ids, wanted, position_ids=positions, attention_mask=mask, past_key_values=_TreeCache(piece))
 
-# %% ../../../nbs/model/engine/passes.ipynb #2e4bd7c9
+# %% ../../../nbs/model/engine/passes.ipynb #9fd72e2c
 # transformers has one registry a process. Under one name, running this notebook would replace the package's function.
 PACKED = f"packed_{__name__.replace('.', '_')}"
 Tap = Callable[[Tensor], Tensor]
@@ -155,7 +157,7 @@ def _attend(
     rows = (scores + mask).softmax(-1, dtype=torch.float32).to(values.dtype)
     return (tap(rows) if tap else rows) @ values
 
-# %% ../../../nbs/model/engine/passes.ipynb #e9dfaf12
+# %% ../../../nbs/model/engine/passes.ipynb #99cebd85
 _STRIDE = 64  # tokens
 
 
