@@ -65,7 +65,7 @@ def edited(program: Program[T], edits: Edit | Iterable[Edit]) -> Program[T]:
         longest = max([longest, *map(_length, requests)])
         reply = yield [replace(request, edits=(*request.edits, *given)) for request in requests]
 
-# %% ../../nbs/model/programs.ipynb #6a045401
+# %% ../../nbs/model/programs.ipynb #f8a5d7dd
 _DONORS = 2
 _FILLED = 0.7  # of the room, when no more programs begin: the trees will grow
 _LARGE_TREE, _ENOUGH_READ = 1500, 600  # slots
@@ -88,7 +88,8 @@ def _due(trees: dict[int, Tree], waiting: _Waiting, latest: int) -> list[int]:
 
 def _fitting(trees: dict[int, Tree], waiting: _Waiting, room: int) -> list[int]:
     "The waiting programs to serve now, so that their trees hold about `room` tokens at most. The oldest go first."
-    held, chosen = sum(map(len, trees.values())), []
+    held = sum(map(len, trees.values()))
+    chosen: list[int] = []
     crowded = held > room
     for index in sorted(waiting):
         if not trees[index].begun:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measured_sizes', 'forecast', 'request_table', 'forecast_text']
 
-# %% ../../nbs/study/dry_run.ipynb #016e62a4
+# %% ../../nbs/study/dry_run.ipynb #3051e436
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -16,7 +16,7 @@ import pandas as pd
 from ..contents.chapter import Chapter
 from ..contents.costs import Shape, Sizes, Stage
 from ..dags.measures.fitting import every_proof, run_splits
-from ..model.engine.prefix_cache import shelf_tokens
+from ..model.engine.prefix_cache import batch_tokens, shelf_tokens
 from ..model.engine.speed import product_flops, token_flops
 from ..model.measures import cache_bytes, default_batch_size
 from ..model.models import Model
@@ -87,7 +87,7 @@ def _row(own: Sequence[Stage], arithmetic: float, layers: int) -> dict[str, floa
         "bytes": _RESULTS + sum(_PACKED * s.trials * s.numbers for s in own),
     }
 
-# %% ../../nbs/study/dry_run.ipynb #e3100b38
+# %% ../../nbs/study/dry_run.ipynb #4a58f7d1
 def _memory(settings: Settings, model: Model, work: dict[str, list[Stage]], on_proofs: Sequence[str]) -> float:
     "The processes, the weights and their copies, the shelf, and the larger of a batch's cache and the probes' states."
     parameters = model.skeleton().num_parameters()
@@ -98,7 +98,8 @@ def _memory(settings: Settings, model: Model, work: dict[str, list[Stage]], on_p
     copies = 1 + 1.5 * packs + untrained * (1 + packs)
     shelf = cache_bytes(model) * shelf_tokens(model.config, model.dtype, model.device)
     batch = settings.batch_size or default_batch_size(model)
-    cache = max((2 * min(batch, s.trials) * s.tokens * cache_bytes(model) for s in every if s.writes), default=0)
+    held = max((min(batch, s.trials) * s.tokens for s in every if s.writes), default=0)
+    cache = 2 * min(held, batch_tokens(model.config, model.dtype, model.device)) * cache_bytes(model)
     states = max((2 * s.trials * s.numbers for name in on_proofs for s in work[name]), default=0)
     return _PROCESSES + bool(every) * (copies * parameters * size + shelf) + max(cache, states)
 
