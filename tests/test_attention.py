@@ -30,7 +30,12 @@ from searcheval.traversal.measures.attention_dilution import dilution
 from searcheval.traversal.measures.attention_orders import depth_profile, order_alignments, order_distances, order_ranks
 from searcheval.traversal.measures.observations import key_groups, observe_job
 from searcheval.traversal.planted.attention import World, blank_observation, failing_attempt, planted_replays, simulate
-from searcheval.traversal.reports.attention_evidence import attention_evidence, attention_row, guided_row
+from searcheval.traversal.reports.attention_evidence import (
+    attention_evidence,
+    attention_row,
+    beyond_dilution,
+    guided_row,
+)
 from searcheval.traversal.reports.attention_tables import attention_tables
 from searcheval.traversal.trials import Attempt
 from searcheval.views.prose import pick
@@ -207,3 +212,12 @@ def test_planted_effects_are_found_and_confounds_are_not():
     assert set(judge(simulate(np.random.default_rng(0), True, settings)[0]).verdict) == {"supported"}
     ours, literal = map(judge, simulate(np.random.default_rng(0), False, settings))
     assert "supported" not in set(ours.verdict) and (literal.verdict == "supported").sum() >= 3
+
+
+def test_a_change_between_two_predictions_does_not_ask_for_more_graphs():
+    spread = np.linspace(-0.1, 0.1, 40)
+    rows = pd.DataFrame({"graph": range(40), "entropy": 0.7 + spread, "entropy_lowest": 0.0, "entropy_highest": 1.4})
+    for highest, settled in ((1.4, True), (0.7, False)):
+        found = beyond_dilution(rows.assign(entropy_highest=highest), "entropy", "above", 1000)
+        (verdict,) = judge({"attention.entropy": found}).itertuples()
+        assert verdict.verdict == "inconclusive" and ("more graphs would not" in verdict.reason) == settled

@@ -6,7 +6,9 @@ from base64 import b64decode
 from html import unescape
 from io import StringIO
 from pathlib import Path
+from queue import Queue
 from urllib.parse import unquote, urlsplit
+from urllib.request import ProxyHandler, build_opener
 
 import nbformat
 import pandas as pd
@@ -23,12 +25,12 @@ from searcheval.store.folder import RunFolder
 from searcheval.study.chapters import executed_notebook
 from searcheval.study.collection import find_runs
 from searcheval.study.findings import ACROSS
-from searcheval.study.publish.book import _is_ours, render_any
+from searcheval.study.publish.book import _is_ours, render_any, serve
 from searcheval.study.publish.evidence import anchor
 from searcheval.study.publish.pages import to_page
 from searcheval.study.subjects import book_pages
 from searcheval.traversal.reports.viewer_data import look_tables
-from searcheval.traversal.trials import attempts, trials
+from searcheval.traversal.trials import Attempt, attempts, trials
 from searcheval.views.prose import literal, quote, say, show_table
 from searcheval.views.viewer import show_viewer
 
@@ -279,29 +281,59 @@ def test_figures_and_tables_can_be_saved(book, page):
     assert rb"\toprule" in saved(page, page.get_by_role("link", name="LaTeX").first)
 
 
-def awkward_notebook():
+def page_of(show, path):
+    """The address of a book whose one page has what `show` displays."""
+    InteractiveShell.instance()
+    with capture_output() as shown:
+        show()
+    InteractiveShell.clear_instance()
+    cell = nbformat.v4.new_code_cell("pass")
+    cell.outputs = [nbformat.v4.new_output("display_data", output.data) for output in shown.outputs]
+    folder = RunFolder(path)
+    folder.open({}, {"identity": ""})
+    executed_notebook(folder, "index").parent.mkdir()
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("# Awkward"), cell])
+    nbformat.write(notebook, executed_notebook(folder, "index"))
+    return render_any(folder.path).as_uri()
+
+
+def awkward():
     run = open_run("control", profile="smoke")
     (replay,) = attempts(run, "replay", trials(run, "long", 1))
     tables = look_tables(run, {AWKWARD: replay})
     tables["trials"]["pieces"][0][-1] = AWKWARD
-    InteractiveShell.instance()
-    with capture_output() as shown:
-        quote(AWKWARD, "An answer")
-        say(f"A label: {literal(AWKWARD)}")
-        show_table(pd.DataFrame({"label": [AWKWARD]}), "A table.")
-        show_viewer(tables)
-    InteractiveShell.clear_instance()
-    cell = nbformat.v4.new_code_cell("pass")
-    cell.outputs = [nbformat.v4.new_output("display_data", output.data) for output in shown.outputs]
-    return nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("# Awkward"), cell])
+    quote(AWKWARD, "An answer")
+    say(f"A label: {literal(AWKWARD)}")
+    show_table(pd.DataFrame({"label": [AWKWARD]}), "A table.")
+    show_viewer(tables)
+
+
+def standing_still():
+    run = open_run("control", profile="smoke")
+    (trial,) = trials(run, "long", 1)
+    prompt, start = trial.walk.prompt.tokens, trial.walk.path[0]
+    tokens = run.model.tokenizer.extend(prompt, f"Step 1\nCurrent: {start}\nVisited: none\nNext: {start}\n\n")
+    show_viewer(look_tables(run, {"one": Attempt(trial, "free", tokens, len(prompt.text))}))
+
+
+def test_a_move_from_a_node_to_itself_is_drawn(page, tmp_path):
+    page.goto(page_of(standing_still, tmp_path / "run"))
+    page.locator("input[name=step]").press("End")
+    drawn = page.locator(".trace-viewer .move").bounding_box()
+    assert min(drawn["width"], drawn["height"]) > 10
+
+
+def test_the_book_is_served_to_the_browser_that_it_opens(tmp_path, monkeypatch):
+    (tmp_path / "index.html").write_text("the first page")
+    read, opener = Queue(), build_opener(ProxyHandler({}))
+    monkeypatch.setattr("webbrowser.open", lambda at: read.put((urlsplit(at).hostname, opener.open(at).read())))
+    monkeypatch.setattr("socketserver.BaseServer.serve_forever", lambda server: server.handle_request())
+    serve(tmp_path)
+    assert read.get(timeout=30) == ("127.0.0.1", b"the first page")
 
 
 def test_model_text_stays_text(page, tmp_path):
-    folder = RunFolder(tmp_path / "run")
-    folder.open({}, {"identity": ""})
-    executed_notebook(folder, "index").parent.mkdir()
-    nbformat.write(awkward_notebook(), executed_notebook(folder, "index"))
-    page.goto(render_any(folder.path).as_uri())
+    page.goto(page_of(awkward, tmp_path / "run"))
     page.locator("input[name=step]").press("End")
     assert page.evaluate("window.ran") is None
     for shown in (".quoted pre", "tbody td", "option", ".trace-viewer .text span"):

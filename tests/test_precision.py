@@ -3,8 +3,9 @@
 import pytest
 import torch
 from tiny import save_model
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, OlmoeConfig
 
+from searcheval.errors import InputError
 from searcheval.model import weights
 from searcheval.model.engine import packed_linear
 from searcheval.model.engine.kv_tree import Tree
@@ -68,3 +69,15 @@ def test_fused_bfloat16_is_as_near_to_float32_as_transformers_own(tmp_path):
     with torch.no_grad():
         stock = model.load()(torch.tensor([IDS])).logits[0, -1].float().log_softmax(-1)
     assert model.engine.fused and 0 < (scores(model) - expected).norm() < 2 * (stock - expected).norm()
+
+
+def test_weights_that_stay_wide_count_against_the_memory(tmp_path, monkeypatch):
+    config = OlmoeConfig(hidden_size=32, intermediate_size=64, num_hidden_layers=1, num_attention_heads=4)
+    save_model(tmp_path, "llama")  # for its tokenizer
+    config.update({"vocab_size": AutoConfig.from_pretrained(tmp_path).vocab_size, "pad_token_id": 0, "eos_token_id": 1})
+    network = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    network.save_pretrained(tmp_path)
+    monkeypatch.setattr(weights, "memory", lambda _: (3 * network.num_parameters(),) * 2)
+    load_model(tmp_path, dtype="bfloat16", device="cpu").load()
+    with pytest.raises(InputError, match="needs about"):
+        load_model(tmp_path, dtype="weights16", device="cpu").load()

@@ -168,3 +168,28 @@ def test_running_one_chapter_again_keeps_the_others(tmp_path):
     again = out.freeze(frozen)
     assert list(again.table("viewer", "trials")) == ["new"]
     pd.testing.assert_frame_equal(again.claims(), CONTROL.claims())
+
+
+def test_the_readmes_figures_are_those_of_the_tables():
+    def estimates(run, chapter, name, by):
+        return RunFolder(REFERENCE / run).table(chapter, name).drop_duplicates(by).set_index(by)["estimate"]
+
+    ladder = estimates("smollm3-3b", "autopsy", "ladder", "rung")
+    large, tuned = (estimates(run, "autopsy", "budget", "cause") for run in ("smollm3-3b", "tuned-walker"))
+    probe = estimates(MAIN.path.name, "rsa", "readout_chosen", "edges")
+    budgets = pd.read_csv(REFERENCE / "organisms.csv").query("instrument == 'failure budget'")
+    shares = budgets["figure"].str.extract(r"^(\d+)% of")[0].dropna().astype(int)
+    seconds = pd.read_csv(REFERENCE / "second-organisms.csv")
+    taught = {"second-no-map": "map", "second-forgets": "state", "second-drifts": "control", "second-no-plan": "choice"}
+    solved = MAIN.table("behaviour", "scores").iloc[0]
+    readme = " ".join((REFERENCE.parent / "README.md").read_text().split())
+    for words in (
+        f"{shares.min()}% to {shares.max()}% of the errors",
+        f"in {(seconds.cause == seconds.organism.map(taught)).sum()} of {len(seconds)} others",
+        f"{ladder[1]:.0%} of 4-node lines and {ladder[2]:.0%} of 7-node",
+        f"mends {large['map']:.0%} of its errors, and {tuned['map']:.0%} of",
+        f"solves none of {solved.n} graphs",
+        f"(AUC {probe['written']:.2f}), but hardly A as B's ({probe['reversed']:.2f},",
+    ):
+        assert words in readme
+    assert large["control"] == tuned["control"] == solved.estimate == 0

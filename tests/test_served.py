@@ -1,6 +1,7 @@
 """Models behind a server. The made-up ones have a known defect, and share no code with the book."""
 
 import json
+from itertools import count
 
 import pytest
 from chat_server import KEY, completion, serving, walker
@@ -8,12 +9,15 @@ from chat_server import KEY, completion, serving, walker
 from searcheval.api import autopsy, diagnose
 from searcheval.errors import InputError
 from searcheval.model.run import open_run
+from searcheval.model.served.endpoint import Endpoint
+from searcheval.store.results import Store
 from searcheval.study.chapters import execute, executed_notebook
 from searcheval.study.kernel import shared_kernel
 from searcheval.tasks.repairs.faults import Block
 from searcheval.tasks.repairs.turns import step_in, supplied_lines
 from searcheval.tasks.task import Task
 from searcheval.traversal.measures.trace_scores import trace_row
+from searcheval.traversal.repairs.served import wording_table
 from searcheval.traversal.trials import attempts, replayed_steps, trials
 
 SHORTEST = {"objectives": "shortest"}
@@ -179,3 +183,18 @@ def test_a_reply_that_breaks_off_for_no_stated_reason_is_censored(server):
 def test_an_endpoint_needs_a_models_name(server):
     with pytest.raises(InputError, match="give --model"):
         open_run(endpoint=server.url)
+
+
+def test_a_server_that_rejects_only_the_seed_still_samples(server):
+    server.otherwise = lambda asked: (400, "unknown parameter") if "seed" in asked else completion("yes")
+    endpoint, asked = Endpoint(server.url, "big", Store.scratch()), [{"role": "user", "content": "?"}]
+    for more in ({"temperature": 0}, {"temperature": 0.7, "seed": 1}):
+        assert endpoint.reply(asked, "test", max_tokens=5, **more)["reply"] == "yes"
+    assert server.seen[-1][2]["temperature"] == 0.7
+
+
+def test_a_refusal_does_not_count_against_a_wording(server):
+    turns = count()
+    server.otherwise = lambda asked: (400, "filtered") if next(turns) % 4 == 3 else completion(walker(asked))
+    table = wording_table(open_run("big", profile="smoke", endpoint=server.url, settings={"batch_size": 1}))
+    assert next(turns) > 12 and table["goes_on"][0] == table["legal"][0] == 1

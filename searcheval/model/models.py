@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROL', 'CONTROL_FOLDER', 'Model', 'is_current', 'load_model', 'wrap_model']
 
-# %% ../../nbs/model/models.ipynb #0a32118d
+# %% ../../nbs/model/models.ipynb #db1f64c4
 import copy
 import hashlib
 import json
@@ -29,7 +29,7 @@ from .adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapted, base_of
 from .alterations import Held, code_homes, code_versions, is_patched, runs_own_code, tensor_bytes
 from .engine.prefix_cache import Shelf, shelf_tokens
 from .engine.routes import Engine
-from .engine.stand_ins import MATRICES, StandIn, replaceable, with_stand_ins
+from .engine.stand_ins import MATRICES, StandIn, float32_size, with_stand_ins
 from .engine.threads import follow_load
 from .tokens import Tokenizer
 from .weights import SIXTEEN_BITS, check_fits, memory, pick_device, pick_precision
@@ -281,7 +281,7 @@ def _read_weights(source: str, config: Any, dtype: torch.dtype, device: torch.de
         raise InputError(f"cannot load the model {source}: its weights lack {missing[0]} and {len(missing) - 1} more")
     return network.to(device)
 
-# %% ../../nbs/model/models.ipynb #5a676b38
+# %% ../../nbs/model/models.ipynb #e76d06bb
 def _base(home: Path) -> tuple[str, str | None]:
     base, revision = base_of(home / ADAPTER_CONFIG)
     if (model_folder(base) / ADAPTER_CONFIG).is_file():
@@ -384,8 +384,13 @@ def load_model(
     read = _open(name, revision, device, dtype, (chat_template, thinking), trust_remote_code)
     if not read.matrices:
         return read
-    replaceable(read.skeleton(), read.matrices)  # refuses before any weights are read
-    return replace(read, dtype=torch.float32, load=lambda: with_stand_ins(read.load(), read.matrices))
+    size = float32_size(read.skeleton(), read.matrices)  # refuses before any weights are read
+
+    def load() -> Any:
+        check_fits(read.name, size, torch.float32, read.device)
+        return with_stand_ins(read.load(), read.matrices)
+
+    return replace(read, dtype=torch.float32, load=load)
 
 # %% ../../nbs/model/models.ipynb #c4561d94
 def _network_digest(network: Any) -> str:

@@ -6,7 +6,7 @@
 __all__ = ['recorded_settings', 'recorded_model', 'result_difference', 'same_table', 'check_identity', 'check_claims',
            'as_studied', 'verify']
 
-# %% ../../nbs/study/verify.ipynb #46e49b4a
+# %% ../../nbs/study/verify.ipynb #3374b322
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,7 @@ from ..model.check import Check
 from ..model.measures import Job, Measure, result_keys, stored
 from ..model.models import Model
 from ..model.run import Run, model_of
+from ..model.weights import FLOAT32_ARITHMETIC
 from ..store.digests import same_setting
 from ..store.folder import RunFolder, Tables
 from ..store.results import Result, Store
@@ -107,11 +108,11 @@ def result_difference(found: Any, expected: Any) -> float:
     is_array = isinstance(found, np.ndarray) or isinstance(expected, np.ndarray)
     return float(not (np.array_equal(found, expected) if is_array else found == expected))
 
-# %% ../../nbs/study/verify.ipynb #e113aaa7
+# %% ../../nbs/study/verify.ipynb #44464478
 def _check_result(run: _WatchedRun, used: _Used) -> Check:
     (found,) = stored(used.model, run.scratch, used.measure, [used.job], used.label)
     difference = result_difference(found, run.store.get(used.key))
-    tolerance = 1e-3 if used.model.precision == "float32" else 0.05
+    tolerance = 1e-3 if used.model.precision in FLOAT32_ARITHMETIC else 0.05
     return Check(f"result of {used.label}", difference <= tolerance, f"{used.key[:12]}, off by {difference:.0e}")
 
 

@@ -99,11 +99,16 @@ def read_completion(body: str) -> Result:
         raise _Busy(f"its reply failed with {str(error or 'finish_reason ' + found['ending'])[:200]!r}")
     return found | {key: found[key].encode(errors="replace").decode() for key in ("reply", "thought", "ending", "by")}
 
-# %% ../../../nbs/model/served/endpoint.ipynb #38a2d327
+# %% ../../../nbs/model/served/endpoint.ipynb #54018593
+def _without(options: dict[str, Any], name: str) -> dict[str, Any]:
+    return {other: value for other, value in options.items() if other != name}
+
+
 def _dialects(options: dict[str, Any]) -> list[dict[str, Any]]:
-    plain = {name: value for name, value in options.items() if name != "chat_template_kwargs"}
-    unseeded = {name: value for name, value in plain.items() if name != "seed"}
-    return [options, plain, unseeded, {"max_completion_tokens": options["max_tokens"]}] if options else [options]
+    if not options:
+        return [options]
+    plain = _without(options, "chat_template_kwargs")
+    return [options, plain, _without(plain, "seed"), {"max_completion_tokens": options["max_tokens"]}]
 
 
 _LOST = {
@@ -186,6 +191,15 @@ class Endpoint:
             cause = f"gave up after {self.attempts} tries ({error})"
             raise InputError(f"{self.address}: {cause}; run again to resume") from None
 
+    def _seeded(self, messages: Messages, options: dict[str, Any]) -> Result:
+        "The dialect is settled by a greedy request, which has no seed for the server to reject."
+        try:
+            return self._insist(messages, options)
+        except Refused:
+            if "seed" not in options:
+                raise
+            return self._insist(messages, _without(options, "seed"))
+
     def _fresh(self, messages: Messages, options: dict[str, Any]) -> Result:
         dialects, refusals = _dialects(options), []
         with self._lock:
@@ -199,7 +213,7 @@ class Endpoint:
                 return found | {"dialect": number}
         if refusals:
             raise refusals[0]
-        return self._insist(messages, dialects[self._dialect or 0]) | {"dialect": self._dialect or 0}
+        return self._seeded(messages, dialects[self._dialect or 0]) | {"dialect": self._dialect or 0}
 
     def reply(self, messages: Messages, what: str, check: Callable[[Result], object] = bool, **options: Any) -> Result:
         "As `read_completion` gives it. It is not stored if `check` raises `Refused`."

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['PEERS', 'DRAFTS', 'Lap', 'lap', 'race', 'add_server', 'benchmark']
 
-# %% ../../../nbs/study/bench/race.ipynb #208c28ef
+# %% ../../../nbs/study/bench/race.ipynb #05dd7607
 import math
+import os
 import resource
 import sys
 import time
@@ -29,7 +30,7 @@ from ...model.engine.prefix_cache import Shelf
 from ...model.engine.speed import product_flops, token_flops
 from ...model.models import Model
 from ...model.run import model_of
-from ...model.weights import has_bfloat16, keep_freed_memory
+from ...model.weights import FLOAT32_ARITHMETIC, has_bfloat16, keep_freed_memory
 from ...store.results import Store
 from ...store.settings import Settings
 from .agreement import ROUNDED_TOLERANCE, TOLERANCE, difference
@@ -40,7 +41,7 @@ from .server import server_seconds
 from .shares import seconds_by_part
 from .workloads import WORKLOADS, Arrays, Lines
 
-# %% ../../../nbs/study/bench/race.ipynb #b9696ceb
+# %% ../../../nbs/study/bench/race.ipynb #71bce27f
 PEERS = ("paper", *LIBRARIES)
 DRAFTS = (0, 2, 6)  # the lengths of draft that the peers try
 
@@ -68,15 +69,21 @@ class _Counted:
         return self.forward(inputs, wish)
 
 
+def _peers_dtype(model: Model) -> str:
+    "Stand-ins are our own, so in their place a peer gets the fastest dtype that transformers has here."
+    if not model.matrices:
+        return model.precision
+    return "bfloat16" if has_bfloat16(model.device) else "float32"
+
+
 def _entrant(settings: Settings, who: str, store: Store, drafts: int) -> tuple[Callable[..., Arrays], Any, Shelf]:
     "The work, what counts its tokens, and the shelf that the warm-up fills."
     model = replace(model_of(settings), stop_ids=frozenset())
     if who == "searcheval":
         return partial(ours, model, store), model.engine, model.shelf
     keep_freed_memory()  # the engine does so, and it is no merit of our method
-    if model.matrices:  # those are our own, so a peer gets the fastest dtype that transformers has here
-        model = model_of(replace(settings, dtype="bfloat16" if has_bfloat16(model.device) else "float32"))
-    network = model.load()
+    dtype: Any = _peers_dtype(model)
+    network = model_of(replace(settings, dtype=dtype)).load()
     forward = _Counted(LIBRARIES.get(who, with_transformers)(network))
     way = one_at_a_time if who == "paper" else partial(batched, drafts=drafts)
     return partial(way, forward, network), forward, model.shelf
@@ -105,9 +112,14 @@ def lap(settings: Settings, who: str, kind: str, trials: Sequence[Lines], drafts
         return Lap(arrays, seconds, _peak_memory(), stored, counter.tokens, parts)
 
 
+def _fix_threads() -> None:
+    "A peer's threads do not follow the load, so ours must not."
+    os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))
+
+
 def _apart(*arguments: Any) -> Lap:
     "`lap` in a process of its own, so that no contestant inherits another's memory or patches."
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+    with ProcessPoolExecutor(1, get_context("spawn"), _fix_threads) as process:
         return process.submit(lap, *arguments).result()
 
 # %% ../../../nbs/study/bench/race.ipynb #b0e3d3bb
@@ -135,7 +147,7 @@ def _sample(trials: Sequence[Lines], count: int | None) -> tuple[list[int], list
     tokens = np.array([len(line.ids) + line.writes for line in lines])
     return rows, [(lines[row],) for row in rows], float(tokens.sum() / tokens[rows].sum())
 
-# %% ../../../nbs/study/bench/race.ipynb #36d0ef92
+# %% ../../../nbs/study/bench/race.ipynb #2d0fde51
 def _libraries(time_it: Callable[[str, int], Lap], names: Sequence[str], kind: str) -> tuple[dict[str, Lap], dict]:
     "The lap of each library, and the first one's seconds for each length of draft."
     tried = {length: time_it(names[0], length) for length in DRAFTS} if names and kind in WRITING else {}
@@ -148,6 +160,7 @@ def _own_figures(model: Model, own: Lap, trials: Sequence[Lines]) -> dict[str, A
     return {
         "model": model.name,
         "dtype": model.precision,
+        "peers_dtype": _peers_dtype(model),
         "sequences": sum(map(len, trials)),
         "tokens_per_second": _needed_tokens(trials) / own.seconds,
         "limit_tokens_per_second": product_flops(model) / token_flops(model),
@@ -156,7 +169,7 @@ def _own_figures(model: Model, own: Lap, trials: Sequence[Lines]) -> dict[str, A
         "stored_share": own.stored / sum(_everything(model, trial) for trial in trials),
     }
 
-# %% ../../../nbs/study/bench/race.ipynb #55758eb1
+# %% ../../../nbs/study/bench/race.ipynb #3ef6e663
 def race(
     settings: Settings,
     name: str,
@@ -167,12 +180,14 @@ def race(
 ) -> dict[str, Any]:
     "The record of one workload, at `share` of its size."
     workload, model = WORKLOADS[name], model_of(settings)
-    size, exact = math.ceil(share * workload.size), model.precision == "float32"
+    size, exact = math.ceil(share * workload.size), {model.precision, _peers_dtype(model)} <= FLOAT32_ARITHMETIC
     trials = workload.make(model, size)
 
     def time_it(who: str, drafts: int = 0, given: Sequence[Lines] = trials) -> Lap:
         print(f"{name}: {who}" + f", drafting {drafts}" * bool(drafts), file=sys.stderr)
-        return run(settings, who, workload.kind, given, drafts)
+        found = run(settings, who, workload.kind, given, drafts)
+        print(f"  {found.seconds:.1f} s", file=sys.stderr)
+        return found
 
     own, scaled = time_it("searcheval"), {}
     laps, tried = _libraries(time_it, [who for who in peers if who != "paper"], workload.kind)

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-# %% ../../../nbs/study/bench/report.ipynb #95d7e59f
+# %% ../../../nbs/study/bench/report.ipynb #e265a383
 def _column(record: dict[str, Any]) -> dict[str, str]:
     seconds, speed = record["seconds"], record["tokens_per_second"]
     best = min((value for who, value in seconds.items() if who not in ("searcheval", "paper")), default=math.nan)
@@ -40,6 +40,10 @@ def _notes(record: dict[str, Any]) -> Iterator[str]:
     if tried := record["seconds_by_draft"]:
         times = ", ".join(f"{seconds:.1f} s with {length}" for length, seconds in tried.items())
         yield f"the peers drafted as many tokens as was fastest: {times}."
+    if record["peers_dtype"] != record["dtype"]:
+        yield f"the peers ran in {record['peers_dtype']}."
+    if "server" in record["seconds"]:
+        yield "the server is only timed. Its text is not compared."
     if record.get("server_share", 1) < 1:
         yield f"the server wrote {record['server_share']:.0%} of the tokens, and its time is scaled by that."
 

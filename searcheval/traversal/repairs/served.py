@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['TRIED_GRAPHS', 'StepAsked', 'asked_step', 'wording_table', 'wording_of', 'replayed_in_turns']
 
-# %% ../../../nbs/traversal/repairs/served.ipynb #3dbdb37c
+# %% ../../../nbs/traversal/repairs/served.ipynb #a46fd264
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from functools import partial
+from math import nan
 from typing import Any
 
 import pandas as pd
@@ -65,7 +66,7 @@ def asked_step(model: Any, job: StepAsked) -> Program[Result]:
     block = step_in(task, path, opening, text)
     return {"text": text, "refused": False} | ({"block": asdict(block)} if block else {})
 
-# %% ../../../nbs/traversal/repairs/served.ipynb #f4e520cb
+# %% ../../../nbs/traversal/repairs/served.ipynb #f12f2ab4
 TRIED_GRAPHS = 6
 
 
@@ -83,7 +84,8 @@ def wording_table(run: Run) -> pd.DataFrame:
     jobs, rows = [job for wording in WORDINGS for job in _tries(run, wording)], []
     for job, found in zip(jobs, run.measure(asked_step, jobs, "wordings"), strict=True):
         move = None if starts_again(job.task, job.path, found["text"]) else Block(**found.get("block", {})).next
-        rows.append((job.wording, move in job.task.nodes, move in job.task.frontier(job.path)))
+        went = (float(move in job.task.nodes), float(move in job.task.frontier(job.path)))
+        rows.append((job.wording, *((nan, nan) if found["refused"] else went)))
     shares = pd.DataFrame(rows, columns=["wording", "goes_on", "legal"]).groupby("wording", sort=False).mean()
     return shares.loc[shares.sum(axis=1).sort_values(ascending=False, kind="stable").index].reset_index()
 
