@@ -1,6 +1,7 @@
 """Every contestant gives the same numbers. No test here looks at a time."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from searcheval.study.bench.agreement import difference
 from searcheval.study.bench.race import DRAFTS, PEERS, Lap, lap, race
 from searcheval.study.bench.report import report
 from searcheval.study.bench.server import server_seconds
+from searcheval.study.bench.shares import seconds_by_part
 from searcheval.study.bench.workloads import WORKLOADS
 
 
@@ -76,3 +78,12 @@ def test_the_command_prints_json(command):
     assert done.exit_code == 0 and record["name"] == "dags" and list(record["seconds"]) == ["searcheval", "paper"]
     with pytest.raises(InputError, match="'node'; choose from traversal, nodes"):
         command("bench", "--only", "node")
+
+
+def test_the_profile_gives_time_to_the_part_that_spent_it():
+    def _attend():
+        time.sleep(0.05)
+
+    with seconds_by_part(0.005) as seconds:
+        _attend()
+    assert seconds["attention"] > 0 == seconds["matrix products"]
