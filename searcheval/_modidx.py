@@ -1568,6 +1568,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                            'searcheval.stats.verdicts._p_values': ( 'stats/verdicts.html#_p_values',
                                                                                     'searcheval/stats/verdicts.py'),
                                            'searcheval.stats.verdicts._row': ('stats/verdicts.html#_row', 'searcheval/stats/verdicts.py'),
+                                           'searcheval.stats.verdicts._rules_out_half': ( 'stats/verdicts.html#_rules_out_half',
+                                                                                          'searcheval/stats/verdicts.py'),
                                            'searcheval.stats.verdicts._sides': ( 'stats/verdicts.html#_sides',
                                                                                  'searcheval/stats/verdicts.py'),
                                            'searcheval.stats.verdicts._within': ( 'stats/verdicts.html#_within',

@@ -179,7 +179,7 @@ def test_the_readmes_figures_are_those_of_the_tables():
     probe = estimates(MAIN.path.name, "rsa", "readout_chosen", "edges")
     budgets = pd.read_csv(REFERENCE / "organisms.csv").query("instrument == 'failure budget'")
     shares = budgets["figure"].str.extract(r"^(\d+)% of")[0].dropna().astype(int)
-    seconds = pd.read_csv(REFERENCE / "second-organisms.csv")
+    seconds = pd.read_csv(REFERENCE / "second-organisms.csv").query("organism != 'blend'")
     taught = {"second-no-map": "map", "second-forgets": "state", "second-drifts": "control", "second-no-plan": "choice"}
     solved = MAIN.table("behaviour", "scores").iloc[0]
     readme = " ".join((REFERENCE.parent / "README.md").read_text().split())

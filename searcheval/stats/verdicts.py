@@ -6,10 +6,10 @@
 __all__ = ['SUPPORTED', 'CONTRADICTED', 'INCONCLUSIVE', 'NOT_MEASURABLE', 'VERDICTS', 'MIN_GRAPHS', 'ALPHA', 'Evidence', 'Ruling',
            'plural', 'holm', 'judge']
 
-# %% ../../nbs/stats/verdicts.ipynb #8a5b0587
+# %% ../../nbs/stats/verdicts.ipynb #d93efb90
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import isnan, nan
 
@@ -45,7 +45,7 @@ class Ruling:
 
 Evidence = Mapping[str, Estimate | Sequence[Estimate] | Ruling]
 
-# %% ../../nbs/stats/verdicts.ipynb #42a67389
+# %% ../../nbs/stats/verdicts.ipynb #4dcf696f
 def _obstacle(estimate: Estimate) -> str:
     count = f"{estimate.n} usable graph{'s' * (estimate.n != 1)}"
     if estimate.n < MIN_GRAPHS:
@@ -72,7 +72,14 @@ def _half_effect(claim: Claim, estimate: Estimate) -> float:
     nearest = min((sign * (size - estimate.null) for size in claim.reported or ()), default=0)
     return estimate.null + sign * nearest / 2 if nearest > 0 else nan
 
-# %% ../../nbs/stats/verdicts.ipynb #abda0fbb
+
+def _rules_out_half(claim: Claim, estimate: Estimate) -> bool:
+    "Where the null is a range, the effect must be ruled out from both of its ends."
+    nulls = estimate.ends if isinstance(estimate, AgainstRange) else (estimate.null,)
+    halves = [_half_effect(claim, replace(estimate, null=null)) for null in nulls]
+    return all(estimate.high < half if claim.test == "above" else estimate.low > half for half in halves)
+
+# %% ../../nbs/stats/verdicts.ipynb #e1d06603
 def _directed(claim: Claim, estimates: Sequence[Estimate], p: float) -> tuple[Estimate, str, str]:
     other = "below" if claim.test == "above" else "above"
     favour, oppose = _sides(claim, estimates)
@@ -83,8 +90,8 @@ def _directed(claim: Claim, estimates: Sequence[Estimate], p: float) -> tuple[Es
     if p <= ALPHA:
         worst = min(estimates, key=lambda estimate: _p_values(claim, estimate)[1])
         return worst, CONTRADICTED, f"{other} the null, not {claim.test} it (corrected {shown})"
-    half = _half_effect(claim, weakest)
-    if weakest.high < half if claim.test == "above" else weakest.low > half:
+    if _rules_out_half(claim, weakest):
+        half = _half_effect(claim, weakest)
         reason = f"the interval rules out {half:.2f}, half of the reported effect (corrected {shown})"
         return weakest, CONTRADICTED, reason
     if isinstance(weakest, AgainstRange) and weakest.ends[0] < weakest.low <= weakest.high < weakest.ends[1]:
