@@ -1,5 +1,6 @@
 """The store never serves a result of another model, file or library, and does serve the rest."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -17,6 +18,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 from sklearn.linear_model import LinearRegression
 from tiny import make_network
+from transformers import AutoModelForCausalLM
 from transformers.models.llama import modeling_llama
 
 from searcheval.errors import InputError
@@ -24,6 +26,7 @@ from searcheval.model.engine.routes import Ask
 from searcheval.model.measures import stored
 from searcheval.model.models import load_model, wrap_model
 from searcheval.model.run import open_run
+from searcheval.store.fingerprint import library_version
 from searcheval.store.results import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:no key can cover")
@@ -242,3 +245,23 @@ def test_keys_are_the_same_in_every_process():
         for seed in "12"
     }
     assert len(keys) == 1
+
+
+@pytest.mark.parametrize("library", ["numpy", "peft", "scipy", "sklearn", "tokenizers", "torch", "transformers"])
+def test_a_version_is_the_same_before_its_library_is_imported(library, monkeypatch):
+    stated = importlib.import_module(library).__version__
+    assert library_version(library) == stated
+    monkeypatch.delitem(sys.modules, library)
+    assert library_version(library) == stated
+
+
+@pytest.mark.slow
+def test_an_adapters_keys_do_not_change_when_its_weights_are_loaded(tiny_folder, tmp_path):
+    config = peft.LoraConfig(target_modules=["q_proj"])
+    peft.get_peft_model(AutoModelForCausalLM.from_pretrained(tiny_folder), config).save_pretrained(tmp_path)
+    code = (
+        "import sys; from searcheval.model import measures, models, modes; model = models.load_model(sys.argv[1]);"
+        "keys = lambda: measures.result_keys(model, modes.free, [0]); print(*keys()); model.engine; print(*keys())"
+    )
+    before, after = subprocess.check_output([sys.executable, "-c", code, tmp_path]).split()
+    assert before == after

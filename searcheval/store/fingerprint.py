@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-# %% ../../nbs/store/fingerprint.ipynb #2828c3f7
+# %% ../../nbs/store/fingerprint.ipynb #41c74fb1
 def is_library(module_name: str) -> bool:
     top = module_name.partition(".")[0]
     location = getattr(sys.modules.get(module_name), "__file__", None) or ""
@@ -44,7 +44,8 @@ def library_version(module_name: str) -> str:
     if top == "transformer_lens":  # it is imported late or never, and the key must not depend on when
         return _installed_version(top)
     stated = getattr(sys.modules.get(top), "__version__", None)
-    return str(stated or [_installed_version(name) for name in _distributions().get(top, ())])
+    # Both ways must give the same text, or a key would change when a library such as peft is imported.
+    return str(stated or " ".join(map(_installed_version, _distributions().get(top, ()))))
 
 # %% ../../nbs/store/fingerprint.ipynb #f0b9d82b
 def _syntax(source: str) -> tuple[str, frozenset[str]]:
