@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from searcheval.contents import registry
-from searcheval.contents.claims import PROVEN, PROVEN_TO_SUPPORT, READS_VISITED
+from searcheval.contents.claims import FREE, PROVEN, PROVEN_TO_SUPPORT, READS_VISITED
 from searcheval.contents.registry import all_claims
 from searcheval.dags.measures.scores import METRICS, middle_against_ends
 from searcheval.errors import InputError
@@ -23,6 +23,7 @@ from searcheval.study.collection import find_runs, reference_folder
 from searcheval.study.findings import findings
 from searcheval.study.kernel import shared_kernel
 from searcheval.study.spot_checks import spot_check
+from searcheval.study.subjects import able_models, what_it_takes
 from searcheval.traversal.criteria import criteria_finding
 from searcheval.traversal.interventions.attention_patching import SELF
 from searcheval.traversal.patching import patching_finding
@@ -193,3 +194,10 @@ def test_the_readmes_figures_are_those_of_the_tables():
     ):
         assert words in readme
     assert large["control"] == tuned["control"] == solved.estimate == 0
+
+
+def test_a_book_of_toy_networks_does_not_ask_for_a_subject_that_it_has():
+    able = able_models([run for run in find_runs(reference_folder()) if run.subject == "control"])
+    assert able[FREE] == ["control"]
+    assert what_it_takes("behaviour.errors_edge", able, [[FREE]]) == "a larger run"
+    assert "beats a guess" in what_it_takes("behaviour.errors_edge", able, [[]])

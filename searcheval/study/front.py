@@ -15,7 +15,7 @@ from ..store.folder import RunFolder
 from ..views.prose import literal, note, say
 from ..views.viewer import show_trace
 
-# %% ../../nbs/study/front.ipynb #4e9f1c89
+# %% ../../nbs/study/front.ipynb #8ea53639
 QUESTION = (
     "**When a language model fails at a task of many steps, does it lack the map, or does it have the map and lose "
     "control?** We ask it to find its way through a graph, where every step can be checked."
@@ -42,7 +42,10 @@ def show_first_trace(folders: Sequence[RunFolder]) -> None:
         tuned = f", an adapter on {literal(Path(model['adapts']).name)}," if model.get("adapts") else ""
         guided = " We supplied the field names, and it chose every label." * (", guided" in title)
         name = literal(Path(model["name"]).name)
-        note(f"*A real answer by {name}{tuned} goes wrong at step {step}. Drag the slider to follow it.{guided}*")
+        note(
+            f"*A real answer by {name}{tuned} goes wrong at step {step}. Drag the slider to follow it. The error's name "
+            f"says what is wrong with the line, and not why.{guided}*"
+        )
 
 # %% ../../nbs/study/front.ipynb #1cf27bba
 _KEY = """

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['differences', 'Change', 'compare_pair', 'changes']
 
-# %% ../../nbs/study/paired.ipynb #a84c8b59
+# %% ../../nbs/study/paired.ipynb #f919b0b0
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import permutation_test
 
 from ..errors import InputError
-from ..stats.estimates import estimate_mean, rate_interval
-from ..stats.verdicts import ALPHA, holm
+from ..stats.estimates import Estimate, by_graph, estimate_mean, rate_interval
+from ..stats.verdicts import ALPHA, MIN_GRAPHS, holm
 from ..store.digests import same_setting
 from ..store.folder import RunFolder
 from ..store.settings import with_unsaid
@@ -71,7 +72,22 @@ def _outcomes(folder: RunFolder) -> pd.DataFrame:
 
 _TRIAL = ["measure", "graph", "phrasing", "step", "task"]
 
-# %% ../../nbs/study/paired.ipynb #43b2ab2d
+# %% ../../nbs/study/paired.ipynb #20a965fc
+def _with_unseen(change: Estimate, share: float) -> Estimate:
+    low = np.fmin(change.low, change.value - share * (1 + max(change.value, 0)))
+    high = np.fmax(change.high, change.value + share * (1 - min(change.value, 0)))
+    return replace(change, low=max(float(low), -1.0), high=min(float(high), 1.0))
+
+
+def _flip_test(trials: pd.DataFrame) -> float:
+    "Exact if up to 16 graphs changed, since with so few a sample of flips can land on either side of 5%."
+    means = by_graph(trials, "change")[0]
+    if len(moved := means[np.abs(means) > 1e-12]) < 2:
+        return 1.0
+    rng = np.random.default_rng(0)
+    return float(permutation_test((moved,), np.sum, permutation_type="samples", n_resamples=2**16, rng=rng).pvalue)
+
+
 def differences(trials: pd.DataFrame, by: str, resamples: int = 10_000) -> pd.DataFrame:
     "From rows with a `graph`, `before` and `after`: a row for each value of `by`, with how many rose and fell."
     rows = []
@@ -80,19 +96,16 @@ def differences(trials: pd.DataFrame, by: str, resamples: int = 10_000) -> pd.Da
             estimate_mean(own, "change", 0.0, resamples),
             own.groupby("graph")[["before", "after"]].mean().mean(),
         )
-        if one.n > 1 and pd.isna(one.low) and one.obstacle:
-            unseen = rate_interval(np.zeros(one.n), resamples)[1]
-            one = replace(one, low=one.value - unseen * (one.value + 1), high=one.value + unseen * (1 - one.value))
+        if one.n > 1:
+            one = _with_unseen(one, rate_interval(np.zeros(one.n), resamples)[1])
         flips = (int((own["change"] > 0).sum()), int((own["change"] < 0).sum()))
-        rows.append(
-            (name, *means, one.value, one.low, one.high, 0.0, one.n, *flips, min(2 * one.p_above, 2 * one.p_below, 1))
-        )
+        rows.append((name, *means, one.value, one.low, one.high, 0.0, one.n, *flips, _flip_test(own)))
     table = pd.DataFrame(
         rows, columns=[by, "before", "after", "estimate", "low", "high", "null", "n", "rose", "fell", "p"]
     )
     return table.assign(p=table[by].map(holm(dict(zip(table[by], table["p"], strict=True)))))
 
-# %% ../../nbs/study/paired.ipynb #5203d35e
+# %% ../../nbs/study/paired.ipynb #1dbe7f55
 @dataclass(frozen=True, repr=False)
 class Change:
     """From the run `before` to the run `after`.
@@ -110,8 +123,8 @@ class Change:
 
     @property
     def finding(self) -> str:
-        sure = self.scores[self.scores["p"] <= ALPHA]
-        sides = {"better": sure[sure["estimate"] > 0], "worse": sure[sure["estimate"] < 0]}
+        sure = self.scores[(self.scores["p"] <= ALPHA) & (self.scores["n"] >= MIN_GRAPHS)]
+        sides = {"better": sure[sure["low"] > 0], "worse": sure[sure["high"] < 0]}
         told = [f"{side} on {'; '.join(rows['measure'])}" for side, rows in sides.items() if len(rows)]
         return (
             f"{self.after} does {', and '.join(told)}."
@@ -130,7 +143,10 @@ class Change:
             _lines(self.scores, "measure"),
         ]
         parts += ["Errors for one trace, by cause:\n" + _lines(self.budget, "cause")] if len(self.budget) else []
-        return "\n\n".join([*parts, *_flipped(self.flips), *self.notes])
+        return "\n\n".join([*parts, _LEGEND, *_flipped(self.flips), *self.notes])
+
+
+_LEGEND = f"A change counts with {MIN_GRAPHS} graphs, a 95% interval clear of 0, and p of {ALPHA} or less after Holm's correction."
 
 
 def _lines(table: pd.DataFrame, name: str) -> str:
@@ -150,14 +166,14 @@ def _flipped(flips: pd.DataFrame, most: int = 6) -> Iterator[str]:
         lines.append(f"{measure}, now {'right' if right else 'wrong'}: {', '.join(graphs[:most])}{more}")
     yield from ["\n".join(lines)] * bool(lines)
 
-# %% ../../nbs/study/paired.ipynb #425925de
-def _budget(shared: pd.DataFrame, resamples: int) -> pd.DataFrame:
+# %% ../../nbs/study/paired.ipynb #0dbb5b35
+def _budget(shared: pd.DataFrame) -> pd.DataFrame:
     own = shared[shared["measure"].str.contains("autopsy")]
     sides = ("before", "after")
     rows = [
         own[["graph"]].assign(cause=cause, **{s: 1.0 * (own[f"cause_{s}"] == cause) for s in sides}) for cause in CAUSES
     ]
-    return differences(pd.concat(rows), "cause", resamples)
+    return differences(pd.concat(rows), "cause")
 
 
 def _notes(before: RunFolder, after: RunFolder, examined: bool, left_out: int, unshared: int) -> tuple[str, ...]:
@@ -189,12 +205,9 @@ def compare_pair(before: RunFolder, after: RunFolder, names: Sequence[str] = ())
     if not names:
         names = [Member(folder).name for folder in (before, after)]
         names = names if names[0] != names[1] else [folder.path.resolve().name for folder in (before, after)]
-    resamples = min(folder.manifest["settings"]["resamples"] for folder in (before, after))
-    flips, budget = shared[shared["before"] != shared["after"]].drop(columns="task"), _budget(shared, resamples)
+    flips, budget = shared[shared["before"] != shared["after"]].drop(columns="task"), _budget(shared)
     notes = _notes(before, after, len(budget) > 0, len(both) - len(shared), len(was) + len(now) - 2 * len(both))
-    return Change(
-        names[0], names[1], differences(shared, "measure", resamples), flips.reset_index(drop=True), budget, notes
-    )
+    return Change(names[0], names[1], differences(shared, "measure"), flips.reset_index(drop=True), budget, notes)
 
 # %% ../../nbs/study/paired.ipynb #9b00a0a7
 def _belong_together(before: Member, after: Member) -> bool:

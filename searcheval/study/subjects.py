@@ -90,7 +90,7 @@ def book_pages(members: Sequence[Member], only: str | None = None) -> list[Page]
             pages.append(Page(f"{chapter.page}{OTHER}{at}-{run}" if at else chapter.page, name, member, title))
     return pages
 
-# %% ../../nbs/study/subjects.ipynb #4e38914f
+# %% ../../nbs/study/subjects.ipynb #1d02566c
 def verdicts_by_model(members: Sequence[Member]) -> pd.DataFrame:
     "A row for each verdict that some run could give, with its `subject` and its `link`."
     parts = [
@@ -118,20 +118,32 @@ _SUBJECTS = {
 }
 
 
+def _counted(members: Sequence[Member]) -> list[Member]:
+    "The pretrained models. In a book of toy networks alone, those stand in."
+    return [member for member in by_size(members) if member.pretrained] or list(members)
+
+
+def _held(member: Member, chapter: str) -> list[str]:
+    if not member.folder.has(chapter, "preconditions"):
+        return []
+    return list(member.folder.table(chapter, "preconditions").query("holds")["precondition"])
+
+
 def able_models(members: Sequence[Member]) -> dict[str, list[str]]:
     "For each precondition on walking, the pretrained models that meet it in some chapter."
     able: dict[str, list[str]] = {need: [] for need in (needs.FREE, needs.GUIDED, needs.REPLAY)}
-    for member in (member for member in by_size(members) if member.pretrained):
-        for chapter in (name for name in member.manifest["chapters"] if member.folder.has(name, "preconditions")):
-            for need in member.folder.table(chapter, "preconditions").query("holds")["precondition"]:
-                if need in able and member.subject not in able[need]:
-                    able[need].append(member.subject)
+    for member in _counted(members):
+        for need in (need for chapter in member.manifest["chapters"] for need in _held(member, chapter)):
+            if need in able and member.subject not in able[need]:
+                able[need].append(member.subject)
     return able
 
 
-def what_it_takes(claim: str, able: Mapping[str, Sequence[str]]) -> str:
-    "The subject that a claim needs, where no pretrained model has given it a verdict."
+def what_it_takes(claim: str, able: Mapping[str, Sequence[str]], held: Sequence[Sequence[str]] = ()) -> str:
+    "What a claim lacks where no pretrained model gave it a verdict. `held` has the preconditions that each run met."
     wanted = claim_named(claim).needs
+    if any(set(wanted) <= set(met) for met in held):
+        return "a larger run"
     premises = [f"a model for which {need} is supported" for need in wanted if need in claim_chapters()]
     subjects = [
         text + (f", as shown in another chapter for {listed(list(able[need]))}" if able.get(need) else "")
@@ -140,7 +152,7 @@ def what_it_takes(claim: str, able: Mapping[str, Sequence[str]]) -> str:
     ]
     return [*premises, *subjects, "a larger run"][0]
 
-# %% ../../nbs/study/subjects.ipynb #68411cfb
+# %% ../../nbs/study/subjects.ipynb #f9e6125b
 MARKS = {SUPPORTED: "✓", CONTRADICTED: "✗", INCONCLUSIVE: "?"}
 
 
@@ -159,13 +171,19 @@ def _claim_row(claim: str, own: pd.DataFrame, subjects: Sequence[str], lack: str
     return [said, *(marks.get(subject, "") for subject in subjects)]
 
 
+def _lack(claim: str, members: Sequence[Member], able: Mapping[str, Sequence[str]]) -> str:
+    chapter = claim_chapters().get(claim)
+    held = [_held(member, chapter.name) for member in _counted(members)] if chapter else []
+    return f". It would take {what_it_takes(claim, able, held)}."
+
+
 def show_claims_by_model(members: Sequence[Member]) -> None:
     "A table for each topic, with a column for each model that has a verdict in it."
-    rows, pretrained = verdicts_by_model(members), {member.subject for member in members if member.pretrained}
+    rows, pretrained = verdicts_by_model(members), {member.subject for member in _counted(members)}
     topics = pd.Series({name: chapter.topic for name, chapter in claim_chapters().items()})
     every, able = findings(members)["id"], able_models(members)
     judged = set(rows["id"][rows["subject"].isin([*pretrained, ACROSS])])
-    lacks = {claim: f". It would take {what_it_takes(claim, able)}." * (claim not in judged) for claim in every}
+    lacks = {claim: "" if claim in judged else _lack(claim, members, able) for claim in every}
     for topic, claims in every.groupby(every.map(topics).fillna("Other claims"), sort=False):
         own = rows[rows["id"].isin(claims)]
         subjects = [name for name in dict.fromkeys(m.subject for m in by_size(members)) if name in set(own["subject"])]

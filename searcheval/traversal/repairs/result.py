@@ -28,7 +28,7 @@ from .whole_walks import best_remedy, remedies_for
 from ...views.figures import blank_figure
 from ...views.prose import as_html, count, number, pick, with_interval
 
-# %% ../../../nbs/traversal/repairs/result.ipynb #aeca5c06
+# %% ../../../nbs/traversal/repairs/result.ipynb #2a042707
 REPAIRED = {
     "field names": "With the field names supplied",
     "true state": "With Current and Visited supplied",
@@ -68,7 +68,7 @@ def edge_sentence(tables: Tables) -> str:
 
 def cause_sentence(budget: pd.DataFrame) -> str:
     if not (errors := int(budget["errors"].sum())):
-        return "No error came up, so there is nothing to explain."
+        return "No error came up on the graphs that were examined. Harder ones may give some."
     if cause := main_cause(budget):
         row = budget.set_index("cause").loc[cause]
         interval = f"95% interval {_percent(row['low'])} to {_percent(row['high'])}"
@@ -109,7 +109,7 @@ def with_care(caveats: str) -> str:
 def caveat(tables: Tables) -> str:
     return "".join(map(with_care, tables["about"]["caveat"].dropna()))
 
-# %% ../../../nbs/traversal/repairs/result.ipynb #cccf4b6b
+# %% ../../../nbs/traversal/repairs/result.ipynb #a3427b0e
 def holds_map(row: pd.Series) -> bool:
     "Whether a row of `readout` lies a quarter of the way from chance to a perfect score, as the diagnosis asks."
     return bool(row["n"] >= MIN_GRAPHS and row["low"] > 0.625)
@@ -126,6 +126,7 @@ def inside_sentences(tables: Tables) -> list[str]:
         return []
     row, edits = pick(tables["readout"], steps=FAILED_LATE, chosen=True), tables["edits"]
     holds = "holds the true neighbours" if holds_map(row) else "is not shown to hold the true neighbours"
+    holds += f" (that takes {MIN_GRAPHS} graphs)" * bool(row["n"] < MIN_GRAPHS)
     said = [f"Where a late step fails, the model {holds}: the AUC is {with_interval(row)}."] if row["n"] else []
     for name in (VECTOR, PATCH):
         own = pick(edits, edit=name, against="untreated")

@@ -33,7 +33,7 @@ from ..repairs.budget import CAUSES
 from .criteria_grading import ALL
 from ...views.prose import count, number
 
-# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #71c2e530
+# %% ../../../nbs/traversal/reports/diagnosis_summary.ipynb #9a2c58dc
 _PATTERNS = {
     PROCEDURAL: "Procedural execution. The model solves most of these graphs, by steps that it gets right, and there "
     "are signs of the search inside it.",
@@ -56,11 +56,13 @@ def diagnosis_headline(found: Diagnosis) -> str:
         reason = "little better than a random legal walk" if "plans" in found.no else "mostly with a wrong scratchpad"
         text = _PATTERNS[found.pattern].format(reason=reason)
     elif "solves" in found.yes:
-        text = "Undecided. The model solves most of these graphs, but the evidence does not settle how."
+        text = "Pattern undecided. The model solves most of these graphs, but the evidence does not settle how."
     elif "solves" in found.no:
-        text = "Undecided. The model fails most of these graphs, but the evidence fits no one pattern of failure."
+        text = (
+            "Pattern undecided. The model fails most of these graphs, but the evidence fits no one pattern of failure."
+        )
     else:
-        text = "Undecided. These graphs do not settle whether the model solves most of them."
+        text = "Pattern undecided. These graphs do not settle whether the model solves most of them."
     if found.locus == NOWHERE:
         return text
     if found.locus == UNDECIDED:
