@@ -15,7 +15,7 @@ from ..store.folder import RunFolder
 from ..views.prose import literal, note, say
 from ..views.viewer import show_trace
 
-# %% ../../nbs/study/front.ipynb #8ea53639
+# %% ../../nbs/study/front.ipynb #3ffc48e8
 QUESTION = (
     "**When a language model fails at a task of many steps, does it lack the map, or does it have the map and lose "
     "control?** We ask it to find its way through a graph, where every step can be checked."
@@ -43,8 +43,8 @@ def show_first_trace(folders: Sequence[RunFolder]) -> None:
         guided = " We supplied the field names, and it chose every label." * (", guided" in title)
         name = literal(Path(model["name"]).name)
         note(
-            f"*A real answer by {name}{tuned} goes wrong at step {step}. Drag the slider to follow it. The error's name "
-            f"says what is wrong with the line, and not why.{guided}*"
+            f"*A real answer by {name}{tuned} goes wrong at step {step}. Drag the slider to follow it. The error's "
+            f"name says what is wrong with the line, and not why.{guided}*"
         )
 
 # %% ../../nbs/study/front.ipynb #1cf27bba

@@ -105,7 +105,7 @@ def differences(trials: pd.DataFrame, by: str, resamples: int = 10_000) -> pd.Da
     )
     return table.assign(p=table[by].map(holm(dict(zip(table[by], table["p"], strict=True)))))
 
-# %% ../../nbs/study/paired.ipynb #1dbe7f55
+# %% ../../nbs/study/paired.ipynb #aae1ca74
 @dataclass(frozen=True, repr=False)
 class Change:
     """From the run `before` to the run `after`.
@@ -146,7 +146,10 @@ class Change:
         return "\n\n".join([*parts, _LEGEND, *_flipped(self.flips), *self.notes])
 
 
-_LEGEND = f"A change counts with {MIN_GRAPHS} graphs, a 95% interval clear of 0, and p of {ALPHA} or less after Holm's correction."
+_LEGEND = (
+    f"A change counts with {MIN_GRAPHS} graphs, a 95% interval clear of 0, "
+    f"and p of {ALPHA} or less after Holm's correction."
+)
 
 
 def _lines(table: pd.DataFrame, name: str) -> str:
