@@ -100,6 +100,8 @@ def test_remote_code_is_not_run_unasked(copy):
 def test_a_model_too_large_for_memory_is_refused_before_loading(copy):
     edit_config(copy, intermediate_size=10**10)
     with pytest.raises(InputError, match=r"needs about \d+.* GB.*dtype=bfloat16"):
+        load_model(copy, device="cpu", dtype="float32").engine  # noqa: B018
+    with pytest.raises(InputError, match=r"needs about \d+.* GB"):  # in whichever dtype this CPU takes
         load_model(copy, device="cpu").engine  # noqa: B018
 
 
