@@ -72,7 +72,10 @@ def _outcomes(folder: RunFolder) -> pd.DataFrame:
 
 _TRIAL = ["measure", "graph", "phrasing", "step", "task"]
 
-# %% ../../nbs/study/paired.ipynb #20a965fc
+# %% ../../nbs/study/paired.ipynb #4c201358
+_RESAMPLES = 10_000
+
+
 def _with_unseen(change: Estimate, share: float) -> Estimate:
     low = np.fmin(change.low, change.value - share * (1 + max(change.value, 0)))
     high = np.fmax(change.high, change.value + share * (1 - min(change.value, 0)))
@@ -88,16 +91,16 @@ def _flip_test(trials: pd.DataFrame) -> float:
     return float(permutation_test((moved,), np.sum, permutation_type="samples", n_resamples=2**16, rng=rng).pvalue)
 
 
-def differences(trials: pd.DataFrame, by: str, resamples: int = 10_000) -> pd.DataFrame:
+def differences(trials: pd.DataFrame, by: str) -> pd.DataFrame:
     "From rows with a `graph`, `before` and `after`: a row for each value of `by`, with how many rose and fell."
     rows = []
     for name, own in trials.assign(change=trials["after"] - trials["before"]).groupby(by, sort=False):
         one, means = (
-            estimate_mean(own, "change", 0.0, resamples),
+            estimate_mean(own, "change", 0.0, _RESAMPLES),
             own.groupby("graph")[["before", "after"]].mean().mean(),
         )
         if one.n > 1:
-            one = _with_unseen(one, rate_interval(np.zeros(one.n), resamples)[1])
+            one = _with_unseen(one, rate_interval(np.zeros(one.n), _RESAMPLES)[1])
         flips = (int((own["change"] > 0).sum()), int((own["change"] < 0).sum()))
         rows.append((name, *means, one.value, one.low, one.high, 0.0, one.n, *flips, _flip_test(own)))
     table = pd.DataFrame(

@@ -152,7 +152,7 @@ def what_it_takes(claim: str, able: Mapping[str, Sequence[str]], held: Sequence[
     ]
     return [*premises, *subjects, "a larger run"][0]
 
-# %% ../../nbs/study/subjects.ipynb #f9e6125b
+# %% ../../nbs/study/subjects.ipynb #2273ceab
 MARKS = {SUPPORTED: "✓", CONTRADICTED: "✗", INCONCLUSIVE: "?"}
 
 
@@ -179,10 +179,10 @@ def _lack(claim: str, members: Sequence[Member], able: Mapping[str, Sequence[str
 
 def show_claims_by_model(members: Sequence[Member]) -> None:
     "A table for each topic, with a column for each model that has a verdict in it."
-    rows, pretrained = verdicts_by_model(members), {member.subject for member in _counted(members)}
+    rows, counted = verdicts_by_model(members), {member.subject for member in _counted(members)}
     topics = pd.Series({name: chapter.topic for name, chapter in claim_chapters().items()})
     every, able = findings(members)["id"], able_models(members)
-    judged = set(rows["id"][rows["subject"].isin([*pretrained, ACROSS])])
+    judged = set(rows["id"][rows["subject"].isin([*counted, ACROSS])])
     lacks = {claim: "" if claim in judged else _lack(claim, members, able) for claim in every}
     for topic, claims in every.groupby(every.map(topics).fillna("Other claims"), sort=False):
         own = rows[rows["id"].isin(claims)]
