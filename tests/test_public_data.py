@@ -10,6 +10,7 @@ import pytest
 
 from searcheval.errors import InputError
 from searcheval.store.settings import load_settings
+from searcheval.study.verify import recorded_settings
 from searcheval.tasks.proofs.proof_sets import problem_splits, proof_splits
 from searcheval.tasks.proofs.public_data import DATA_SETS, DataSet
 
@@ -61,6 +62,8 @@ def test_a_file_is_checked_and_kept_and_offline_says_what_to_do(mirror, monkeypa
     assert load_settings(data="gsm8k").data == (kept.parent,)
     server.shutdown()
     server.server_close()
+    manifest = {"settings": load_settings(data="gsm8k").recorded(), "model": {}, "chapters": {}}
+    assert recorded_settings(manifest, {}).data == (kept.parent,)  # verify finds it by name
     assert load_settings(data="GSM8K").data == (kept.parent,)
     kept.write_text("damaged")
     with pytest.raises(InputError, match="offline.*save it as .*test.jsonl"):

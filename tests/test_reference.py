@@ -11,6 +11,7 @@ import pytest
 
 from searcheval.contents import registry
 from searcheval.contents.claims import FREE, PROVEN, PROVEN_TO_SUPPORT, READS_VISITED
+from searcheval.contents.notebooks import with_code
 from searcheval.contents.registry import all_claims
 from searcheval.dags.measures.scores import METRICS, middle_against_ends
 from searcheval.errors import InputError
@@ -63,6 +64,39 @@ def test_the_model_still_gives_these_rows(folder, chapters):
 def test_a_frozen_run_of_proofs_alone_is_verified_whole(command):
     done = command("verify", "reference/control-prover", "--chapters", "dags/beyond", "--sample", 0)
     assert done.exit_code == 0 and "tables of dags/beyond" in done.stdout
+
+
+def test_a_folder_of_runs_is_verified_run_by_run_and_one_bad_run_fails_alone(command, tmp_path):
+    for name in ("good", "own-graph", "unasked"):
+        shutil.copytree(REFERENCE / ("control-prover" if name == "unasked" else "control"), tmp_path / name)
+    manifest = tmp_path / "own-graph/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"graph": null', '"graph": "roads.csv (0123456789ab)"'))
+    done = command("verify", tmp_path, "--chapters", "behaviour", "--graphs", 1, "--set", f"data={tmp_path}")
+    assert done.exit_code == 1 and "ok     good: rows of behaviour.traces" in done.stdout
+    assert re.findall("FAILED (.{30})", done.stdout) == ["own-graph (the run used graph "]
+    assert "unasked" not in done.stdout
+    with pytest.raises(InputError, match="chapter of these runs"):
+        command("verify", tmp_path, "--chapters", "behavior")
+
+
+def test_a_frozen_chapter_with_no_rows_is_named_as_unchecked_and_computed_whole_when_asked(command, tmp_path):
+    run = open_run("control", profile="smoke", out=tmp_path / "run", settings="graphs=1; long_graphs=1")
+    for name in ("behaviour", "viewer"):
+        with_code(registry.chapters()[name]).carry_out(run)
+    frozen = run.folder.freeze(tmp_path / "frozen").path
+    done = command("verify", frozen)
+    assert done.exit_code == 0 and "Not checked: viewer." in done.stderr
+    assert "ok     tables of viewer" in command("verify", frozen, "--chapters", "viewer", "--sample", 0).stdout
+
+
+@pytest.mark.parametrize("model", ["control-no-map", "control-drifts"], ids=["replayed", "own traces"])
+def test_a_spot_check_repeats_an_autopsys_errors_and_repairs(model, tmp_path):
+    run = open_run(model, profile="smoke", out=tmp_path / "run")
+    errors = with_code(registry.chapters()["autopsy"]).carry_out(run)["errors"]
+    checks = list(spot_check(run.folder, 3))
+    assert all(check.passed for check in checks) and checks[-1].detail == f"3 of {len(errors)} rows agree"
+    errors.assign(mended=~errors.mended).to_parquet(run.folder.path / "tables/autopsy.errors.parquet")
+    assert [check.detail for check in spot_check(run.folder, 1) if not check.passed] == ["mended changed"]
 
 
 def test_every_verdict_meets_its_preconditions():

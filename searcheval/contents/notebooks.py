@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['without_code', 'declared', 'with_code']
 
-# %% ../../nbs/contents/notebooks.ipynb #4c386f10
+# %% ../../nbs/contents/notebooks.ipynb #da992015
 import ast
 import json
 import linecache
@@ -18,7 +18,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from .chapter import Chapter
+from .chapter import WITH_CODE, Chapter
 from ..errors import InputError
 
 _DECLARES = re.compile(r"^CHAPTER\b[^=\n]*=", re.M)
@@ -37,7 +37,7 @@ def _code_cells(notebook: Path) -> list[str]:
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{notebook} is damaged, and cannot be read as a notebook") from None
 
-# %% ../../nbs/contents/notebooks.ipynb #e2900af1
+# %% ../../nbs/contents/notebooks.ipynb #9049ff2c
 def _imports(cells: Sequence[str], names: set[str]) -> Iterator[ast.stmt]:
     for cell in filter(re.compile(r"^(from|import) ", re.M).search, cells):
         with suppress(SyntaxError):  # it is for the kernel to report
@@ -50,7 +50,7 @@ def _imports(cells: Sequence[str], names: set[str]) -> Iterator[ast.stmt]:
 def without_code(cell: str, others: Sequence[str]) -> str:
     tree = ast.parse(cell)
     for node in ast.walk(tree):
-        if isinstance(node, ast.keyword) and node.arg in ("study", "finding", "planted"):
+        if isinstance(node, ast.keyword) and node.arg in WITH_CODE:
             node.value = ast.Constant(...)
     tree.body[:0] = _imports(others, {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)})
     return ast.unparse(tree)
@@ -79,8 +79,8 @@ def declared(notebook: Path) -> Chapter | None:
     "The chapter that a notebook declares, if any, without its code."
     return _declared(notebook, (notebook.stat().st_mtime_ns, notebook.stat().st_size))
 
-# %% ../../nbs/contents/notebooks.ipynb #6db89e4b
+# %% ../../nbs/contents/notebooks.ipynb #7a521d54
 def with_code(chapter: Chapter) -> Chapter:
-    "`chapter` with its study, finding and planted data, as its notebook has them now."
+    "`chapter` with its code, as its notebook has them now."
     cells = [cell for cell in _code_cells(chapter.notebook) if _EXPORTS.search(cell) or _DECLARES.search(cell)]
     return _run(chapter.notebook, cells, "; begin each cell that the study needs with `#| export`")

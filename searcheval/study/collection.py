@@ -20,7 +20,7 @@ from ..errors import InputError
 from ..store.folder import RunFolder
 from ..store.organisms import trained_for
 
-# %% ../../nbs/study/collection.ipynb #67159ff4
+# %% ../../nbs/study/collection.ipynb #1ca320e9
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([mb])")
 _SIZE_WORDS = {"tiny", "mini", "small", "medium", "large", "xl"}
 _TUNED = {"instruct", "it", "chat"}
@@ -80,7 +80,8 @@ class Member:
         "How the weights that ran differ from a published model's."
         model = self.manifest["model"]
         adapter = [f"an adapter on {Path(model['adapts']).name}"] if model.get("adapts") else []
-        return adapter + [f"in {dtype}" for dtype in [model.get("dtype")] if dtype not in (None, "", "float32")]
+        dtype = model.get("dtype") or "float32"
+        return adapter + ["16-bit weights" if dtype == "weights16" else f"in {dtype}"] * (dtype != "float32")
 
     @property
     def parameters(self) -> int:

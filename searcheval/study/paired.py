@@ -72,7 +72,7 @@ def _outcomes(folder: RunFolder) -> pd.DataFrame:
 
 _TRIAL = ["measure", "graph", "phrasing", "step", "task"]
 
-# %% ../../nbs/study/paired.ipynb #4c201358
+# %% ../../nbs/study/paired.ipynb #f5e3dbaa
 _RESAMPLES = 10_000
 
 
@@ -87,8 +87,8 @@ def _flip_test(trials: pd.DataFrame) -> float:
     means = by_graph(trials, "change")[0]
     if len(moved := means[np.abs(means) > 1e-12]) < 2:
         return 1.0
-    rng = np.random.default_rng(0)
-    return float(permutation_test((moved,), np.sum, permutation_type="samples", n_resamples=2**16, rng=rng).pvalue)
+    sizes = {"n_resamples": 2**16, "batch": 2**10, "rng": np.random.default_rng(0)}
+    return float(permutation_test((moved,), np.sum, permutation_type="samples", **sizes).pvalue)
 
 
 def differences(trials: pd.DataFrame, by: str) -> pd.DataFrame:

@@ -6,7 +6,7 @@
 __all__ = ['recorded_settings', 'recorded_model', 'result_difference', 'same_table', 'check_identity', 'check_claims',
            'as_studied', 'verify']
 
-# %% ../../nbs/study/verify.ipynb #3374b322
+# %% ../../nbs/study/verify.ipynb #dc2450c7
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,8 +31,9 @@ from ..store.digests import same_setting
 from ..store.folder import RunFolder, Tables
 from ..store.results import Result, Store
 from ..store.settings import Settings, load_settings, recorded_values
+from ..tasks.proofs.public_data import DATA_SETS
 
-# %% ../../nbs/study/verify.ipynb #0d9e0557
+# %% ../../nbs/study/verify.ipynb #e24dc7d6
 _FILES = ("graph", "traces", "tasks", "data")
 
 
@@ -43,6 +44,9 @@ def recorded_settings(manifest: Mapping[str, Any], given: Mapping[str, object]) 
         raise InputError(
             "a server's replies cannot be computed again; run the same command, which reads them from the store"
         )
+    sets = [recorded.partition(" (")[0] for recorded in was.get("data", ())]
+    if sets and set(sets) <= set(DATA_SETS):  # these are known by name, and their digests are checked below
+        given = {"data": ",".join(sets), **given}
     if absent := [key for key in _FILES if was.get(key) and key not in given]:
         raise InputError(f"the run used {absent[0]} = {was[absent[0]]}; give that file with --set {absent[0]}=PATH")
     if was.get("endpoint") and "endpoint" not in given:  # someone else's manifest must not decide where our key goes

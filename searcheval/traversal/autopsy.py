@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'autopsy_study', 'autopsy_finding']
 
-# %% ../../nbs/traversal/autopsy.ipynb #6bcb6f69
+# %% ../../nbs/traversal/autopsy.ipynb #95d4c60a
 from ..contents.chapter import TRAVERSAL, Chapter, Setting
 from ..model.run import Run
 from ..store.folder import Tables
 from .measures.costs import autopsy_cost, autopsy_requests, edge_cost, inside_cost, statistics_cost
 from .repairs.budget import main_cause
-from .repairs.examination import budget_tables, examine
+from .repairs.examination import budget_tables, examine, first_rows
 from .repairs.inside_tables import inside_tables
 from searcheval.traversal.repairs.result import (
     cause_sentence,
@@ -44,7 +44,7 @@ def autopsy_finding(tables: Tables) -> str:
     ]
     return " ".join(filter(None, sentences))
 
-# %% ../../nbs/traversal/autopsy.ipynb #4ba4c8b1
+# %% ../../nbs/traversal/autopsy.ipynb #d6df5dfc
 CHAPTER = Chapter(
     "autopsy",
     part=TRAVERSAL,
@@ -62,4 +62,6 @@ CHAPTER = Chapter(
     ],
     cost=[edge_cost, autopsy_cost, inside_cost, statistics_cost],
     requests=autopsy_requests,
+    rows={"steps": ("graph", "step"), "errors": ("graph",)},
+    first_rows=first_rows,
 )

@@ -6,13 +6,14 @@
 __all__ = ['commands', 'store_commands', 'StoreOption', 'resumable', 'repeated', 'sweep', 'bench', 'show_checks',
            'verify_command', 'list_store', 'prune_store']
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #382d8401
+# %% ../../../nbs/study/cli/scale_commands.ipynb #5643f79d
 import json
 import signal
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from threading import current_thread, main_thread
 from typing import Annotated, Any, NoReturn
@@ -163,7 +164,7 @@ def bench(
     print(json.dumps(results) if as_json else "\n".join(texts))
     raise typer.Exit(int(not all(record["agree"] for record in results["workloads"])))
 
-# %% ../../../nbs/study/cli/scale_commands.ipynb #e3221df0
+# %% ../../../nbs/study/cli/scale_commands.ipynb #acd36b39
 def show_checks(checks: Iterable[Any]) -> NoReturn:
     "Print each check as it is made, and exit with 1 if any failed."
     failed = False
@@ -177,7 +178,7 @@ def show_checks(checks: Iterable[Any]) -> NoReturn:
 @options.settings("device", "set")
 def verify_command(
     *,
-    folder: Annotated[Path, typer.Argument(help="A run's folder, or reference/NAME.")],
+    folder: Annotated[Path, typer.Argument(help="A run's folder, a folder of runs, reference or reference/NAME.")],
     sample: Annotated[int, typer.Option(min=0, help="Stored results that the model computes again.")] = 12,
     seed: Annotated[int | None, typer.Option(help="Decides the sample. [default: a new one each time]")] = None,
     chapters: options.Chapters = None,
@@ -188,14 +189,12 @@ def verify_command(
 ) -> None:
     "Recompute a run's tables, and a random sample of its stored results. Exits with 1 if any differs."
     from searcheval.store.folder import RunFolder
-    from searcheval.study import verify
-    from searcheval.study.spot_checks import spot_check, with_rows
+    from searcheval.study.spot_checks import check_run, check_runs
 
     names = [name.strip() for name in chapters.split(",")] if chapters else None
-    run = RunFolder(results_folder(folder))
-    if graphs or (run.frozen and with_rows(run)):  # a frozen run of proofs alone has to be computed whole
-        show_checks(spot_check(run, graphs or 2, names, given))
-    show_checks(verify.verify(run, sample, names, seed, given))
+    path, check = results_folder(folder), partial(check_run, sample=sample, seed=seed, graphs=graphs, given=given)
+    several = not (path / "manifest.json").exists() and any(path.glob("*/manifest.json"))
+    show_checks(check_runs(path, names, check) if several else check(RunFolder(path), names))
 
 # %% ../../../nbs/study/cli/scale_commands.ipynb #aace810c
 store_commands = typer.Typer(help="List or prune the stored results.", no_args_is_help=True)
