@@ -31,7 +31,7 @@ MATCHED = "train_proofs=200; dev_proofs=60; test_proofs=120"
 QUICK = f"{MATCHED}; complex_graphs=0; program_budgets=4; forced_steps=2; edit_graphs=10; steered_steps=3; map_graphs=3"
 # Proofs that no choice in this book has seen.
 UNSEEN = "held_back=yes; train_proofs=72; dev_proofs=24; test_proofs=40; answered_proofs=24; answer_tokens=96"
-LARGE = "autopsy_errors=30; autopsy_walks=8; edge_graphs=16; inside=no; batch_size=16; dtype=int8"
+LARGE = "autopsy_errors=30; autopsy_walks=8; edge_graphs=16; inside=no; batch_size=16; dtype=weights16"
 PROOFS = "dags/probes,dags/beyond,dags/correctness"
 CONTROL = "attention,drift,patching,ablation,steering"
 FIRST = "behaviour,viewer,hybrid,rsa,dags/probes"
@@ -44,12 +44,12 @@ RUNS = {
     "smollm2-135m-base": ("smollm2-135m-base", "quick", QUICK, FIRST),
     "gpt2": ("gpt2", "quick", f"{QUICK}; shots=0", FIRST),  # its context has no room for a worked example
     "smollm2-360m-instruct": ("smollm2-360m", "quick", QUICK, f"autopsy,{FIRST}"),
-    "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{QUICK}; dtype=bfloat16", f"autopsy,{FIRST}"),
+    "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{QUICK}; dtype=weights16", f"autopsy,{FIRST}"),
     "tuned-walker": ("tuned-walker", "quick", "", "autopsy,behaviour,viewer,rsa,diagnosis"),
     "tuned-walker-edge": ("tuned-walker", "quick", "long_graphs=60", CONTROL),
     "control-prover": ("control-prover", "quick", "held_back=yes", "dags/probes,dags/beyond"),
     "smollm2-135m-instruct-unseen": ("smollm2-135m", "quick", UNSEEN, f"{PROOFS},dags/depth_span,dags/reconstruction"),
-    "smollm2-1.7b-instruct-unseen": ("smollm2-1.7b", "quick", f"{UNSEEN}; dtype=int8", PROOFS),
+    "smollm2-1.7b-instruct-unseen": ("smollm2-1.7b", "quick", f"{UNSEEN}; dtype=weights16", PROOFS),
     "smollm3-3b": (
         "smollm3-3b",
         "quick",
@@ -57,7 +57,7 @@ RUNS = {
         f"autopsy,attention,patching,ablation,steering,{PROOFS}",
     ),
     # Its edge has 3 moves, too few for a trend, so drift takes the rung above.
-    "smollm3-3b-edge": ("smollm3-3b", "quick", "rung=2; long_graphs=32; batch_size=16; dtype=int8", "drift"),
+    "smollm3-3b-edge": ("smollm3-3b", "quick", "rung=2; long_graphs=32; batch_size=16; dtype=weights16", "drift"),
 }
 
 
