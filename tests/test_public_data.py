@@ -51,14 +51,15 @@ def test_the_real_files_pass_their_checksums_and_are_credited(mirror):
 
 def test_a_file_is_checked_and_kept_and_offline_says_what_to_do(mirror, monkeypatch, tmp_path):
     (served := tmp_path / "served" / "gsm8k" / "test.jsonl").parent.mkdir(parents=True)
-    files = [("test.jsonl", "test.jsonl", hashlib.sha256(b"right").hexdigest())]
+    right = b'{"question": "What is 1 and 2?", "answer": "1 + 2 = <<1+2=3>>3\\n#### 3"}'
+    files = [("test.jsonl", "test.jsonl", hashlib.sha256(right).hexdigest())]
     monkeypatch.setitem(DATA_SETS, "gsm8k", DataSet("By someone.", "", files))
     server, kept = mirror(served.parents[1]), tmp_path / "cache" / "gsm8k" / "test.jsonl"
     served.write_text("wrong")
     with pytest.raises(InputError, match="checksum is wrong"):
         load_settings(data="gsm8k")
     assert not kept.exists()
-    served.write_text("right")
+    served.write_bytes(right)
     assert load_settings(data="gsm8k").data == (kept.parent,)
     server.shutdown()
     server.server_close()

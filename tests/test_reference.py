@@ -85,7 +85,7 @@ def test_a_frozen_chapter_with_no_rows_is_named_as_unchecked_and_computed_whole_
         with_code(registry.chapters()[name]).carry_out(run)
     frozen = run.folder.freeze(tmp_path / "frozen").path
     done = command("verify", frozen)
-    assert done.exit_code == 0 and "Not checked: viewer." in done.stderr
+    assert done.exit_code == 0 and "Not checked in frozen: viewer." in done.stderr
     assert "ok     tables of viewer" in command("verify", frozen, "--chapters", "viewer", "--sample", 0).stdout
 
 

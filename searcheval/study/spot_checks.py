@@ -49,7 +49,7 @@ def _check_rows(title: str, found: pd.DataFrame, whole: pd.DataFrame, keys: Sequ
     detail = f"{', '.join(wrong)} changed" if wrong else f"{len(found)} of {len(whole)} rows agree"
     return Check(f"rows of {title}", bool(len(found)) and not wrong, detail)
 
-# %% ../../nbs/study/spot_checks.ipynb #a92b0fa4
+# %% ../../nbs/study/spot_checks.ipynb #713dd4dc
 def with_rows(folder: RunFolder) -> list[str]:
     "The run's chapters that can be checked in this way."
     return [name for name, chapter in chapters().items() if chapter.rows and name in folder.manifest["chapters"]]
@@ -84,7 +84,7 @@ def spot_check(
             for name in filter(found.__contains__, rows[chapter]):
                 yield _check_rows(f"{chapter}.{name}", found[name], folder.table(chapter, name), rows[chapter][name])
 
-# %% ../../nbs/study/spot_checks.ipynb #c6fe6f53
+# %% ../../nbs/study/spot_checks.ipynb #2ea8ee5e
 def check_run(
     folder: RunFolder,
     only: Sequence[str] | None,
@@ -99,7 +99,8 @@ def check_run(
         return
     yield from spot_check(folder, graphs or 2, only, given)
     if not only and (rest := [name for name in folder.manifest["chapters"] if name not in spotted]):
-        print(f"Not checked: {', '.join(rest)}. Name them with --chapters to compute them whole.", file=sys.stderr)
+        left = f"Not checked in {folder.path.name}: {', '.join(rest)}"
+        print(f"{left}. Name them with --chapters to compute them whole.", file=sys.stderr)
 
 
 def check_runs(path: Path, only: Sequence[str] | None, check: Callable[..., Iterator[Check]]) -> Iterator[Check]:
