@@ -1,6 +1,6 @@
 """Run the reference study, and freeze each chapter into reference/ as it finishes.
 
-    python tools/reference.py --data proofwriter --data gsm8k [--chapters a,b] [NAME ...]
+    python tools/reference.py [--chapters a,b] [NAME ...]
 
 It resumes from the store. Two copies at once share the work; give each OMP_NUM_THREADS=1.
 """
@@ -69,9 +69,17 @@ def thaw(frozen: Path, out: Path) -> None:
         (out / "manifest.json").write_text(json.dumps(manifest, indent=2))
 
 
-def run(name: str, data: list[Path], only: str | None) -> None:
+def data_of(name: str) -> list[str]:
+    "The public data sets that a run reads."
+    model, _, _, named = RUNS[name]
+    if named is None:
+        return ["proofwriter", "gsm8k"]
+    return ["proofwriter"] if "dags/" in named and model != "control-prover" else []
+
+
+def run(name: str, data: list[Path] | None, only: str | None) -> None:
     model, profile, settings, named = RUNS[name]
-    data = [] if model in ("control-prover", "tuned-walker") or name.endswith("-edge") else data
+    data = (data or list(map(Path, data_of(name)))) if data_of(name) else []
     out = load_settings().runs / "reference-study" / name
     frozen, lock = reference_folder() / name, FileLock(out.parent / ".lock")
     with lock:
@@ -88,7 +96,7 @@ def run(name: str, data: list[Path], only: str | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(RUNS)}; by default all")
-    parser.add_argument("--data", action="append", type=Path, required=True)
+    parser.add_argument("--data", action="append", type=Path, help="in place of the public data sets")
     parser.add_argument("--chapters")
     asked = parser.parse_args()
     if unknown := set(asked.names) - set(RUNS):
