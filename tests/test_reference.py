@@ -10,21 +10,24 @@ import pandas as pd
 import pytest
 
 from searcheval.contents import registry
-from searcheval.contents.claims import FREE, PROVEN, PROVEN_TO_SUPPORT, READS_VISITED
+from searcheval.contents.claims import FREE, PROVEN, PROVEN_TO_SUPPORT, READS_VISITED, REPLAY
 from searcheval.contents.notebooks import with_code
 from searcheval.contents.registry import all_claims
+from searcheval.dags.beyond import GAIN
 from searcheval.dags.measures.scores import METRICS, middle_against_ends
 from searcheval.errors import InputError
 from searcheval.model.run import open_run
 from searcheval.stats.preconditions import gate
 from searcheval.stats.verdicts import judge
 from searcheval.store.folder import RunFolder
+from searcheval.study import highlights
 from searcheval.study.chapters import execute, executed_notebook
 from searcheval.study.collection import find_runs, reference_folder
 from searcheval.study.findings import findings
 from searcheval.study.kernel import shared_kernel
 from searcheval.study.spot_checks import spot_check
 from searcheval.study.subjects import able_models, what_it_takes
+from searcheval.tasks.proofs.public_data import DATA_SETS
 from searcheval.traversal.criteria import criteria_finding
 from searcheval.traversal.interventions.attention_patching import SELF
 from searcheval.traversal.patching import patching_finding
@@ -62,7 +65,7 @@ def test_the_model_still_gives_these_rows(folder, chapters):
 
 
 def test_a_frozen_run_of_proofs_alone_is_verified_whole(command):
-    done = command("verify", "reference/control-prover", "--chapters", "dags/beyond", "--sample", 0)
+    done = command("verify", "reference/control-prover", "--chapters", "dags/beyond", "--sample", 0, "--graphs", 1)
     assert done.exit_code == 0 and "tables of dags/beyond" in done.stdout
 
 
@@ -205,6 +208,13 @@ def test_running_one_chapter_again_keeps_the_others(tmp_path):
     pd.testing.assert_frame_equal(again.claims(), CONTROL.claims())
 
 
+def test_the_tool_and_verify_name_the_data_that_each_run_recorded():
+    tool = runpy.run_path(str(REFERENCE.parent / "tools/reference.py"))
+    for member in find_runs():
+        recorded = [one.partition(" (")[0] for one in member.manifest["settings"]["data"]]
+        assert recorded == tool["data_of"](member.folder.path.name) and set(recorded) <= set(DATA_SETS)
+
+
 def test_the_readmes_figures_are_those_of_the_tables():
     def estimates(run, chapter, name, by):
         return RunFolder(REFERENCE / run).table(chapter, name).drop_duplicates(by).set_index(by)["estimate"]
@@ -235,3 +245,22 @@ def test_a_book_of_toy_networks_does_not_ask_for_a_subject_that_it_has():
     assert able[FREE] == ["control"]
     assert what_it_takes("behaviour.errors_edge", able, [[FREE]]) == "a larger run"
     assert "beats a guess" in what_it_takes("behaviour.errors_edge", able, [[]])
+
+
+def test_a_claim_does_not_ask_for_a_precondition_that_holds():
+    assert "reads the visited" in what_it_takes("criteria.state", {}, [[REPLAY]])
+    assert "beat a guess" in what_it_takes("criteria.state", {}, [[], [READS_VISITED]])
+    assert "beat a guess" in what_it_takes("attention.no_algorithm", {}, [[]])
+    assert "what this claim denies" in what_it_takes("attention.no_algorithm", {}, [[REPLAY]])
+
+
+def test_the_front_page_credits_a_probe_only_if_it_passes_both_tests(tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr(highlights, "say", said.append)
+    monkeypatch.setattr(highlights, "show", lambda *_: None)
+    copy = RunFolder(shutil.copytree(REFERENCE / "control-prover", tmp_path / "prover"))
+    highlights.show_proofs(find_runs(tmp_path))
+    tests = copy.table("dags/beyond", "tests")
+    tests.assign(passes=tests.test == GAIN).to_parquet(copy.path / "tables/dags-beyond.tests.parquet")
+    highlights.show_proofs(find_runs(tmp_path))
+    assert ["no model" in heading for heading in said] == [False, True]

@@ -47,7 +47,7 @@ def show_first_trace(folders: Sequence[RunFolder]) -> None:
             f"name says what is wrong with the line, and not why.{guided}*"
         )
 
-# %% ../../nbs/study/front.ipynb #1cf27bba
+# %% ../../nbs/study/front.ipynb #dd584bb8
 _KEY = """
 ## How to read a verdict
 
@@ -55,8 +55,8 @@ _KEY = """
   The effect may still be far smaller than the paper's: the *size* note compares them.
 - **Contradicted.** The data point the other way, or rule out even half of the reported effect, or lie wholly
   outside the range. The p beside it tests only the null, so it can be large.
-- **Inconclusive.** The interval is too wide to say, or lies inside a null that is itself a range.
-  The reason says which.
+- **Inconclusive.** The interval is too wide to say, or lies inside a null that is itself a range. Or a control is
+  too small to be beaten, or explains the effect as well. The reason says which.
 - **Not measurable.** Fewer than 8 graphs could be used, nothing varied, or a precondition fails. A model that never
   walks cannot show how walking breaks down. And an instrument that has never found its effect in a trained network
   cannot show that the effect is absent. The estimate is still given.

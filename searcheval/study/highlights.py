@@ -113,7 +113,7 @@ def show_budgets(members: Sequence[Member]) -> None:
         name = f"**[{literal(page.title)}]({page.name}.html)**" + f" ({literal(remarks)})" * bool(remarks)
         say(f"{name}. {' '.join(filter(None, told))}")
 
-# %% ../../nbs/study/highlights.ipynb #0f0cc626
+# %% ../../nbs/study/highlights.ipynb #d3e8031c
 def _show_ladders(members: Sequence[Member], rows: pd.DataFrame) -> None:
     "Each model's lowest rung decides the heading, so that none gets several chances."
     rows = rows.drop_duplicates(["model", "rung"], keep="last")  # an edge is scored again, on fresh graphs
@@ -152,7 +152,7 @@ def show_maps(members: Sequence[Member]) -> None:
     if read := {name: m.folder.tables("rsa") for name, m in by_subject(members, "rsa", "readout").items()}:
         found = {name: map_found(tables) for name, tables in read.items()}
         whole = [name for name, text in found.items() if text == "The model holds the map"]
-        say(f"## A probe finds the whole map in {which(whole, list(read))}")
+        say(f"## A map is found, in both directions, in {which(whole, list(read))}")
         rows = pd.concat(
             at_best(own, edges).assign(model=name) for name, own in read.items() for edges in ("written", "reversed")
         )
@@ -169,12 +169,13 @@ def show_maps(members: Sequence[Member]) -> None:
 
 def show_proofs(members: Sequence[Member]) -> None:
     if len(rows := _rows(members, "dags/beyond", "tests")):
-        rows = rows[rows["test"] == GAIN]
-        passed = list(dict.fromkeys(rows.query("passes")["model"]))
+        by_both = rows.groupby(["model", "probe"], sort=False, as_index=False)["passes"].all()
+        passed, rows = list(dict.fromkeys(by_both.query("passes")["model"])), rows[rows["test"] == GAIN]
         say(f"## A probe is shown to read more of a proof than its wording in {which(passed, list(rows['model']))}")
         show(
             intervals(rows, "model", "probe", "gain in ρ over features of the text", "no gain"),
             "How much better a probe ranks statements by their depth in a proof than features of the text do, such as "
-            f"whether a statement is copied from the theory. On {_sizes(rows, 'theory')} a model, with 95% intervals."
+            f"whether a statement is copied from the theory. On {_sizes(rows, 'theory')} a model, with 95% intervals. "
+            "The heading also asks that the probe follows twin theories, which differ in one fact."
             + not_run(members, rows["model"]),
         )

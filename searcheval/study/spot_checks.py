@@ -49,7 +49,7 @@ def _check_rows(title: str, found: pd.DataFrame, whole: pd.DataFrame, keys: Sequ
     detail = f"{', '.join(wrong)} changed" if wrong else f"{len(found)} of {len(whole)} rows agree"
     return Check(f"rows of {title}", bool(len(found)) and not wrong, detail)
 
-# %% ../../nbs/study/spot_checks.ipynb #713dd4dc
+# %% ../../nbs/study/spot_checks.ipynb #f186afbe
 def with_rows(folder: RunFolder) -> list[str]:
     "The run's chapters that can be checked in this way."
     return [name for name, chapter in chapters().items() if chapter.rows and name in folder.manifest["chapters"]]
@@ -83,8 +83,10 @@ def spot_check(
             )
             for name in filter(found.__contains__, rows[chapter]):
                 yield _check_rows(f"{chapter}.{name}", found[name], folder.table(chapter, name), rows[chapter][name])
+            if found.keys().isdisjoint(rows[chapter]) and any(folder.has(chapter, name) for name in rows[chapter]):
+                yield Check(f"rows of {chapter}", False, "none was computed again")
 
-# %% ../../nbs/study/spot_checks.ipynb #2ea8ee5e
+# %% ../../nbs/study/spot_checks.ipynb #cd9443e5
 def check_run(
     folder: RunFolder,
     only: Sequence[str] | None,
@@ -94,7 +96,7 @@ def check_run(
     given: Mapping[str, object],
 ) -> Iterator[Check]:
     spotted = with_rows(folder)
-    if not (graphs or (folder.frozen and spotted and set(only or ()) <= set(spotted))):
+    if not ((graphs or folder.frozen) and spotted and set(only or ()) <= set(spotted)):
         yield from verify(folder, sample, only, seed, given)
         return
     yield from spot_check(folder, graphs or 2, only, given)

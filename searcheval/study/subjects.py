@@ -90,7 +90,7 @@ def book_pages(members: Sequence[Member], only: str | None = None) -> list[Page]
             pages.append(Page(f"{chapter.page}{OTHER}{at}-{run}" if at else chapter.page, name, member, title))
     return pages
 
-# %% ../../nbs/study/subjects.ipynb #1d02566c
+# %% ../../nbs/study/subjects.ipynb #4401d3bc
 def verdicts_by_model(members: Sequence[Member]) -> pd.DataFrame:
     "A row for each verdict that some run could give, with its `subject` and its `link`."
     parts = [
@@ -106,8 +106,6 @@ def verdicts_by_model(members: Sequence[Member]) -> pd.DataFrame:
 
 
 _SUBJECTS = {
-    needs.PROVEN: "a model that has this effect, since the instrument has not been seen to find it",
-    needs.PROVEN_TO_SUPPORT: "a model that has this effect, to show that the instrument could find it",
     needs.LATE_CROSSINGS: "a model whose state drifts after step 1, on 8 graphs or more",
     needs.READS_VISITED: "a model in which a probe reads the visited nodes",
     needs.READS_RELATIONS: "a model in which the probes read the relations",
@@ -115,6 +113,8 @@ _SUBJECTS = {
     needs.FREE: "a model whose first move in a free trace beats a guess",
     needs.GUIDED: "a model whose first move in a guided trace beats a guess",
     needs.REPLAY: "a model whose early moves in replay beat a guess",
+    needs.PROVEN: "a model that has this effect, since the instrument has not been seen to find it",
+    needs.PROVEN_TO_SUPPORT: "a model known to do what this claim denies, to show that the instrument could find it",
 }
 
 
@@ -141,10 +141,9 @@ def able_models(members: Sequence[Member]) -> dict[str, list[str]]:
 
 def what_it_takes(claim: str, able: Mapping[str, Sequence[str]], held: Sequence[Sequence[str]] = ()) -> str:
     "What a claim lacks where no pretrained model gave it a verdict. `held` has the preconditions that each run met."
-    wanted = claim_named(claim).needs
-    if any(set(wanted) <= set(met) for met in held):
-        return "a larger run"
-    premises = [f"a model for which {need} is supported" for need in wanted if need in claim_chapters()]
+    needed = set(claim_named(claim).needs)
+    wanted = min((needed - set(met) for met in held), key=len, default=needed)  # of the run that comes closest
+    premises = [f"a model for which {need} is supported" for need in claim_chapters() if need in wanted]
     subjects = [
         text + (f", as shown in another chapter for {listed(list(able[need]))}" if able.get(need) else "")
         for need, text in _SUBJECTS.items()
