@@ -219,7 +219,8 @@ def test_the_readmes_figures_are_those_of_the_tables():
     def estimates(run, chapter, name, by):
         return RunFolder(REFERENCE / run).table(chapter, name).drop_duplicates(by).set_index(by)["estimate"]
 
-    ladder = estimates("smollm3-3b", "autopsy", "ladder", "rung")
+    # An edge is scored again on fresh graphs, and the book shows that score.
+    ladder = RunFolder(REFERENCE / "smollm3-3b").table("autopsy", "ladder").groupby("rung")["estimate"].last()
     large, tuned = (estimates(run, "autopsy", "budget", "cause") for run in ("smollm3-3b", "tuned-walker"))
     probe = estimates(MAIN.path.name, "rsa", "readout_chosen", "edges")
     budgets = pd.read_csv(REFERENCE / "organisms.csv").query("instrument == 'failure budget'")
@@ -237,6 +238,7 @@ def test_the_readmes_figures_are_those_of_the_tables():
         f"(AUC {probe['written']:.2f}), but hardly A as B's ({probe['reversed']:.2f},",
     ):
         assert words in readme
+    assert map_found(RunFolder(REFERENCE / "smollm2-1.7b-instruct").tables("rsa")) == "The model holds a one-way map"
     assert large["control"] == tuned["control"] == solved.estimate == 0
 
 
