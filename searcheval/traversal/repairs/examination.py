@@ -167,7 +167,7 @@ def budget_tables(run: Run, found: Examination) -> Tables:
         "by_edge": pd.concat(by_edge, ignore_index=True),
     } | ({"wordings": wording_table(run)} if run.model.served else {})
 
-# %% ../../../nbs/traversal/repairs/examination.ipynb #211f455c
+# %% ../../../nbs/traversal/repairs/examination.ipynb #567b8223
 def first_rows(run: Run, kept: Tables, graphs: int) -> Tables:
     "The steps of the first graphs in `kept`, and its first errors with their repairs."
     named = kept["errors"].head(graphs).set_index("graph")
@@ -175,8 +175,9 @@ def first_rows(run: Run, kept: Tables, graphs: int) -> Tables:
     steps = gather_again(run, source, {*kept["steps"]["graph"].unique()[:graphs], *named.index})
     errors = [case for case in steps if case.fault and case.trial.graph in named.index]
     tried = retrials(run, [case for case in errors if case.fault != WRONG_CLOSING], "repairs", most=0)
+    causes, repairs = named["cause"].to_dict(), named["repair"].to_dict()
     rows = [
-        _error_row(case, *named.loc[case.trial.graph, ["cause", "repair"]], tried[tried["graph"] == case.trial.graph])
+        _error_row(case, causes[case.trial.graph], repairs[case.trial.graph], tried[tried["graph"] == case.trial.graph])
         for case in errors
     ]
     found = {"steps": pd.DataFrame([case.columns() | needed_edge(case) for case in steps])}
