@@ -14,18 +14,14 @@ import pandas as pd
 from searcheval.model.run import Run, open_run
 from searcheval.study.collection import reference_folder
 from searcheval.study.paired import differences
-from searcheval.tasks.prompts import PHRASINGS, TEMPLATE, ask, describe_graph, spare_labels, write_scratchpad
-from searcheval.tasks.task import Task
+from searcheval.tasks.prompts import TEMPLATE, worked_example
 from searcheval.traversal.repairs.edge import rung_trials
 from searcheval.traversal.repairs.steps import courses
 from searcheval.traversal.trials import Trial, make_trial
 
 
 def from_an_end(run: Run, trial: Trial) -> Trial:
-    a, b, c, d = spare_labels(trial.task)
-    small = Task((a, b, c, d), ((a, d, 1), (b, c, 1), (d, c, 1)), start=b, goal=d)
-    parts = describe_graph(small, PHRASINGS[0]), ask(small, PHRASINGS[0]), write_scratchpad(small, (b, c, d))
-    example = "Example\n{}\n{}\nAnswer:\n{}\n".format(*(part.text for part in parts))
+    example = worked_example(trial.task, from_end=True)
     settings = replace(run.settings, template=TEMPLATE.replace("{example}", example))
     return make_trial(replace(run, settings=settings), trial.graph, trial.task, trial.phrasing)
 

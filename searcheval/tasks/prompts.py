@@ -165,7 +165,7 @@ def ask(task: Task, words: Phrasing) -> Text:
     to = "" if moves and task.goal is None else join([" to ", goal])
     return fill(words.most_reward, start=start, to=to, moves=moves)
 
-# %% ../../nbs/tasks/prompts.ipynb #377435f8
+# %% ../../nbs/tasks/prompts.ipynb #5211ba2b
 def spare_labels(task: Task) -> list[str]:
     "Four labels in the task's style that name none of its nodes, with or without their noun."
     taken = {word.casefold() for node in task.nodes for word in node.split()}
@@ -176,11 +176,13 @@ def spare_labels(task: Task) -> list[str]:
     return [f"{noun} {name}" for name in islice(names, 4)]
 
 
-def worked_example(task: Task) -> str:
+def worked_example(task: Task, from_end: bool = False) -> str:
+    "A solved walk on a line of four nodes. It starts at a node with two neighbours, unless `from_end`."
     a, b, c, d = spare_labels(task)
-    small = Task((a, b, c, d), ((a, d, 1), (b, c, 1), (d, c, 1)), start=c, goal=a)
+    path = (b, c, d) if from_end else (c, d, a)
+    small = Task((a, b, c, d), ((a, d, 1), (b, c, 1), (d, c, 1)), start=path[0], goal=path[-1])
     graph, question = describe_graph(small, PHRASINGS[0]), ask(small, PHRASINGS[0])
-    return join(["Example", graph, question, "Answer:", write_scratchpad(small, (c, d, a)), ""], "\n").text
+    return join(["Example", graph, question, "Answer:", write_scratchpad(small, path), ""], "\n").text
 
 # %% ../../nbs/tasks/prompts.ipynb #dabe4053
 INSTRUCTIONS = (
