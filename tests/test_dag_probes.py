@@ -20,7 +20,7 @@ from searcheval.dags.measures.baseline_scores import (
     verbatim_depths,
 )
 from searcheval.dags.measures.drawing import draw_proof, proof_tables, shortcut_warning
-from searcheval.dags.measures.fitting import every_proof, fit_states, shuffled
+from searcheval.dags.measures.fitting import bag_of_words, every_proof, fit_states, shuffled
 from searcheval.dags.measures.peak_layers import LevelMap, depth_errors, pooled_precision, trend
 from searcheval.dags.measures.planted import fit_planted, noisy_readings, planted_splits, planted_states, whole_proof
 from searcheval.dags.measures.rebuilding import GRID, kept_edges, rebuild
@@ -40,6 +40,7 @@ from searcheval.dags.reconstruction import rebuild_all
 from searcheval.stats.estimates import estimate_mean
 from searcheval.stats.verdicts import judge
 from searcheval.tasks.proofs.dag import Proof
+from searcheval.tasks.proofs.proof_sets import Splits
 
 
 @pytest.fixture(scope="module")
@@ -224,3 +225,10 @@ def test_the_slider_restyles_every_trace_and_text_stays_text():
     assert [step.method for step in steps] == ["restyle"] * 2 and not figure.frames
     assert [list(trace.x) for trace in figure.data] == steps[1].args[0]["x"] != steps[0].args[0]["x"]
     assert "<b>" not in str(figure.layout.yaxis.ticktext) + str(figure.data[-1].hovertext)
+
+
+def test_words_that_are_equally_rare_join_the_bag_in_alphabetical_order():
+    rare = [f"w{number:04}" for number in range(3000)]
+    train = Proof("a", "a", "", "", True, (" ".join(rare), "zebra zebra"), ((0, 1),))
+    test = replace(train, nodes=(" ".join([*rare[:2047], "zebra"]), " ".join(rare[2047:])))
+    assert bag_of_words(Splits((train,), (), (test,), ""))[0, 2:].sum(1).tolist() == [2048, 0]

@@ -59,7 +59,7 @@ def describe_study(manifest: Mapping[str, Any], data: pd.DataFrame) -> str:
     whose, source = describe_run(manifest, count(data["proofs"].sum(), "proof")), data["source"].iloc[0]
     return f"{whose} {literal(source)} There are {train}, {dev}, and {test}."
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #0e74218d
+# %% ../../../nbs/dags/measures/drawing.ipynb #eae228d3
 def shortcut_warning(peaks: pd.DataFrame, leads: pd.DataFrame, metrics: Mapping[str, str] | None = None) -> str:
     "Which baselines score higher than the probe, from a `method_summary` and its `leads`. `metrics` gives their names."
     metrics = metrics or {name: name for name in METRICS}
@@ -68,7 +68,7 @@ def shortcut_warning(peaks: pd.DataFrame, leads: pd.DataFrame, metrics: Mapping[
     for metric, own in rivals[rivals["estimate"] < 0].groupby("metric", sort=False):
         scores = peaks[peaks["metric"] == metric].set_index("method")["estimate"]
         winners = own.loc[own["high"] < 0, "method"].tolist()
-        names = winners or [own.sort_values("estimate")["method"].iloc[0]]
+        names = winners or own.nsmallest(1, "estimate")["method"].tolist()
         named = listed([f"{_IN_WORDS.get(name, name)} ({number(scores[name])})" for name in names])
         # Only the verdict, which is corrected for the number of tests, says whether a gap is real.
         sentences.append(
@@ -117,7 +117,7 @@ def proof_tables(
     ]
     return nodes, pd.DataFrame(links, columns=["layer", "tail", "head", "kind"])
 
-# %% ../../../nbs/dags/measures/drawing.ipynb #eca71548
+# %% ../../../nbs/dags/measures/drawing.ipynb #09b9e30c
 def clear_curve(across: np.ndarray, tail: int, head: int, bow: float) -> tuple[np.ndarray, np.ndarray]:
     "The points of an edge. It bows out as little as keeps it clear of the nodes in the rows that it skips."
     skipped = np.arange(min(tail, head) + 1, max(tail, head))

@@ -96,7 +96,7 @@ def fit_states(states: States, splits: Splits, epochs: int = 100, seed: int = 0,
 def every_proof(splits: Splits) -> tuple[Proof, ...]:
     return (*splits.train, *splits.dev, *splits.test)
 
-# %% ../../../nbs/dags/measures/fitting.ipynb #19fb3ad4
+# %% ../../../nbs/dags/measures/fitting.ipynb #aa8a3635
 CONDITIONS = ("probe", "query shown", "node only", "bag of words", "shuffled labels", "untrained model")
 _VOCABULARY = 2048
 
@@ -113,9 +113,11 @@ def shuffled(splits: Splits, seed: int) -> Splits:
 
 def bag_of_words(splits: Splits) -> States:
     "How often each statement has each of the commonest words of train, as one layer."
-    words = CountVectorizer(token_pattern=r"\w+|[^\w\s]", max_features=_VOCABULARY, dtype=np.float32)
-    words.fit([text for proof in splits.train for text in proof.nodes])
-    return words.transform([text for proof in every_proof(splits) for text in proof.nodes]).toarray()[None]
+    words = CountVectorizer(token_pattern=r"\w+|[^\w\s]", dtype=np.float32)
+    totals = words.fit_transform([text for proof in splits.train for text in proof.nodes]).sum(0).A1
+    # Not `max_features`, which breaks ties among the rarest words differently on each kind of CPU.
+    kept = np.sort(np.argsort(-totals, kind="stable")[:_VOCABULARY])
+    return words.transform([text for proof in every_proof(splits) for text in proof.nodes])[:, kept].toarray()[None]
 
 
 def _states(run: Run, splits: Splits, condition: str, queries: bool) -> States:

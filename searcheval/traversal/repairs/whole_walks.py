@@ -98,7 +98,7 @@ def remedied_walks(model: Model, question: Question) -> Program[Result]:
     walks = yield from together([walk(model, question, remedy) for remedy in REMEDIES.values()])
     return dict(zip(REMEDIES, walks, strict=True))
 
-# %% ../../../nbs/traversal/repairs/whole_walks.ipynb #a4b6e475
+# %% ../../../nbs/traversal/repairs/whole_walks.ipynb #0c1904c2
 def progress(task: Task, path: Sequence[str], cut: bool = False) -> float:
     moves = min(len(best) for best in optimal_paths(task) if best[: len(path)] == tuple(path)) - 1
     return nan if cut and not task.is_finished(path) else (len(path) - 1) / moves
@@ -126,5 +126,5 @@ def remedy_table(run: Run, of: Sequence[Trial]) -> pd.DataFrame:
 
 def best_remedy(remedies: pd.DataFrame) -> pd.Series | None:
     "The row of the remedy that helps most, if any is shown to help."
-    helping = remedies[remedies["helps"]].sort_values("estimate")
+    helping = remedies[remedies["helps"]].sort_values("estimate", kind="stable")
     return helping.iloc[-1] if len(helping) else None
