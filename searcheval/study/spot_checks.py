@@ -33,7 +33,7 @@ from searcheval.study.verify import (
     verify,
 )
 
-# %% ../../nbs/study/spot_checks.ipynb #5890b1b3
+# %% ../../nbs/study/spot_checks.ipynb #79ead26a
 _COUNTS = ("graphs", "long_graphs", "edit_graphs")
 
 
@@ -43,13 +43,15 @@ def _same_column(found: pd.Series, expected: pd.Series) -> bool:
 
 
 def _check_rows(title: str, found: pd.DataFrame, whole: pd.DataFrame, keys: Sequence[str]) -> Check:
+    if found.empty:
+        return Check(f"rows of {title}", False, "none was computed again")
     found = found.filter(list(whole))  # a later release may keep more columns than the run has
     expected = found[list(keys)].merge(whole, how="left", on=list(keys))
     wrong = [name for name in found if len(expected) != len(found) or not _same_column(found[name], expected[name])]
     detail = f"{', '.join(wrong)} changed" if wrong else f"{len(found)} of {len(whole)} rows agree"
-    return Check(f"rows of {title}", bool(len(found)) and not wrong, detail)
+    return Check(f"rows of {title}", not wrong, detail)
 
-# %% ../../nbs/study/spot_checks.ipynb #f186afbe
+# %% ../../nbs/study/spot_checks.ipynb #69b6cd9a
 def with_rows(folder: RunFolder) -> list[str]:
     "The run's chapters that can be checked in this way."
     return [name for name, chapter in chapters().items() if chapter.rows and name in folder.manifest["chapters"]]
@@ -77,14 +79,15 @@ def spot_check(
     with TemporaryDirectory() as scratch:
         run = Run(settings, model, Store(Path(scratch) / "store"), RunFolder(Path(scratch) / "run"))
         for chapter in names:
-            own, studied = with_code(chapters()[chapter]), as_studied(run, folder, chapter)
-            found = (
-                own.first_rows(studied, folder.tables(chapter), graphs) if own.first_rows else own.carry_out(studied)
+            own, studied, kept = (
+                with_code(chapters()[chapter]),
+                as_studied(run, folder, chapter),
+                folder.tables(chapter),
             )
-            for name in filter(found.__contains__, rows[chapter]):
-                yield _check_rows(f"{chapter}.{name}", found[name], folder.table(chapter, name), rows[chapter][name])
-            if found.keys().isdisjoint(rows[chapter]) and any(folder.has(chapter, name) for name in rows[chapter]):
-                yield Check(f"rows of {chapter}", False, "none was computed again")
+            found = own.first_rows(studied, kept, graphs) if own.first_rows else own.carry_out(studied)
+            for name, keys in rows[chapter].items():
+                if len(kept.get(name, ())):
+                    yield _check_rows(f"{chapter}.{name}", found.get(name, pd.DataFrame()), kept[name], keys)
 
 # %% ../../nbs/study/spot_checks.ipynb #cd9443e5
 def check_run(

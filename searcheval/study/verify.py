@@ -112,7 +112,7 @@ def result_difference(found: Any, expected: Any) -> float:
     is_array = isinstance(found, np.ndarray) or isinstance(expected, np.ndarray)
     return float(not (np.array_equal(found, expected) if is_array else found == expected))
 
-# %% ../../nbs/study/verify.ipynb #44464478
+# %% ../../nbs/study/verify.ipynb #c6cc6e54
 def _check_result(run: _WatchedRun, used: _Used) -> Check:
     (found,) = stored(used.model, run.scratch, used.measure, [used.job], used.label)
     difference = result_difference(found, run.store.get(used.key))
@@ -137,7 +137,7 @@ def _check_tables(chapter: str, found: Tables, folder: RunFolder) -> Check:
     wrong = [n for n in names if n not in found or not same_table(found[n].filter(list(expected[n])), expected[n])]
     if not wrong:
         return Check(f"tables of {chapter}", True, f"{len(names)} agree")
-    earlier = "; an earlier release ran this chapter by another method, so run it again" * (found.keys() > set(names))
+    earlier = "; an earlier release made this run, and the method may have changed since" * (found.keys() > set(names))
     return Check(f"tables of {chapter}", False, f"{', '.join(wrong)} changed{earlier}")
 
 # %% ../../nbs/study/verify.ipynb #0bb8b3b5

@@ -167,7 +167,7 @@ def budget_tables(run: Run, found: Examination) -> Tables:
         "by_edge": pd.concat(by_edge, ignore_index=True),
     } | ({"wordings": wording_table(run)} if run.model.served else {})
 
-# %% ../../../nbs/traversal/repairs/examination.ipynb #567b8223
+# %% ../../../nbs/traversal/repairs/examination.ipynb #29531658
 def first_rows(run: Run, kept: Tables, graphs: int) -> Tables:
     "The steps of the first graphs in `kept`, and its first errors with their repairs."
     named = kept["errors"].head(graphs).set_index("graph")
@@ -180,5 +180,7 @@ def first_rows(run: Run, kept: Tables, graphs: int) -> Tables:
         _error_row(case, causes[case.trial.graph], repairs[case.trial.graph], tried[tried["graph"] == case.trial.graph])
         for case in errors
     ]
-    found = {"steps": pd.DataFrame([case.columns() | needed_edge(case) for case in steps])}
-    return found | ({"errors": pd.DataFrame(rows, columns=None if rows else ["graph"])} if len(named) else {})
+    return {
+        "steps": pd.DataFrame([case.columns() | needed_edge(case) for case in steps]),
+        "errors": pd.DataFrame(rows, columns=None if rows else ["graph"]),
+    }
