@@ -122,6 +122,22 @@ def test_an_instrument_counts_as_unproven_only_while_it_finds_nothing_in_the_con
     assert map_found(CONTROL.tables("rsa")) == "The model holds the map"
 
 
+@pytest.mark.parametrize(
+    ("score", "words"),
+    [
+        ((0.9, 0.85, 0.95), "holds the map"),
+        ((0.6, 0.5, 0.7), "one-way map"),
+        ((0.7, 0.6, 0.8), "perhaps of one direction"),
+        ((0.8, 0.45, 1.0), "perhaps of one direction"),
+        ((float("nan"),) * 3, "holds the map"),  # a graph of one-way edges
+    ],
+)
+def test_a_map_of_both_directions_must_be_shown(score, words):
+    chosen = CONTROL.table("rsa", "readout_chosen")
+    chosen.loc[chosen.edges == "reversed", ["estimate", "low", "high"]] = score
+    assert words in map_found({"readout_chosen": chosen})
+
+
 def test_a_summary_says_what_its_verdicts_and_controls_say():
     for folder in (member.folder for member in find_runs()):
         verdicts = folder.claims().set_index("id").verdict
@@ -191,7 +207,7 @@ def test_a_frozen_run_is_read_and_never_written(tmp_path):
 
 
 def test_tables_from_before_the_readout_are_still_drawn(tmp_path):
-    earlier = RunFolder(shutil.copytree(REFERENCE / "gpt2", tmp_path / "earlier"))
+    earlier = RunFolder(shutil.copytree(Path(__file__).parent / "data/before-readout", tmp_path / "earlier"))
     assert not earlier.has("rsa", "readout") and "site" not in earlier.table("rsa", "layer")
     with shared_kernel() as kernel:
         execute("traversal/rsa", earlier, {}, kernel)

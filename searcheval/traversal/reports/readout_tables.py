@@ -59,7 +59,7 @@ def rebuilt_graph(readout: Readout, place: Place, dev: Looked, trial: Trial, fou
     pairs = pair_scores(readout, place, trial, found).assign(drawn=lambda rows: rows["score"] >= threshold)
     return pairs[pairs["true"] | pairs["drawn"]].assign(graph=trial.graph, directed=trial.task.directed)
 
-# %% ../../../nbs/traversal/reports/readout_tables.ipynb #ab8679cb
+# %% ../../../nbs/traversal/reports/readout_tables.ipynb #17020e80
 _CELL = ["site", "layer", "method", "edges"]
 
 
@@ -122,7 +122,7 @@ def readout_tables(run: Run) -> Tables:
     taught = lessons(run)
     return readout_summary(readout_rows(run, taught), run.settings.resamples) | _edit_tables(map_editor(run, taught))
 
-# %% ../../../nbs/traversal/reports/readout_tables.ipynb #adefdce0
+# %% ../../../nbs/traversal/reports/readout_tables.ipynb #ae020324
 TWO_LOOKS, WEAK = 1.15, 0.75
 _SLIGHT = 0.02  # a difference in AUC that is not worth a word
 METHODS = {"probe": "a probe", "logits": "the model's own logits"}
@@ -150,9 +150,13 @@ def map_found(tables: Tables) -> str:
     written, backwards = (pick(at_best(tables, edges), method=best["method"]) for edges in ("written", "reversed"))
     if backwards["high"] < WEAK <= written["estimate"]:
         return "The model holds a one-way map"
-    return "The model holds a weak map" if best["estimate"] < WEAK else "The model holds the map"
+    if best["estimate"] < WEAK:
+        return "The model holds a weak map"
+    if any(way["low"] <= 0.5 or way["estimate"] < WEAK for way in (written, backwards)):  # NaN where edges are one-way
+        return "The model holds a map, but perhaps of one direction only"
+    return "The model holds the map"
 
-# %% ../../../nbs/traversal/reports/readout_tables.ipynb #692484be
+# %% ../../../nbs/traversal/reports/readout_tables.ipynb #e5ec0551
 def _by_direction(tables: Tables, method: str) -> str:
     written, backwards = (pick(at_best(tables, edges), method=method) for edges in ("written", "reversed"))
     if not backwards["n"]:
