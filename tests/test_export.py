@@ -52,6 +52,12 @@ def test_latex_by_hand():
     ]
 
 
+def test_latex_prints_no_p_of_zero_and_no_empty_null():
+    table = pd.DataFrame({"p": [1e-4, 0.25], "passes": [True, False], "null": np.nan})
+    head, _, *rows = as_latex(table).splitlines()[2:6]
+    assert [head, *rows] == [r"p & Passes \\", r"\textless{}0.001 & yes \\", r"0.250 & no \\"]
+
+
 def test_latex_puts_an_interval_beside_its_estimate():
     table = pd.DataFrame({"id": ["a_b", "c"], "estimate": [0.5, 0.25], "low": [-0.1, None], "high": [0.75, None]})
     head, _, first, second = as_latex(table).splitlines()[2:6]

@@ -25,7 +25,7 @@ def as_csv(table: pd.DataFrame) -> str:
     safe = table.assign(**{str(name): table[name].astype(object).map(_csv_cell) for name in text})
     return safe.rename(columns=_csv_cell).to_csv(index=False, lineterminator="\r\n")  # so that a lone \r is quoted
 
-# %% ../../nbs/views/exports.ipynb #ebb21f2e
+# %% ../../nbs/views/exports.ipynb #0d5c6c14
 _LATEX = str.maketrans(
     {
         **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -40,10 +40,12 @@ _LATEX = str.maketrans(
 def _plain(value: Any) -> str:
     if np.ndim(value) == 0 and pd.isna(value):
         return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     return f"{value:.3f}".replace("-", "−") if isinstance(value, float) else str(value)
 
 
-_HEADINGS = {"id": "Claim", "n": "n", "p": "p"}
+_HEADINGS = {"id": "Claim", "n": "n", "p": "p", "of": "Out of"}
 
 
 def _heading(name: object) -> str:
@@ -51,18 +53,27 @@ def _heading(name: object) -> str:
     return _HEADINGS.get(words) or (words[:1].upper() + words[1:] if words[:1].isascii() else words)
 
 
-def _with_intervals(table: pd.DataFrame) -> pd.DataFrame:
+def _with_intervals(table: pd.DataFrame, estimate: str) -> pd.DataFrame:
     "`estimate`, `low` and `high` as one column."
     if not {"estimate", "low", "high"} <= set(table.columns):
         return table
     parts = (map(_plain, table[name]) for name in ("estimate", "low", "high"))
     cells = [f"{value} [{low}, {high}]" if low and high else value for value, low, high in zip(*parts, strict=True)]
-    return table.assign(estimate=cells).drop(columns=["low", "high"]).rename(columns={"estimate": "estimate [95% CI]"})
+    return (
+        table.assign(estimate=cells).drop(columns=["low", "high"]).rename(columns={"estimate": f"{estimate} [95% CI]"})
+    )
 
 
-def as_latex(table: pd.DataFrame) -> str:
-    "A `tabular` for the package booktabs. An undefined cell is empty."
-    table = _with_intervals(table)
+def _tidied(table: pd.DataFrame) -> pd.DataFrame:
+    "Without a `null` that is empty, and with no p that rounds to 0."
+    if "p" in table and pd.api.types.is_float_dtype(table["p"]):
+        table = table.assign(p=table["p"].astype(object).mask(table["p"] < 0.001, "<0.001"))
+    return table.drop(columns="null") if "null" in table and table["null"].isna().all() else table
+
+
+def as_latex(table: pd.DataFrame, estimate: str = "estimate") -> str:
+    "A `tabular` for the package booktabs, with that heading for `estimate`. An undefined cell is empty."
+    table = _with_intervals(_tidied(table), estimate)
     rows = [list(map(_heading, table.columns)), *(list(map(_plain, row.values())) for row in table.to_dict("records"))]
     head, *body = (" & ".join(" ".join(str(cell).split()).translate(_LATEX) for cell in row) + r" \\" for row in rows)
     sides = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in table.dtypes)

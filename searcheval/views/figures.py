@@ -21,7 +21,7 @@ from ..tasks.task import Task
 from .labels import LETTER, LINE, box, label_sides
 from .prose import number
 
-# %% ../../nbs/views/figures.ipynb #60aedec9
+# %% ../../nbs/views/figures.ipynb #bd4fd955
 TOPOLOGY_COLOURS = {"line": "#0072B2", "tree": "#009E73", "clustered": "#D55E00"}
 _OTHER_COLOURS = (
     "#222222",
@@ -37,7 +37,14 @@ _OTHER_COLOURS = (
 )
 OUTCOME_COLOURS = {"correct": "#222222", "incorrect": "#E69F00", "incomplete": "#56B4E9"}  # the same in every figure
 GREY = "#8A8A8A"
-_AXIS = {"gridcolor": "#ECECEC", "linecolor": "#999999", "zeroline": False, "automargin": True, "ticks": "outside"}
+_AXIS: dict[str, Any] = {
+    "gridcolor": "#ECECEC",
+    "linecolor": "#999999",
+    "zeroline": False,
+    "automargin": True,
+    "ticks": "outside",
+}
+_AXIS["title"] = {"standoff": 10, "font": {"size": 13}}  # with no standoff, the margin leaves no room for the title
 THEME = go.layout.Template(
     layout={
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": "#222222"},

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LATEX_ROWS', 'export_tables', 'export_figures']
 
-# %% ../../../nbs/study/publish/export.ipynb #e11af714
+# %% ../../../nbs/study/publish/export.ipynb #81814287
 import re
 from collections.abc import Iterator
 from copy import deepcopy
@@ -28,8 +28,9 @@ from .evidence import PLOTLY
 from .from_tables import executed, is_one_run
 from ...views.exports import as_csv, as_latex
 
-# %% ../../../nbs/study/publish/export.ipynb #31b03db4
+# %% ../../../nbs/study/publish/export.ipynb #51ee9626
 LATEX_ROWS = 200  # a longer table is data, and not something to print
+_ESTIMATES = {"autopsy.repairs": "gain, summed over tries"}  # where the other columns would suggest something else
 
 
 def _named_tables(path: Path) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -51,12 +52,14 @@ def export_tables(path: Path, out: Path) -> int:
     written = 0
     for name, table in _named_tables(path):
         write_atomically(out / f"{name}.csv", as_csv(table).encode(errors="replace"))
-        if len(table) <= LATEX_ROWS and not name.rpartition("/")[2].startswith("viewer."):
-            write_atomically(out / f"{name}.tex", as_latex(table).encode(errors="replace"))
+        own = name.rpartition("/")[2]
+        if len(table) <= LATEX_ROWS and not own.startswith("viewer."):
+            latex = as_latex(table, _ESTIMATES.get(own, "estimate"))
+            write_atomically(out / f"{name}.tex", latex.encode(errors="replace"))
         written += 1
     return written
 
-# %% ../../../nbs/study/publish/export.ipynb #21e81aa3
+# %% ../../../nbs/study/publish/export.ipynb #23e0e8ae
 def _figures(notebook: Path) -> Iterator[tuple[dict[str, Any], str]]:
     "Each figure, and the caption after it."
     for cell in read_notebook(notebook)["cells"]:
@@ -80,7 +83,7 @@ def _for_a_column(figure: dict[str, Any]) -> dict[str, Any]:
     if "ticktext" in y:
         y["ticktext"] = ["<br>".join(wrap(label, 20, break_long_words=False)) for label in y["ticktext"]]
     if "text" in x.get("title", {}):
-        x["title"]["text"] = "<br>".join(wrap(x["title"]["text"], 36))
+        x["title"]["text"] = "<br>".join(wrap(x["title"]["text"], 32))
     return narrow
 
 
