@@ -5,7 +5,6 @@ project:
 
 book:
   title: SearchEval
-  subtitle: Where does a language model's multi-step reasoning break?
   search: true
   sidebar:
     collapse-level: 1

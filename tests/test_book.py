@@ -27,6 +27,7 @@ from searcheval.study.collection import find_runs
 from searcheval.study.findings import ACROSS
 from searcheval.study.publish.book import _is_ours, render_any, serve
 from searcheval.study.publish.evidence import anchor
+from searcheval.study.publish.export import _for_a_column
 from searcheval.study.publish.pages import to_page
 from searcheval.study.subjects import book_pages
 from searcheval.traversal.reports.viewer_data import look_tables
@@ -107,7 +108,7 @@ def test_the_first_page_has_every_claim_and_says_whose_they_are(book, page):
 def test_the_first_screen_has_the_question_and_a_trace_going_wrong(book, page):
     page.set_viewport_size({"width": 1280, "height": 800})
     page.goto((book / "index.html").as_uri())
-    assert "does it lack the map" in page.inner_text(".finding")
+    assert all(words in page.inner_text(".finding") for words in ("does it lack the map", "the main cause"))
     drawing = page.locator(".trace-viewer svg").first.bounding_box()
     assert drawing["height"] > 200 and drawing["y"] + drawing["height"] <= 800
     assert page.locator(".status.wrong").count() == 1 and page.locator(".marked").count() > 0
@@ -126,6 +127,7 @@ def test_every_verdict_leads_to_the_same_verdict_for_the_same_model(book, page):
         assert re.search(f'id="{place}"[^>]*>\\s*<strong class="verdict {verdict}"', html), url
         if subject != ACROSS:
             assert (subject, claims[place], verdict) in kept and re.search(f"<strong>{subject}(, \\w+)?</strong>", html)
+            assert re.search(f'id="{place}".*?<small>\\({subject}', html, re.S)
             seen.add((subject, claims[place]))
     assert seen == {(m.subject, claim) for m in members for claim in m.folder.claims().query(MEASURED).id}
 
@@ -138,7 +140,7 @@ def test_a_claim_has_a_pretrained_models_verdict_or_says_what_it_would_take(book
         "rows => rows.map(r => [r.innerText, [...r.querySelectorAll('a')].map(a => a.title)])",
     )
     for text, titles in rows:
-        assert ("It would take a" in text) != any(title.partition(":")[0] in pretrained for title in titles), text
+        assert ("it would take a" in text) != any(title.partition(":")[0] in pretrained for title in titles), text
 
 
 def figures(path):
@@ -227,6 +229,10 @@ def test_the_dark_theme_and_the_menu_of_a_phone(book, page):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto((book / "index.html").as_uri())
     page.wait_for_function("getComputedStyle(document.body).backgroundColor == 'rgb(22, 25, 29)'")
+    grounds = page.eval_on_selector_all(
+        "div.sourceCode, p code", "all => all.map(one => getComputedStyle(one).backgroundColor)"
+    )
+    assert grounds and all(int(level) < 80 for ground in grounds for level in re.findall(r"\d+", ground)[:3])
     page.locator(".quarto-btn-toggle").click()
     page.locator("#quarto-sidebar.show").wait_for()
     assert page.locator("#quarto-sidebar").bounding_box()["width"] <= 390
@@ -246,6 +252,26 @@ def test_a_figure_fits_a_phone(book, page, name):
     page.goto((book / f"{name}.html").as_uri())
     page.wait_for_function(DRAWN)
     assert page.eval_on_selector_all(".plot .xtitle, .plot .ytick text", CUT_OFF) == []
+
+
+SPILT = """async figure => {
+    const holder = document.body.appendChild(document.createElement('div'));
+    const url = await Plotly.toImage(figure, {format: 'svg', width: 420, height: figure.layout.height});
+    holder.innerHTML = decodeURIComponent(url.slice(url.indexOf(',') + 1));
+    const frame = holder.firstChild.getBoundingClientRect();
+    return [...holder.querySelectorAll('text')].filter(text => {
+        const own = text.getBoundingClientRect();
+        return own.width && (own.bottom > frame.bottom + 1 || own.right > frame.right + 1 || own.left < frame.left - 1);
+    }).map(text => text.textContent);
+}"""
+
+
+@pytest.mark.parametrize("name", ["index", "traversal/autopsy", "traversal/rsa", "dags/probes"])
+def test_a_figure_for_a_paper_keeps_all_its_text(book, page, name):
+    page.goto((book / f"{name}.html").as_uri())
+    page.wait_for_function(DRAWN)
+    spilt = [page.evaluate(SPILT, _for_a_column(figure)) for figure in figures(book / f"{name}.html")]
+    assert spilt and not any(spilt), spilt
 
 
 def test_the_viewer_follows_the_keys_and_the_controls(book, page):

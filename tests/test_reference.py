@@ -31,6 +31,7 @@ from searcheval.tasks.proofs.public_data import DATA_SETS
 from searcheval.traversal.criteria import criteria_finding
 from searcheval.traversal.interventions.attention_patching import SELF
 from searcheval.traversal.patching import patching_finding
+from searcheval.traversal.repairs.result import reach_sentences
 from searcheval.traversal.reports.behaviour_tables import behaviour_evidence
 from searcheval.traversal.reports.readout_tables import map_found
 from searcheval.traversal.steering import steering_finding
@@ -135,7 +136,19 @@ def test_an_instrument_counts_as_unproven_only_while_it_finds_nothing_in_the_con
 def test_a_map_of_both_directions_must_be_shown(score, words):
     chosen = CONTROL.table("rsa", "readout_chosen")
     chosen.loc[chosen.edges == "reversed", ["estimate", "low", "high"]] = score
-    assert words in map_found({"readout_chosen": chosen})
+    assert words in map_found(CONTROL.tables("rsa") | {"readout_chosen": chosen})
+
+
+def test_a_budget_says_when_its_repair_is_copying_or_its_errors_come_too_early():
+    errors = pd.DataFrame({"cause": "map", "repair": ["row of neighbours"] * 6 + ["neighbours"] * 4, "step": 2})
+    assert "copying" in reach_sentences(errors) and "step 1" not in reach_sentences(errors)
+    early = reach_sentences(errors.assign(repair="neighbours", step=[1] * 7 + [3] * 3))
+    assert early == "Of its 10 errors, 7 are at step 1, too early for lost control to show."
+    assert (
+        reach_sentences(errors.assign(cause="control", repair="no history"))
+        == reach_sentences(errors[["cause"]][:0])
+        == ""
+    )
 
 
 def test_a_summary_says_what_its_verdicts_and_controls_say():
@@ -251,10 +264,14 @@ def test_the_readmes_figures_are_those_of_the_tables():
         f"{ladder[1]:.0%} of 4-node lines and {ladder[2]:.0%} of 7-node",
         f"mends {large['map']:.0%} of its errors, and {tuned['map']:.0%} of",
         f"solves none of {solved.n} graphs",
-        f"(AUC {probe['written']:.2f}), but hardly A as B's ({probe['reversed']:.2f},",
+        f"(AUC {probe['written']:.2f}), but hardly reversed ones ({probe['reversed']:.2f},",
+        f"it scores {MAIN.table('rsa', 'readout_scratchpad').estimate[0]:.2f}.",
     ):
         assert words in readme
     assert map_found(RunFolder(REFERENCE / "smollm2-1.7b-instruct").tables("rsa")) == "The model holds a one-way map"
+    assert map_found(MAIN.tables("rsa")) == "The model can recite a one-way map"
+    for run in ("smollm3-3b", "tuned-walker"):
+        assert not RunFolder(REFERENCE / run).table("autopsy", "remedies").query("cause == 'map'").helps.any()
     assert large["control"] == tuned["control"] == solved.estimate == 0
 
 

@@ -41,12 +41,13 @@ RUNS = {
     "smollm2-135m-instruct": ("smollm2-135m", "paper", MAIN, None),
     "control": ("control", "paper", f"{AUTOPSY}; treated_phrasings=1; at_edge=no", None),
     "smollm2-135m-instruct-matched": ("smollm2-135m", "quick", MATCHED, "rsa,relations,dags/probes"),
-    "smollm2-135m-base": ("smollm2-135m-base", "quick", QUICK, FIRST),
-    "gpt2": ("gpt2", "quick", f"{QUICK}; shots=0", FIRST),  # its context has no room for a worked example
+    "smollm2-135m-base": ("smollm2-135m-base", "quick", QUICK, f"autopsy,{FIRST}"),
+    "gpt2": ("gpt2", "quick", f"{QUICK}; shots=0", f"autopsy,{FIRST}"),  # no room in its context for a worked example
     "smollm2-360m-instruct": ("smollm2-360m", "quick", QUICK, f"autopsy,{FIRST}"),
     "smollm2-1.7b-instruct": ("smollm2-1.7b", "quick", f"{QUICK}; dtype=weights16", f"autopsy,{FIRST}"),
     "tuned-walker": ("tuned-walker", "quick", "", "autopsy,behaviour,viewer,rsa,diagnosis"),
     "tuned-walker-edge": ("tuned-walker", "quick", "long_graphs=60", CONTROL),
+    "tuned-walker-wide": ("tuned-walker", "quick", "graphs=48; long_graphs=60", "behaviour,criteria,diagnosis"),
     "control-prover": ("control-prover", "quick", "held_back=yes", "dags/probes,dags/beyond"),
     "smollm2-135m-instruct-unseen": ("smollm2-135m", "quick", UNSEEN, f"{PROOFS},dags/depth_span,dags/reconstruction"),
     "smollm2-1.7b-instruct-unseen": ("smollm2-1.7b", "quick", f"{UNSEEN}; dtype=weights16", PROOFS),
@@ -77,16 +78,15 @@ def data_of(name: str) -> list[str]:
     return ["proofwriter"] if "dags/" in named and model != "control-prover" else []
 
 
-def run(name: str, data: list[Path] | None, only: str | None) -> None:
+def run(name: str, only: str | None) -> None:
     model, profile, settings, named = RUNS[name]
-    data = (data or list(map(Path, data_of(name)))) if data_of(name) else []
     out = load_settings().runs / "reference-study" / name
     frozen, lock = reference_folder() / name, FileLock(out.parent / ".lock")
     with lock:
         thaw(frozen, out)
     given = f"examples=generated; device=cpu; {settings}"
     for chapter in [chapter.name for chapter in select_chapters(named) if chapter in select_chapters(only)]:
-        diagnose(model, chapter, profile=profile, settings=given, data=data, out=out)
+        diagnose(model, chapter, profile=profile, settings=given, data=data_of(name), out=out)
         with lock:
             RunFolder(out).freeze(frozen)
             write_findings(reference_folder(), "claims.csv")
@@ -96,13 +96,12 @@ def run(name: str, data: list[Path] | None, only: str | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(RUNS)}; by default all")
-    parser.add_argument("--data", action="append", type=Path, help="in place of the public data sets")
     parser.add_argument("--chapters")
     asked = parser.parse_args()
     if unknown := set(asked.names) - set(RUNS):
         parser.error(f"there is no run {min(unknown)}")
     for name in asked.names or RUNS:
-        run(name, asked.data, asked.chapters)
+        run(name, asked.chapters)
 
 
 if __name__ == "__main__":

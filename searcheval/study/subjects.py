@@ -90,7 +90,7 @@ def book_pages(members: Sequence[Member], only: str | None = None) -> list[Page]
             pages.append(Page(f"{chapter.page}{OTHER}{at}-{run}" if at else chapter.page, name, member, title))
     return pages
 
-# %% ../../nbs/study/subjects.ipynb #4401d3bc
+# %% ../../nbs/study/subjects.ipynb #bfc1c674
 def verdicts_by_model(members: Sequence[Member]) -> pd.DataFrame:
     "A row for each verdict that some run could give, with its `subject` and its `link`."
     parts = [
@@ -145,13 +145,13 @@ def what_it_takes(claim: str, able: Mapping[str, Sequence[str]], held: Sequence[
     wanted = min((needed - set(met) for met in held), key=len, default=needed)  # of the run that comes closest
     premises = [f"a model for which {need} is supported" for need in claim_chapters() if need in wanted]
     subjects = [
-        text + (f", as shown in another chapter for {listed(list(able[need]))}" if able.get(need) else "")
+        text + (f" (another chapter shows that of {listed(list(able[need]))})" if able.get(need) else "")
         for need, text in _SUBJECTS.items()
         if need in wanted
     ]
     return [*premises, *subjects, "a larger run"][0]
 
-# %% ../../nbs/study/subjects.ipynb #2273ceab
+# %% ../../nbs/study/subjects.ipynb #6054eff3
 MARKS = {SUPPORTED: "✓", CONTRADICTED: "✗", INCONCLUSIVE: "?"}
 
 
@@ -163,29 +163,41 @@ def _mark(row: Mapping[Any, Any]) -> str:
     )
 
 
-def _claim_row(claim: str, own: pd.DataFrame, subjects: Sequence[str], lack: str) -> list[str]:
+def _dashes(members: Sequence[Member]) -> dict[tuple[str, str], str]:
+    "A mark with its reason, for each claim and model that was run and could not be measured."
+    return {
+        (row["id"], member.subject): f'<span title="{as_html(row["reason"])}">–</span>'
+        for member in members
+        for row in member.folder.claims().to_dict("records")
+        if row["verdict"] == NOT_MEASURABLE
+    }
+
+
+def _claim_row(claim: str, own: pd.DataFrame, unjudged: Mapping[str, str], lack: str) -> list[str]:
+    "`unjudged` has each column's model, and its cell if it has no verdict."
     marks = {row["subject"]: _mark(row) for row in own.to_dict("records")}
     across = f" {marks[ACROSS]} {ACROSS}" if ACROSS in marks else ""
     said = f"{as_html(claim_named(claim).statement)}{across}<br><small>{as_html(claim + lack)}</small>"
-    return [said, *(marks.get(subject, "") for subject in subjects)]
+    return [said, *(marks.get(subject, cell) for subject, cell in unjudged.items())]
 
 
 def _lack(claim: str, members: Sequence[Member], able: Mapping[str, Sequence[str]]) -> str:
     chapter = claim_chapters().get(claim)
     held = [_held(member, chapter.name) for member in _counted(members)] if chapter else []
-    return f". It would take {what_it_takes(claim, able, held)}."
+    return f". For a pretrained model's verdict, it would take {what_it_takes(claim, able, held)}."
 
 
 def show_claims_by_model(members: Sequence[Member]) -> None:
     "A table for each topic, with a column for each model that has a verdict in it."
     rows, counted = verdicts_by_model(members), {member.subject for member in _counted(members)}
     topics = pd.Series({name: chapter.topic for name, chapter in claim_chapters().items()})
-    every, able = findings(members)["id"], able_models(members)
+    every, able, dashes = findings(members)["id"], able_models(members), _dashes(members)
     judged = set(rows["id"][rows["subject"].isin([*counted, ACROSS])])
     lacks = {claim: "" if claim in judged else _lack(claim, members, able) for claim in every}
     for topic, claims in every.groupby(every.map(topics).fillna("Other claims"), sort=False):
         own = rows[rows["id"].isin(claims)]
         subjects = [name for name in dict.fromkeys(m.subject for m in by_size(members)) if name in set(own["subject"])]
-        cells = [_claim_row(claim, own[own["id"] == claim], subjects, lacks[claim]) for claim in claims]
+        unjudged = {claim: {name: dashes.get((claim, name), "") for name in subjects} for claim in claims}
+        cells = [_claim_row(claim, own[own["id"] == claim], unjudged[claim], lacks[claim]) for claim in claims]
         say(f"### {topic}")
         display(html_table(["Claim", *map(as_html, subjects)], cells, own.drop(columns="link"), "by-model"))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHAPTER', 'autopsy_study', 'autopsy_finding']
 
-# %% ../../nbs/traversal/autopsy.ipynb #95d4c60a
+# %% ../../nbs/traversal/autopsy.ipynb #e9806421
 from ..contents.chapter import TRAVERSAL, Chapter, Setting
 from ..model.run import Run
 from ..store.folder import Tables
@@ -17,12 +17,13 @@ from searcheval.traversal.repairs.result import (
     cause_sentence,
     caveat,
     edge_sentence,
+    reach_sentences,
     recurrence_sentence,
     remedy_sentence,
 )
 from .repairs.whole_walks import remedy_table
 
-# %% ../../nbs/traversal/autopsy.ipynb #9efe47c9
+# %% ../../nbs/traversal/autopsy.ipynb #d2166f32
 def autopsy_study(run: Run) -> Tables:
     "All the tables of this chapter."
     found, walks = examine(run), run.settings.autopsy_walks or run.settings.autopsy_errors
@@ -38,6 +39,7 @@ def autopsy_finding(tables: Tables) -> str:
     sentences = [
         caveat(tables),
         f"**{cause_sentence(tables['budget'])}**",
+        reach_sentences(tables["errors"]),
         edge_sentence(tables),
         recurrence_sentence(tables),
         remedy_sentence(tables),

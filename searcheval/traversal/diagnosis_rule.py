@@ -19,7 +19,7 @@ from ..stats.estimates import Estimate
 from ..stats.preconditions import gate
 from ..stats.verdicts import CONTRADICTED, INCONCLUSIVE, MIN_GRAPHS, NOT_MEASURABLE, SUPPORTED, Ruling, judge
 
-# %% ../../nbs/traversal/diagnosis_rule.ipynb #479760a8
+# %% ../../nbs/traversal/diagnosis_rule.ipynb #4c878dba
 YES, NO, UNTOLD = "yes", "no", "not told"
 SKILL, MOST = 0.25, 0.5
 
@@ -40,7 +40,7 @@ SIGNS = {
     "solves": Sign("it solves most graphs", "behaviour", most=True),
     "plans": Sign("it solves many more graphs than a random legal walk", "behaviour"),
     "records": Sign("most of its right answers have a flawless scratchpad", "behaviour", most=True),
-    "starts": Sign("it opens with three legal moves far more often than chance", "behaviour"),
+    "starts": Sign("it opens with three legal moves", "behaviour"),
     "reads": Sign("it makes legal early moves after a correct scratchpad", "behaviour"),
     "judges": Sign("it picks a best path from a list", "hybrid"),
     "geometry": Sign("the similarity of its node states follows the graph", "rsa", percent=False),

@@ -8,7 +8,7 @@ __all__ = ['FORMS', 'CHAPTER', 'rsa_example', 'planted_geometry', 'permuted_mean
            'swap_alignments', 'swap_table', 'step_rsa', 'rsa_evidence', 'rsa_claims', 'rsa_study', 'by_sites',
            'rsa_finding', 'rsa_cost']
 
-# %% ../../nbs/traversal/rsa.ipynb #0378705b
+# %% ../../nbs/traversal/rsa.ipynb #6a7f394f
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -44,10 +44,10 @@ from .measures.costs import free_cost, guided_cost, map_cost, statistics_cost, t
 from .measures.geometry import Geometry, alignment_table, best_place, geometries, surface_confounds
 from .measures.node_states import AT_LABEL, SITES, shared_sentences
 from .planted.rsa import PLANTED, planted_similarity, simulate
-from .reports.readout_tables import edit_finding, readout_finding, readout_tables
+from .reports.readout_tables import readout_finding, readout_tables
 from .trials import Attempt, attempts, make_trial, trials
 from ..views.figures import edge_table
-from ..views.prose import number, pick, with_interval
+from ..views.prose import pick, with_interval
 
 # %% ../../nbs/traversal/rsa.ipynb #9aa54590
 def rsa_example(run: Run) -> Tables:
@@ -252,7 +252,7 @@ def rsa_study(run: Run) -> Tables:
         "claims": rsa_claims(run, rows, site, layer, traces),
     }
 
-# %% ../../nbs/traversal/rsa.ipynb #392c4569
+# %% ../../nbs/traversal/rsa.ipynb #85451b4f
 def by_sites(tables: Tables) -> pd.DataFrame:
     "ρ by site, layer and form. An earlier release kept tables for the label alone."
     return tables.get("by_site", tables["by_layer"].assign(site=AT_LABEL))
@@ -261,15 +261,12 @@ def by_sites(tables: Tables) -> pd.DataFrame:
 def rsa_finding(tables: Tables) -> str:
     "The chapter's result in a few paragraphs of Markdown."
     chosen, aligned = tables["layer"].iloc[0], pick(tables["claims"], id="rsa.alignment")
-    beyond = pick(tables["by_layer"], layer=chosen["chosen"], form="beyond_text")
-    literal = pick(by_sites(tables), site=AT_LABEL, layer=chosen["last"], form="plain")
     geometry = (
         f"At `{chosen.get('site', AT_LABEL)}` in layer {chosen['chosen']} of {chosen['last']}, the similarity of node "
         f"states follows the graph at a partial ρ of {with_interval(aligned)}. The paper's claim that it does is "
-        f"**{aligned['verdict']}**. With nearness in the text taken out as well, ρ is {with_interval(beyond)}. The "
-        f"paper's own form, plain ρ at the label in the last layer, is {number(literal['estimate'])}."
+        f"**{aligned['verdict']}**."
     )
-    return "\n\n".join([readout_finding(tables), edit_finding(tables), geometry] if "readout" in tables else [geometry])
+    return "\n\n".join([readout_finding(tables), geometry] if "readout" in tables else [geometry])
 
 # %% ../../nbs/traversal/rsa.ipynb #3209c55d
 def rsa_cost(given: Settings, sizes: Sizes) -> list[Stage]:

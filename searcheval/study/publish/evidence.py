@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ...stats.verdicts import NOT_MEASURABLE
 from ...views.prose import as_html
 
-# %% ../../../nbs/study/publish/evidence.ipynb #cb904816
+# %% ../../../nbs/study/publish/evidence.ipynb #23f5c65d
 PLOTLY = "application/vnd.plotly.v1+json"
 Output = dict[str, Any]
 
@@ -23,10 +23,11 @@ def anchor(claim: str) -> str:
     return "claim-" + "".join(letter if letter.isalnum() else "-" for letter in claim)
 
 
-def _lines(claims: Sequence[str], verdicts: Mapping[str, Sequence[str]]) -> Output:
+def _lines(claims: Sequence[str], verdicts: Mapping[str, Sequence[str]], subject: str) -> Output:
+    whose = f" <small>({as_html(subject)})</small>" * bool(subject)
     html = "".join(
         f'<p class="evidence" id="{anchor(claim)}"><strong class="verdict {as_html(verdict).replace(" ", "-")}">'
-        f"{as_html(verdict)}</strong> {as_html(statement)}.</p>"
+        f"{as_html(verdict)}</strong> {as_html(statement)}.{whose}</p>"
         for claim in claims
         for verdict, statement in [verdicts[claim]]
     )
@@ -49,7 +50,7 @@ def _figures(cells: Sequence[Any]) -> Iterator[tuple[Any, Output, Output]]:
 def _insert(cell: Any, before: Output, output: Output) -> None:
     cell["outputs"].insert([one is before for one in cell["outputs"]].index(True), output)
 
-# %% ../../../nbs/study/publish/evidence.ipynb #d3f6e706
+# %% ../../../nbs/study/publish/evidence.ipynb #bae70273
 class Marked(NamedTuple):
     "`lead` is the figure that the page opens with. If no claim could be measured, `unmeasured` is their table."
 
@@ -59,7 +60,7 @@ class Marked(NamedTuple):
 
 
 def mark_evidence(notebook: Mapping[str, Any]) -> Marked:
-    cells = deepcopy(list(notebook["cells"]))
+    cells, subject = deepcopy(list(notebook["cells"])), notebook.get("metadata", {}).get("subject", "")
     tables = [(cell, one) for cell in cells for one in cell.get("outputs", ()) if "verdicts" in _about(one)]
     verdicts = dict(_about(tables[-1][1])["verdicts"]) if tables else {}
     barren = bool(verdicts) and all(verdict == NOT_MEASURABLE for verdict, _ in verdicts.values())
@@ -73,7 +74,7 @@ def mark_evidence(notebook: Mapping[str, Any]) -> Marked:
         if _about(caption).get("leads"):
             leads.setdefault("asked", [figure, caption])
         if not barren and (claims := [claim for claim in _about(caption).get("claims", ()) if claim in verdicts]):
-            _insert(cell, figure, _lines(claims, verdicts))
+            _insert(cell, figure, _lines(claims, verdicts, subject))
             if any(verdict != NOT_MEASURABLE for verdict, _ in list(map(verdicts.pop, claims))):
                 leads.setdefault("first", [figure, caption])
     lead = leads.get("asked") or leads.get("first", [])
@@ -83,5 +84,5 @@ def mark_evidence(notebook: Mapping[str, Any]) -> Marked:
         places = "".join(f'<span id="{anchor(claim)}"></span>' for claim in verdicts)
         return Marked(cells, lead, [{"data": {"text/html": places}}, table])
     if verdicts:
-        _insert(*tables[-1], _lines(list(verdicts), verdicts))
+        _insert(*tables[-1], _lines(list(verdicts), verdicts, subject))
     return Marked(cells, lead, [])

@@ -67,7 +67,7 @@ def _of_one(source: RunFolder, scratch: Path, kernel: Kernel) -> RunFolder:
     execute(INDEX, folder, {}, kernel)
     return folder
 
-# %% ../../../nbs/study/publish/from_tables.ipynb #66cc7ffd
+# %% ../../../nbs/study/publish/from_tables.ipynb #c82acec8
 def _titled(title: str, page: Page, pages: Sequence[Page]) -> str:
     "The first cell of a chapter, with the models that the reader can switch to."
     heading, _, rest = title.partition("\n")
@@ -84,6 +84,7 @@ def _of_several(path: Path, scratch: Path, kernel: Kernel) -> RunFolder:
         notebook = _notebook(source, chapters()[page.chapter].page, scratch / "runs" / source.path.name, kernel)
         if chapters()[page.chapter].claims or sum(one.chapter == page.chapter for one in pages) > 1:
             notebook.cells[0].source = _titled(notebook.cells[0].source, page, pages)
+            notebook.metadata["subject"] = page.title
         _keep(folder, page.name, notebook)
     for name in (_OVERVIEW, COMPARE):
         execute(name, folder, {"runs": str(path.resolve())}, kernel)

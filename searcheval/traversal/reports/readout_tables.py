@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Looked', 'TWO_LOOKS', 'WEAK', 'METHODS', 'pair_scores', 'rebuilt_graph', 'readout_rows', 'in_the_scratchpad',
-           'readout_summary', 'readout_tables', 'at_best', 'map_found', 'readout_finding', 'plain_finding',
+           'readout_summary', 'readout_tables', 'at_best', 'in_a_step', 'map_found', 'readout_finding', 'plain_finding',
            'follows_edit', 'edit_finding']
 
 # %% ../../../nbs/traversal/reports/readout_tables.ipynb #c25b0285
@@ -122,7 +122,7 @@ def readout_tables(run: Run) -> Tables:
     taught = lessons(run)
     return readout_summary(readout_rows(run, taught), run.settings.resamples) | _edit_tables(map_editor(run, taught))
 
-# %% ../../../nbs/traversal/reports/readout_tables.ipynb #ae020324
+# %% ../../../nbs/traversal/reports/readout_tables.ipynb #38eb66f6
 TWO_LOOKS, WEAK = 1.15, 0.75
 _SLIGHT = 0.02  # a difference in AUC that is not worth a word
 METHODS = {"probe": "a probe", "logits": "the model's own logits"}
@@ -139,6 +139,12 @@ def _found(tables: Tables) -> pd.DataFrame:
     return rows[(rows["estimate"] - 0.5 > TWO_LOOKS * (rows["estimate"] - rows["low"])) & (rows["n"] >= MIN_GRAPHS)]
 
 
+def in_a_step(tables: Tables) -> bool:
+    "Whether the probe beats chance within a step of the scratchpad."
+    row = tables["readout_scratchpad"].iloc[0]
+    return bool(row["n"] >= MIN_GRAPHS and row["low"] > 0.5)
+
+
 def map_found(tables: Tables) -> str:
     "What the readout shows, as a short sentence without its full stop."
     rows = at_best(tables)
@@ -148,13 +154,14 @@ def map_found(tables: Tables) -> str:
         return "No map is found" if (rows["high"] < 0.6).all() else "These graphs do not settle whether there is a map"
     best = found.loc[found["estimate"].idxmax()]
     written, backwards = (pick(at_best(tables, edges), method=best["method"]) for edges in ("written", "reversed"))
+    holds = "can recite" if best["site"] == AT_SENTENCE and not in_a_step(tables) else "holds"
     if backwards["high"] < WEAK <= written["estimate"]:
-        return "The model holds a one-way map"
+        return f"The model {holds} a one-way map"
     if best["estimate"] < WEAK:
-        return "The model holds a weak map"
+        return f"The model {holds} a weak map"
     if any(way["low"] <= 0.5 or way["estimate"] < WEAK for way in (written, backwards)):  # NaN where edges are one-way
-        return "The model holds a map, but perhaps of one direction only"
-    return "The model holds the map"
+        return f"The model {holds} a map, but perhaps of one direction only"
+    return f"The model {holds} the map"
 
 # %% ../../../nbs/traversal/reports/readout_tables.ipynb #e5ec0551
 def _by_direction(tables: Tables, method: str) -> str:
