@@ -268,7 +268,7 @@ def rsa_finding(tables: Tables) -> str:
     )
     return "\n\n".join([readout_finding(tables), geometry] if "readout" in tables else [geometry])
 
-# %% ../../nbs/traversal/rsa.ipynb #3209c55d
+# %% ../../nbs/traversal/rsa.ipynb #c4cc0f3b
 def rsa_cost(given: Settings, sizes: Sizes) -> list[Stage]:
     long, controls = sizes.long, 4 * given.long_graphs * given.phrasings
     return [
@@ -288,6 +288,7 @@ CHAPTER = Chapter(
     settings=[Setting("control_steps", 8, quick=0, smoke=1, between=(0, 100))],
     cost=[free_cost, guided_cost, map_cost, rsa_cost, statistics_cost],
     rows={"example": ("row", "column")},
+    first_rows=lambda run, kept, graphs: rsa_example(run),  # the whole study would fit probes that nothing compares
     topic="The map in the hidden states",
     claims=[
         Claim("rsa.alignment", "Nodes that are close in the graph have similar states",
