@@ -2561,6 +2561,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'searcheval.study.verify._check_tables': ( 'study/verify.html#_check_tables',
                                                                                     'searcheval/study/verify.py'),
                                          'searcheval.study.verify._sample': ('study/verify.html#_sample', 'searcheval/study/verify.py'),
+                                         'searcheval.study.verify._without_decimals': ( 'study/verify.html#_without_decimals',
+                                                                                        'searcheval/study/verify.py'),
                                          'searcheval.study.verify.as_studied': ( 'study/verify.html#as_studied',
                                                                                  'searcheval/study/verify.py'),
                                          'searcheval.study.verify.check_claims': ( 'study/verify.html#check_claims',

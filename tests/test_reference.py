@@ -27,6 +27,7 @@ from searcheval.study.findings import findings
 from searcheval.study.kernel import shared_kernel
 from searcheval.study.spot_checks import spot_check
 from searcheval.study.subjects import able_models, what_it_takes
+from searcheval.study.verify import same_table
 from searcheval.tasks.proofs.public_data import DATA_SETS
 from searcheval.traversal.criteria import criteria_finding
 from searcheval.traversal.interventions.attention_patching import SELF
@@ -164,6 +165,13 @@ def test_a_summary_says_what_its_verdicts_and_controls_say():
     steps = exact["steps"]
     rounded = exact | {"steps": steps.assign(p_valid_next=steps.p_valid_next - 0.2 * (steps.condition == SELF))}
     assert "with care" not in patching_finding(exact) and "by up to 0.20" in patching_finding(rounded)
+
+
+def test_a_rounded_number_in_a_reason_may_turn_but_nothing_else():
+    kept = pd.DataFrame({"verdict": ["inconclusive"], "p": 0.45049, "reason": "not told apart (p = 0.450)"})
+    assert same_table(kept.assign(p=0.45051, reason="not told apart (p = 0.451)"), kept)
+    for change in ({"p": 0.46}, {"verdict": "supported"}, {"reason": "above the null (p = 0.450)"}):
+        assert not same_table(kept.assign(**change), kept)
 
 
 def test_a_stale_row_is_noticed(tmp_path):

@@ -112,7 +112,7 @@ def result_difference(found: Any, expected: Any) -> float:
     is_array = isinstance(found, np.ndarray) or isinstance(expected, np.ndarray)
     return float(not (np.array_equal(found, expected) if is_array else found == expected))
 
-# %% ../../nbs/study/verify.ipynb #c6cc6e54
+# %% ../../nbs/study/verify.ipynb #46868a3a
 def _check_result(run: _WatchedRun, used: _Used) -> Check:
     (found,) = stored(used.model, run.scratch, used.measure, [used.job], used.label)
     difference = result_difference(found, run.store.get(used.key))
@@ -120,7 +120,13 @@ def _check_result(run: _WatchedRun, used: _Used) -> Check:
     return Check(f"result of {used.label}", difference <= tolerance, f"{used.key[:12]}, off by {difference:.0e}")
 
 
+def _without_decimals(table: pd.DataFrame) -> pd.DataFrame:
+    "A verdict's reason quotes rounded numbers, and the least change can turn their last digit."
+    return table.replace({"reason": r"\d+\.\d+"}, {"reason": ""}, regex=True) if "verdict" in table else table
+
+
 def same_table(found: pd.DataFrame, expected: pd.DataFrame) -> bool:
+    found, expected = _without_decimals(found), _without_decimals(expected)
     try:
         pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-3, atol=1e-4)
     except AssertionError:
