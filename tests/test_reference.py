@@ -104,6 +104,13 @@ def test_a_spot_check_repeats_an_autopsys_errors_and_repairs(model, tmp_path):
     assert [check.detail for check in spot_check(run.folder, 1) if not check.passed] == ["mended changed"]
 
 
+def test_an_autopsy_with_no_errors_is_spot_checked_on_its_steps(tmp_path):
+    copy = RunFolder(shutil.copytree(CONTROL.path, tmp_path / "copy"))
+    pd.DataFrame(columns=["graph", "cause", "mended"]).to_parquet(copy.path / "tables/autopsy.errors.parquet")
+    checks = list(spot_check(copy, 1, ["autopsy"], {"device": "cpu"}))
+    assert all(check.passed for check in checks) and checks[-1].name == "rows of autopsy.steps"
+
+
 def test_every_verdict_meets_its_preconditions():
     for folder in (member.folder for member in find_runs()):
         for chapter in filter(folder.has, folder.manifest["chapters"]):

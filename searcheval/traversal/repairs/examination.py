@@ -167,7 +167,7 @@ def budget_tables(run: Run, found: Examination) -> Tables:
         "by_edge": pd.concat(by_edge, ignore_index=True),
     } | ({"wordings": wording_table(run)} if run.model.served else {})
 
-# %% ../../../nbs/traversal/repairs/examination.ipynb #29531658
+# %% ../../../nbs/traversal/repairs/examination.ipynb #c88e280d
 def first_rows(run: Run, kept: Tables, graphs: int) -> Tables:
     "The steps of the first graphs in `kept`, and its first errors with their repairs."
     named = kept["errors"].head(graphs).set_index("graph")
@@ -175,7 +175,7 @@ def first_rows(run: Run, kept: Tables, graphs: int) -> Tables:
     steps = gather_again(run, source, {*kept["steps"]["graph"].unique()[:graphs], *named.index})
     errors = [case for case in steps if case.fault and case.trial.graph in named.index]
     tried = retrials(run, [case for case in errors if case.fault != WRONG_CLOSING], "repairs", most=0)
-    causes, repairs = named["cause"].to_dict(), named["repair"].to_dict()
+    causes, repairs = (dict(named.get(name, {})) for name in ("cause", "repair"))  # no errors, no `repair`
     rows = [
         _error_row(case, causes[case.trial.graph], repairs[case.trial.graph], tried[tried["graph"] == case.trial.graph])
         for case in errors
